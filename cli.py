@@ -1,0 +1,73 @@
+"""What the commands share: one-line errors, warnings, whole files or none, and the installed `decap` command."""
+
+import argparse
+import os
+import re
+import runpy
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+BUNDLED = ROOT / "assets" / "flickr8k.pt"
+CAUTION = 0.5
+
+
+class InputError(Exception):
+    """Something that the user can put right. The message names the file and the cause."""
+
+
+def printable(text: object) -> str:
+    """Spell out control characters, so that a caption or a file name can't drive the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda m: ascii(m[0])[1:-1], str(text))
+
+
+def warn(message: object) -> None:
+    print(printable(message), file=sys.stderr)
+
+
+def some(names: list) -> str:
+    return ", ".join(map(str, names[:5])) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a path to write to. It takes the place of `path` only once it is whole and on the disk."""
+    part = path.with_name(path.name + ".part")
+    try:
+        yield part
+        with part.open("rb+") as file:
+            os.fsync(file.fileno())
+        part.replace(path)
+    except OSError as error:
+        raise InputError(f"{path}: not written ({error})") from error
+    finally:
+        part.unlink(missing_ok=True)
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--checkpoint", metavar="FILE", type=Path, default=BUNDLED, help="default: the bundled Flickr8k model")
+    add("--steps", metavar="N", type=int, help="passes; without it, T to write and a careful edit to correct")
+    add("--caution", metavar="P", type=float, default=CAUTION, help=f"confidence a careful edit needs; default: {CAUTION}")
+    add("--seed", metavar="N", type=int, default=0, help="of the random starting words")
+    add("--device", help="default: the best one present")
+    add("--backbone-weights", metavar="FILE", help="a local copy of the backbone's weights")
+
+
+def run(main: Callable[[], None]) -> None:
+    try:
+        main()
+    except (InputError, OSError) as error:
+        sys.exit(printable(f"error: {error}"))
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def launch() -> None:
+    """`decap sample ...` is `python sample.py ...`."""
+    if len(sys.argv) < 2 or sys.argv[1] not in ("sample", "train", "evaluate", "data"):
+        sys.exit("usage: decap {sample,train,evaluate,data} [--help]")
+    sys.path.insert(0, str(ROOT))
+    runpy.run_path(str(ROOT / f"{sys.argv.pop(1)}.py"), run_name="__main__")

@@ -1,0 +1,117 @@
+"""The network (paper, section 3.3): a Transformer encoder with Edit-FC and Language-FC, and its checkpoint.
+
+Shapes: B captions, L positions ([START] and the words), V visual tokens, D the width, H heads.
+"""
+
+import io
+import math
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cli import InputError, atomic
+from noise import OPS
+from settings import Settings
+from text import PAD, Vocabulary
+
+FORMAT = 1  # of the checkpoint: docs/reference.md
+
+
+def sinusoid(n: Tensor, width: int) -> Tensor:
+    angles = n[..., None] * torch.exp(torch.arange(0, width, 2, device=n.device) * (-math.log(10_000) / width))
+    return torch.cat([angles.sin(), angles.cos()], -1)
+
+
+class Block(nn.Module):
+    """Self-attention and co-attention in one softmax: each word attends to the photo and to all the words."""
+
+    def __init__(self, s: Settings) -> None:
+        super().__init__()
+        self.norm1, self.norm2 = nn.LayerNorm(s.width), nn.LayerNorm(s.width)
+        self.qkv, self.out = nn.Linear(s.width, 3 * s.width, bias=False), nn.Linear(s.width, s.width, bias=False)
+        self.up, self.down = nn.Linear(s.width, s.mlp, bias=False), nn.Linear(s.mlp, s.width, bias=False)
+
+    def forward(self, x: Tensor, photo: Tensor, bias: Tensor) -> Tensor:
+        q, k, v = self.qkv(self.norm1(x)).unflatten(-1, (3, bias.shape[1], -1)).transpose(1, 3).unbind(2)  # (B,H,L,D/H)
+        photo_k, photo_v = photo.unbind(1)  # (B, H, V, D/H)
+        y = F.scaled_dot_product_attention(q, torch.cat([photo_k, k], 2), torch.cat([photo_v, v], 2), bias)
+        x = x + self.out(y.transpose(1, 2).flatten(2))
+        return x + self.down(F.relu(self.up(self.norm2(x))))
+
+
+class DECap(nn.Module):
+    def __init__(self, s: Settings, vocabulary: Vocabulary, backbone: dict[str, Any]) -> None:
+        super().__init__()
+        self.settings, self.vocabulary, self.backbone = s, vocabulary, backbone
+        self.heads = max(4, s.width // 64)
+        tokens, channels = backbone["shape"]
+        self.visual = nn.Sequential(nn.LayerNorm(channels, elementwise_affine=False), nn.Dropout(s.dropout), nn.Linear(channels, s.width), nn.ReLU())
+        self.visual_position = nn.Parameter(0.1 * torch.randn(tokens, s.width))
+        self.visual_norm = nn.LayerNorm(s.width)
+        self.visual_kv = nn.ModuleList(nn.Linear(s.width, 2 * s.width, bias=False) for _ in range(s.layers))
+        self.gist = nn.Linear(s.width, s.width)
+        self.segment = nn.Parameter(torch.zeros(2, s.width))  # a caption's words; a typical caption's words
+        self.blocks = nn.ModuleList(Block(s) for _ in range(s.layers))
+        self.norm = nn.LayerNorm(s.width)
+        self.edit_fc = nn.Linear(s.width, len(OPS))
+        self.language_fc = nn.Linear(s.width, len(vocabulary.words))  # its weights are the word embeddings too
+
+    def see(self, features: Tensor) -> list[Tensor]:
+        """The photo's side, computed once for all steps: each block's keys and values, then a summary for the words."""
+        x = self.visual_norm(self.visual(features.float()) + self.visual_position)  # (B, V, D)
+        kv = [f(x).unflatten(-1, (2, self.heads, -1)).permute(0, 2, 3, 1, 4) for f in self.visual_kv]  # (B,2,H,V,D/H)
+        return [*kv, self.gist(x[:, :1])]
+
+    def attention_bias(self, ids: Tensor) -> Tensor:
+        """Hides the padding. With `local`, heads look left and right in turn, each pair further than the last."""
+        at, head = torch.arange(ids.shape[1], device=ids.device), torch.arange(self.heads, device=ids.device)
+        head = head[:, None, None]
+        bias = (at - at[:, None] + 1 - head % 2 * 2).abs() * 0.2 ** (head // 2) * -self.settings.local  # (H, L, L)
+        bias = torch.where(ids[:, None, None] == PAD, -math.inf, bias)
+        return F.pad(bias, (len(self.visual_position), 0))  # (B, H, L, V + L)
+
+    def encode(self, photo: list[Tensor], ids: Tensor, t: Tensor, typical: Tensor) -> Tensor:
+        """Hidden states (B, L, D) of the word ids (B, L) at the steps t (B)."""
+        width = self.settings.width
+        x = F.embedding(ids, self.language_fc.weight) * width**0.5
+        x = x + sinusoid(torch.arange(ids.shape[1], device=ids.device), width)
+        x = x + (F.embedding(typical, self.segment)[:, None] + photo[-1])
+        if self.settings.timed:
+            x = x + sinusoid(t, width).flip(-1)[:, None]  # flipped, or step 3 at word 5 would equal step 5 at word 3
+        bias = self.attention_bias(ids)
+        for block, kv in zip(self.blocks, photo, strict=False):
+            x = block(x, kv, bias)
+        return self.norm(x)
+
+    def forward(self, features: Tensor, ids: Tensor, t: Tensor, typical: Tensor, asked: Tensor) -> tuple[Tensor, Tensor]:
+        """Edit logits at all B·L positions, and word logits at those of them that are `asked`."""
+        x = self.encode(self.see(features), ids, t, typical).flatten(0, 1)
+        return self.edit_fc(x), self.language_fc(x.index_select(0, asked))
+
+
+def save_checkpoint(path: Path, model: DECap, **training: Any) -> None:
+    state = dict(format=FORMAT, settings=asdict(model.settings), vocabulary=model.vocabulary.counts)
+    buffer = io.BytesIO()  # so that a full disk is an OSError, which torch.save would disguise
+    torch.save(state | dict(backbone=model.backbone, weights=model.state_dict(), training=training), buffer)
+    with atomic(path) as part:
+        part.write_bytes(buffer.getbuffer())
+
+
+def load_checkpoint(path: Path) -> tuple[DECap, dict[str, Any]]:
+    """The model, on the CPU, and what training stored with it."""
+    with path.open("rb") as file:
+        try:
+            state = torch.load(file, map_location="cpu", weights_only=True)
+            if state["format"] > FORMAT:
+                raise InputError(f"{path}: checkpoint format {state['format']} needs a newer DECap")
+            model = DECap(Settings(**state["settings"]), Vocabulary(state["vocabulary"]), state["backbone"])
+            model.load_state_dict(state["weights"])
+            return model.eval(), state["training"]
+        except InputError:
+            raise
+        except Exception as error:  # a damaged file can raise nearly anything
+            raise InputError(f"{path}: damaged, or not a DECap checkpoint ({type(error).__name__})") from error

@@ -1,0 +1,63 @@
+"""Every setting, declared once. Each is a flag of train.py and is stored in the checkpoint."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from cli import InputError
+
+
+def setting(default: Any, text: str, least: float = 0, most: float = float("inf")) -> Any:
+    return field(default=default, metadata={"help": text, "range": (least, most)})
+
+
+@dataclass
+class Settings:
+    layers: int = setting(3, "Transformer blocks", 1)
+    width: int = setting(256, "hidden size, a multiple of 64", 64)
+    mlp: int = setting(512, "inner size of a block's MLP", 1)
+    T: int = setting(10, "noising steps", 1)
+    alpha: float = setting(0.8, "REPLACE's share of the noise", 0.01)
+    beta: float = setting(0.1, "DELETE's share")
+    gamma: float = setting(0.1, "INSERT's share")
+    epochs: int = setting(30, "passes over the captions", 1)
+    batch_size: int = setting(64, "captions a step, over all processes", 1)
+    lr: float = setting(1.5e-3, "Adam's peak learning rate")
+    warmup: int = setting(100, "steps to reach it", 1)
+    dropout: float = setting(0.2, "on the photo's features", 0, 0.9)
+    min_count: int = setting(1, "rarer words are unknown", 1)
+    seed: int = setting(0, "of the weights, the order and the noise")
+    # What we add to the paper. PAPER turns each off; docs/results.md measures each.
+    paced: int = setting(1, "1: apply a few edits a pass; 0: all", 0, 1)
+    plausible: int = setting(1, "1: random words suit their neighbours", 0, 1)
+    told: float = setting(0.65, "share of examples with their random words flagged", 0, 1)
+    timed: int = setting(0, "1: the model is told the step t", 0, 1)
+    local: int = setting(1, "1: attention favours near words", 0, 1)
+    typical: int = setting(1, "1: write like each photo's most typical captions", 0, 1)
+    guidance: float = setting(0.5, "push away from a pass without the photo")
+    drafts: int = setting(1, "starting lengths tried when writing", 1, 15)
+    suffix: float = setting(0.0, "pilot")
+
+    def __post_init__(self) -> None:
+        for name, declared in self.__dataclass_fields__.items():
+            least, most = declared.metadata["range"]
+            if not least <= getattr(self, name) <= most:
+                raise InputError(f"--{name.replace('_', '-')} must be from {least} to {most}")
+        if self.width % 64:
+            raise InputError("--width must be a multiple of 64")
+
+
+PAPER = dict(paced=0, plausible=0, told=0.0, timed=1, local=0, typical=0, guidance=0.0, drafts=1)
+SIZES: dict[str, dict[str, Any]] = {
+    "tiny": dict(layers=2, width=128, mlp=256, lr=3e-3),
+    "small": dict(),
+    # The paper gives the depth, the learning rate and the epochs. Width, batch size and warm-up are ours.
+    "base": dict(layers=12, lr=1e-4, epochs=50, width=768, mlp=3072, batch_size=256, warmup=1000),
+}
+DATASETS: dict[str, dict[str, Any]] = {  # each data set's defaults
+    "coco_ee": dict(size="base"),
+    "flickr30k_ee": dict(size="base", T=6),
+    "coco": dict(size="base"),
+    "flickr30k": dict(size="base"),
+    "flickr8k": dict(size="small", min_count=3, batch_size=128),
+    "shapes": dict(size="tiny", epochs=20, dropout=0.0),
+}
