@@ -18,17 +18,17 @@ class InputError(Exception):
     """Something that the user can put right. The message names the file and the cause."""
 
 
-def printable(text: object) -> str:
+def printable(text: object, but: str = "") -> str:
     """Spell out control characters, so that a caption or a file name can't drive the terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda m: ascii(m[0])[1:-1], str(text))
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda m: m[0] if m[0] in but else ascii(m[0])[1:-1], str(text))
 
 
 def warn(message: object) -> None:
     print(printable(message), file=sys.stderr)
 
 
-def some(names: list) -> str:
-    return ", ".join(map(str, names[:5])) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+def some(names: list, most: int = 5) -> str:
+    return ", ".join(map(str, names[:most])) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 @contextmanager
@@ -50,13 +50,20 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--checkpoint", metavar="FILE", type=Path, default=BUNDLED, help="default: the bundled Flickr8k model")
     add("--steps", metavar="N", type=int, help="passes; without it, T to write and a careful edit to correct")
-    add("--caution", metavar="P", type=float, default=CAUTION, help=f"confidence a careful edit needs; default: {CAUTION}")
+    add(
+        "--caution",
+        metavar="P",
+        type=float,
+        default=CAUTION,
+        help=f"confidence a careful edit needs; default: {CAUTION}",
+    )
     add("--seed", metavar="N", type=int, default=0, help="of the random starting words")
     add("--device", help="default: the best one present")
     add("--backbone-weights", metavar="FILE", help="a local copy of the backbone's weights")
 
 
 def run(main: Callable[[], None]) -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         main()
     except (InputError, OSError) as error:

@@ -1,6 +1,6 @@
 """Data sets by name, in their real layouts: their splits, their downloads, and the drawn `shapes`.
 
-    python data.py coco_ee
+python data.py coco_ee
 """
 
 import argparse
@@ -78,7 +78,10 @@ def load(args: argparse.Namespace, *splits: str | None) -> tuple[list[list[Recor
     name = args.dataset
     folder = args.data_dir or Path("data") / name
     if name == "shapes":
-        records = shapes(folder := args.cache_dir / "shapes")
+        from filelock import FileLock
+
+        with FileLock(args.cache_dir / "shapes.lock"):  # under torchrun, one process draws
+            records = shapes(folder := args.cache_dir / "shapes")
     elif name not in SETS:
         folder = Path(name) if Path(name).is_dir() else Path(name).parent
         records = split_by_photo(read(Path(name)))

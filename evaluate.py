@@ -1,7 +1,7 @@
 """BLEU, ROUGE-L and CIDEr-D, with the same values as pycocoevalcap and no Java, and the scoring command.
 
-    python evaluate.py --predictions out.json --references captions.json
-    python evaluate.py --dataset coco_ee --checkpoint out/best.pt --task edit --steps 6
+python evaluate.py --predictions out.json --references captions.json
+python evaluate.py --dataset coco_ee --checkpoint out/best.pt --task edit --steps 6
 """
 
 import argparse
@@ -22,7 +22,8 @@ from records import Record, photo_key, read
 # Penn Treebank tokens, as far as captions need them. What no branch matches is punctuation, and is dropped.
 CLITIC = re.compile(r"(?<=\w)(n't|'(?:s|re|ve|ll|d|m))\b|(?<=\bcan)not\b|(?<=\b(?:gon|wan))na\b")
 TOKEN = re.compile(
-    r"(?:[a-z]\.){2,}(?!\w)|[a-z]\.(?= )|(?:mr|mrs|ms|dr|st|mt|jr|vs|etc|inc|co|ave)\.(?!\w)|n't\b|'(?:s|re|ve|ll|d|m|\d0s|em)\b|'n'"
+    r"(?:[a-z]\.){2,}(?!\w)|[a-z]\.(?= )|(?:mr|mrs|ms|dr|st|mt|jr|vs|etc|inc|co|ave)\.(?!\w)"
+    r"|n't\b|'(?:s|re|ve|ll|d|m|\d0s|em)\b|'n'"
     r"|\d+(?:[.,:]\d+)+(?:-\w+)*|\b[odl]'\w{2,}|\w+(?:(?:[-/]|\.(?=[a-z]))\w+)*|[?!]{2,}|[^\w\s.,:;?!'\"`“”‘–—…-]"
 )
 BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
@@ -136,7 +137,7 @@ def main() -> None:
         except InputError as error:
             raise InputError(f"{args.predictions} against {args.references}: {error}") from error
     else:
-        split = args.split or (None if Path(args.dataset).suffix or Path(args.dataset).is_absolute() else "test")
+        split = args.split or ("test" if args.dataset in (*data.SETS, "shapes") else None)
         [records], folder = data.load(args, "val" if split == "dev" else split)
         paired = any(record.given not in ("", record.caption) for record in records)
         task = args.task or ("edit" if paired else "generate")

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from cli import InputError, atomic
 from noise import OPS
 from settings import Settings
-from text import PAD, Vocabulary
+from text import PAD, SPECIALS, Vocabulary
 
 FORMAT = 1  # of the checkpoint: docs/reference.md
 
@@ -49,22 +49,30 @@ class DECap(nn.Module):
         self.settings, self.vocabulary, self.backbone = s, vocabulary, backbone
         self.heads = max(4, s.width // 64)
         tokens, channels = backbone["shape"]
-        self.visual = nn.Sequential(nn.LayerNorm(channels, elementwise_affine=False), nn.Dropout(s.dropout), nn.Linear(channels, s.width), nn.ReLU())
+        self.visual = nn.Sequential(
+            nn.LayerNorm(channels, elementwise_affine=False),
+            nn.Dropout(s.dropout),
+            nn.Linear(channels, s.width),
+            nn.ReLU(),
+        )
         self.visual_position = nn.Parameter(0.1 * torch.randn(tokens, s.width))
         self.visual_norm = nn.LayerNorm(s.width)
         self.visual_kv = nn.ModuleList(nn.Linear(s.width, 2 * s.width, bias=False) for _ in range(s.layers))
         self.gist = nn.Linear(s.width, s.width)
-        self.segment = nn.Parameter(torch.zeros(2, s.width))  # a caption's words; a typical caption's words
+        self.segment = nn.Parameter(torch.zeros(s.width))  # the words'; the photo's is part of visual_position
         self.blocks = nn.ModuleList(Block(s) for _ in range(s.layers))
         self.norm = nn.LayerNorm(s.width)
         self.edit_fc = nn.Linear(s.width, len(OPS))
         self.language_fc = nn.Linear(s.width, len(vocabulary.words))  # its weights are the word embeddings too
+        counts = torch.tensor([1] * len(SPECIALS) + list(vocabulary.counts.values()))
+        self.language_fc.bias.data = (counts / counts.sum()).log()  # start from the words' frequencies
+        self.uncommon = nn.Buffer(counts < 0.02 * counts.sum(), persistent=False)  # all but the likes of "a" and "in"
 
     def see(self, features: Tensor) -> list[Tensor]:
         """The photo's side, computed once for all steps: each block's keys and values, then a summary for the words."""
         x = self.visual_norm(self.visual(features.float()) + self.visual_position)  # (B, V, D)
         kv = [f(x).unflatten(-1, (2, self.heads, -1)).permute(0, 2, 3, 1, 4) for f in self.visual_kv]  # (B,2,H,V,D/H)
-        return [*kv, self.gist(x[:, :1])]
+        return [*kv, self.gist(x[:, :1]) * self.settings.gist]
 
     def attention_bias(self, ids: Tensor) -> Tensor:
         """Hides the padding. With `local`, heads look left and right in turn, each pair further than the last."""
@@ -74,12 +82,12 @@ class DECap(nn.Module):
         bias = torch.where(ids[:, None, None] == PAD, -math.inf, bias)
         return F.pad(bias, (len(self.visual_position), 0))  # (B, H, L, V + L)
 
-    def encode(self, photo: list[Tensor], ids: Tensor, t: Tensor, typical: Tensor) -> Tensor:
+    def encode(self, photo: list[Tensor], ids: Tensor, t: Tensor) -> Tensor:
         """Hidden states (B, L, D) of the word ids (B, L) at the steps t (B)."""
         width = self.settings.width
         x = F.embedding(ids, self.language_fc.weight) * width**0.5
         x = x + sinusoid(torch.arange(ids.shape[1], device=ids.device), width)
-        x = x + (F.embedding(typical, self.segment)[:, None] + photo[-1])
+        x = x + (self.segment + photo[-1])
         if self.settings.timed:
             x = x + sinusoid(t, width).flip(-1)[:, None]  # flipped, or step 3 at word 5 would equal step 5 at word 3
         bias = self.attention_bias(ids)
@@ -87,9 +95,9 @@ class DECap(nn.Module):
             x = block(x, kv, bias)
         return self.norm(x)
 
-    def forward(self, features: Tensor, ids: Tensor, t: Tensor, typical: Tensor, asked: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, features: Tensor, ids: Tensor, t: Tensor, asked: Tensor) -> tuple[Tensor, Tensor]:
         """Edit logits at all B·L positions, and word logits at those of them that are `asked`."""
-        x = self.encode(self.see(features), ids, t, typical).flatten(0, 1)
+        x = self.encode(self.see(features), ids, t).flatten(0, 1)
         return self.edit_fc(x), self.language_fc(x.index_select(0, asked))
 
 

@@ -54,7 +54,7 @@ def columns(headers: tuple[str, ...]) -> dict[str, str]:
 def json_rows(text: str) -> list[dict]:
     if re.match(r"\s*\{.*\}\s*\n\s*\{", text):  # JSON lines, as in Hugging Face's metadata.jsonl
         return [json.loads(line) for line in text.split("\n") if line.strip()]
-    content = json.loads(text)
+    content = json.loads(text, parse_float=lambda number: number.removesuffix(".0"))  # pandas writes id 42 as 42.0
     if isinstance(content, list):  # COCO results, the EE files
         return content
     if "annotations" in content:  # COCO annotations, whose ids need not be in the file names
@@ -79,9 +79,13 @@ def table_rows(text: str) -> Iterator[dict]:
             break
     else:
         raise ValueError("no header row with a photo column, such as image,caption")
-    caption = columns(tuple(header)).get("caption")
-    # Tab and bar files come with quotes that are only text. A cell is quoted there only if the quotes enclose it.
-    body = lines[skip:] if mark in ",;" else [re.sub(STRAY_QUOTE.format(mark), quoted, line) for line in lines[skip:]]
+    known = columns(tuple(header))
+    if "given" not in known and (others := [name for name in header if name and name not in known.values()]):
+        raise ValueError(f"which of {some(others)} holds the captions? Head that column: caption")
+    caption = known.get("caption")
+    # Quotes that open a cell but don't enclose it, as in: "Stop" says a sign. They are text.
+    stray = re.compile(rf'(?<=[{mark}]) *("[^"{mark}\n]+" *[^"{mark}\s][^{mark}\n]*)')
+    body = (stray.sub(lambda cell: '"' + cell[1].replace('"', '""') + '"', line) for line in lines[skip:])
     reader = csv.reader(body, delimiter=mark, strict=True)
     try:
         for cells in reader:
@@ -95,13 +99,6 @@ def table_rows(text: str) -> Iterator[dict]:
             yield dict(zip(header, (cell.strip() for cell in cells), strict=False))
     except csv.Error as error:
         raise ValueError(f"a quote is out of place at or before line {skip + reader.line_num}") from error
-
-
-STRAY_QUOTE = r'(?<=[{0}])"(?:[^"{0}]|"")*"[^"{0}\n][^{0}\n]*'
-
-
-def quoted(cell: re.Match) -> str:
-    return '"' + cell[0].replace('"', '""') + '"'
 
 
 def to_records(row: dict[str, Any]) -> Iterator[Record]:
@@ -136,10 +133,11 @@ def read(path: Path) -> list[Record]:
             raise ValueError("save the sheet as CSV")
         else:
             text = text_of(path)
-            rows = json_rows(text) if re.match(r'\s*(\[\s*[{\]]|\{)', text) else list(table_rows(text))
+            is_json = path.suffix.lower() in (".json", ".jsonl") or text.lstrip().startswith(("[{", "{"))
+            rows = [] if not text.strip() else json_rows(text) if is_json else list(table_rows(text))
         records = [record for row in rows for record in to_records(row)]
     except (ValueError, csv.Error) as error:
-        raise InputError(f"{path}: {error}") from error
+        raise InputError(f"{path}: {'not valid JSON: ' * isinstance(error, json.JSONDecodeError)}{error}") from error
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path}: not a caption layout that DECap knows ({error!r})") from error
     if not records:

@@ -21,21 +21,23 @@ class Settings:
     gamma: float = setting(0.1, "INSERT's share")
     epochs: int = setting(30, "passes over the captions", 1)
     batch_size: int = setting(64, "captions a step, over all processes", 1)
-    lr: float = setting(1.5e-3, "Adam's peak learning rate")
+    lr: float = setting(2e-3, "Adam's peak learning rate")
     warmup: int = setting(100, "steps to reach it", 1)
-    dropout: float = setting(0.2, "on the photo's features", 0, 0.9)
     min_count: int = setting(1, "rarer words are unknown", 1)
     seed: int = setting(0, "of the weights, the order and the noise")
+    length: int = setting(10, "random words that writing starts from", 1, 100)
     # What we add to the paper. PAPER turns each off; docs/results.md measures each.
-    paced: int = setting(1, "1: apply a few edits a pass; 0: all", 0, 1)
+    paced: int = setting(1, "1: apply the surest edits first; 0: all at once", 0, 1)
     plausible: int = setting(1, "1: random words suit their neighbours", 0, 1)
     told: float = setting(0.65, "share of examples with their random words flagged", 0, 1)
     timed: int = setting(0, "1: the model is told the step t", 0, 1)
     local: int = setting(1, "1: attention favours near words", 0, 1)
-    typical: int = setting(1, "1: write like each photo's most typical captions", 0, 1)
-    guidance: float = setting(0.5, "push away from a pass without the photo")
-    drafts: int = setting(1, "starting lengths tried when writing", 1, 15)
-    suffix: float = setting(0.0, "pilot")
+    gist: int = setting(1, "1: the photo's class token is added to each word", 0, 1)
+    dropout: float = setting(0.5, "on the photo's features", 0, 0.9)
+    decay: float = setting(0.3, "Adam's weight decay")
+    blind: float = setting(0.12, "share of examples without their photo", 0, 1)
+    guidance: float = setting(0.3, "push away from the words of a blind pass")
+    repeat: float = setting(3.0, "penalty on writing a word again")
 
     def __post_init__(self) -> None:
         for name, declared in self.__dataclass_fields__.items():
@@ -46,12 +48,15 @@ class Settings:
             raise InputError("--width must be a multiple of 64")
 
 
-PAPER = dict(paced=0, plausible=0, told=0.0, timed=1, local=0, typical=0, guidance=0.0, drafts=1)
+PAPER: dict[str, Any] = dict(
+    paced=0, plausible=0, told=0.0, timed=1, local=0, gist=0, dropout=0.0, decay=0.0, blind=0.0
+)
+PAPER |= dict(guidance=0.0, repeat=0.0)
 SIZES: dict[str, dict[str, Any]] = {
     "tiny": dict(layers=2, width=128, mlp=256, lr=3e-3),
     "small": dict(),
     # The paper gives the depth, the learning rate and the epochs. Width, batch size and warm-up are ours.
-    "base": dict(layers=12, lr=1e-4, epochs=50, width=768, mlp=3072, batch_size=256, warmup=1000),
+    "base": dict(layers=12, lr=1e-4, epochs=50, width=768, mlp=3072, batch_size=256, warmup=1000, dropout=0.1),
 }
 DATASETS: dict[str, dict[str, Any]] = {  # each data set's defaults
     "coco_ee": dict(size="base"),

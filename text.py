@@ -33,12 +33,6 @@ def retype(text: str, steps: Sequence[Sequence[Edit]]) -> str:
     return head + "".join([part for piece in pieces for part in piece][:-1]) + parts[-1]
 
 
-def agreement(captions: Sequence[Sequence[str]]) -> list[float]:
-    """How much each caption has in common with the others: its shared words and word pairs, summed over them."""
-    grams = [{*caption, *zip(caption, caption[1:], strict=False)} for caption in captions]
-    return [sum(len(a & b) / (len(a) * len(b) or 1) ** 0.5 for b in grams if b is not a) for a in grams]
-
-
 class Vocabulary:
     def __init__(self, counts: dict[str, int]) -> None:
         self.counts = counts  # how often training saw each word

@@ -121,7 +121,7 @@ class Backbone:
         self.mean, self.std = (torch.tensor(v, device=device)[:, None, None] for v in (mean, std))
         shape = list(self([np.zeros((self.size, self.size, 3), np.uint8)]).shape[1:])
         # All that the features depend on. It names their cache, and the checkpoint stores it.
-        self.spec = dict(name=name, sha256=digest.hexdigest(), grid=grid, shape=shape)
+        self.spec: dict[str, Any] = dict(name=name, sha256=digest.hexdigest(), grid=grid, shape=shape)
         self.spec |= dict(resize="squash", size=self.size, mean=list(mean), std=list(std))
 
     @classmethod
@@ -131,6 +131,10 @@ class Backbone:
         if differing := [key for key, value in backbone.spec.items() if spec[key] != value]:
             raise InputError(f"{weights or spec['name']}: not this model's backbone (its {differing[0]} differs)")
         return backbone
+
+    def pixels(self, path: Path) -> np.ndarray:
+        """Squashed, not cropped, so that the model sees all that a caption may mention."""
+        return np.asarray(open_photo(path).resize((self.size, self.size), Image.Resampling.BICUBIC))
 
     @torch.no_grad()
     def __call__(self, pixels: Sequence[np.ndarray]) -> Tensor:
@@ -145,7 +149,7 @@ class Backbone:
 
         def pixels(path: Path) -> np.ndarray | None:
             try:
-                return np.asarray(open_photo(path).resize((self.size, self.size), Image.Resampling.BICUBIC))
+                return self.pixels(path)
             except InputError as error:
                 warn(error)
                 return None
@@ -161,7 +165,9 @@ class Backbone:
 
 def photo_stamp(path: Path) -> str:
     stat = path.stat()  # ctime moves with any write, even one that puts mtime back
-    return hashlib.sha256(ascii((path.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode()).hexdigest()
+    return hashlib.sha256(
+        ascii((path.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode()
+    ).hexdigest()
 
 
 def cached(backbone: Backbone, paths: Sequence[Path], cache_dir: Path) -> dict[Path, np.ndarray]:
