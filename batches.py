@@ -1,10 +1,11 @@
 """Training examples: right captions are noised, given their targets, and put into batches of similar length."""
 
 import math
+import os
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -58,7 +59,7 @@ class Batches(torch.utils.data.IterableDataset):
         photo = self.photos[i] * 0 if rng.random() < s.blind else self.photos[i]
         return Example(photo, ids, t, ops, words)
 
-    def __iter__(self) -> Iterator[list[tuple[Tensor, ...]]]:
+    def whole_batches(self) -> Iterator[list[Example]]:
         size, (first_epoch, done) = self.s.batch_size, divmod(self.first_step, self.per_epoch)
         for epoch in count(first_epoch):
             order = np.random.default_rng([self.s.seed, epoch]).permutation(len(self.captions))
@@ -69,10 +70,19 @@ class Batches(torch.utils.data.IterableDataset):
                 examples.sort(key=lambda example: len(example.ids))
                 pool = [examples[i : i + size] for i in range(0, len(examples), size)]
                 rng.shuffle(pool)
-                for batch in pool[max(0, done - start) :]:
-                    mine = batch[self.rank :: self.world]
-                    yield [collate(mine[part :: self.accumulate]) for part in range(self.accumulate)]
+                yield from pool[max(0, done - start) :]
             done = 0
+
+    def __iter__(self) -> Iterator[list[tuple[Tensor, ...]]]:
+        worker = torch.utils.data.get_worker_info()  # a DataLoader's workers take the steps in turn
+        for batch in islice(self.whole_batches(), *((worker.id, None, worker.num_workers) if worker else (None,))):
+            mine = batch[self.rank :: self.world]
+            yield [collate(mine[part :: self.accumulate]) for part in range(self.accumulate)]
+
+    def loader(self, cuda: bool) -> Iterator[list[tuple[Tensor, ...]]]:
+        """While a GPU is busy, workers put the next batches into pinned memory. Forked, they share the mapped cache."""
+        ahead: dict = dict(num_workers=3, multiprocessing_context="fork") if cuda and hasattr(os, "fork") else {}
+        return iter(torch.utils.data.DataLoader(self, None, pin_memory=cuda, **ahead))
 
 
 def padded(rows: list[list[int]], filler: int) -> Tensor:

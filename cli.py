@@ -9,9 +9,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from tqdm import tqdm
+
 ROOT = Path(__file__).resolve().parent
 BUNDLED = ROOT / "assets" / "flickr8k.pt"
-CAUTION = 0.5
+CAUTION = 0.82
 
 
 class InputError(Exception):
@@ -24,7 +26,7 @@ def printable(text: object, but: str = "") -> str:
 
 
 def warn(message: object) -> None:
-    print(printable(message), file=sys.stderr)
+    tqdm.write(printable(message), sys.stderr)  # above any progress bar
 
 
 def some(names: list, most: int = 5) -> str:

@@ -11,6 +11,8 @@ import zipfile
 from dataclasses import replace
 from pathlib import Path
 
+from tqdm import tqdm
+
 import cli
 from cli import InputError, atomic, warn
 from records import Record, photo_key, read
@@ -102,8 +104,6 @@ def load(args: argparse.Namespace, *splits: str | None) -> tuple[list[list[Recor
 
 def download(url: str, folder: Path) -> None:
     """Fetch a file, unless that was done before. An archive is unpacked and removed."""
-    from tqdm import tqdm
-
     path = folder / url.rpartition("/")[2]
     if (unpacked := path.with_suffix(".unpacked")).exists():
         return

@@ -12,7 +12,9 @@ from model import DECap
 from noise import DELETE, INSERT, KEEP, REPLACE, Edit, apply
 from text import MAX_WORDS, PAD, RANDOM, SPECIALS, START, UNKNOWN
 
-K = dict(th=-0.4, eg=20.0, b0=4.0, b1=0.5, decay=1.0, rounds=3, ed=0.5, cos=3.0, di=0.0)
+# Chosen on Flickr8k's dev photos. A given word is flagged when its log-odds of being wrong pass DOUBT, after adding
+# MISFIT times its caption's misfit. It is then favoured to be written back, by FAVOUR less those log-odds.
+DOUBT, MISFIT, FAVOUR = -0.4, 20, 8
 
 
 class Flagged(str):
@@ -53,9 +55,9 @@ def new_words(model: DECap, h: Tensor, ids: Tensor, xs: list[list[str]], wanted:
     scores.scatter_add_(1, ids.new_tensor(vocabulary.encode(old))[:, None], favours[:, None])
     if s.repeat:  # against a word that the caption has already, and never one that is beside this place
         used = ids[rows]
-        scores.scatter_(1, used, scores.gather(1, used) - s.repeat * model.uncommon[used])
+        scores.scatter_(1, used, scores.gather(1, used) - s.repeat * model.content[used])
         beside = ids.new_tensor([[e.at - (e.op != INSERT), e.at, min(e.at + 1, ids.shape[1] - 1)] for _, e in wanted])
-        scores.scatter_(1, used.gather(1, beside), -math.inf)
+        scores.scatter_(1, used.gather(1, beside), -1e4)
     sureness, best = (x.tolist() for x in scores[:, len(SPECIALS) :].softmax(-1).max(-1))
     return [
         e if e.op == DELETE else Edit(e.op, e.at, vocabulary.words[i + len(SPECIALS)], e.confidence * p)
@@ -64,7 +66,7 @@ def new_words(model: DECap, h: Tensor, ids: Tensor, xs: list[list[str]], wanted:
 
 
 def propose(model: DECap, photo: list[Tensor], xs: list[list[str]], t: int, doubting: bool = False) -> list[list[Edit]]:
-    """One pass: the edits that the two heads predict for each caption. With `doubting`, it flags suspect words in xs."""
+    """One pass: the edits that the two heads predict for each caption. `doubting` also flags suspect words in xs."""
     ids = encoded(model, xs)
     h = hidden(model, photo, ids, t)
     chances = model.edit_fc(h).softmax(-1).tolist()  # (views, B, L, 4)
@@ -75,10 +77,10 @@ def propose(model: DECap, photo: list[Tensor], xs: list[list[str]], t: int, doub
         for at, word in enumerate([Pinned(), *x]):
             keep, delete, insert, replace = chances[0][b][at]
             if doubting and not isinstance(word, Pinned):
-                odds = math.log((delete + replace + 1e-9) / (keep + insert + 1e-9)) + K["eg"] * misfit
-                if odds > K["th"]:
+                odds = math.log((delete + replace + 1e-9) / (keep + insert + 1e-9)) + MISFIT * misfit
+                if odds > DOUBT:
                     word = x[at - 1] = Flagged(word)
-                    word.favour = K["b0"] - K["b1"] * min(odds, K["b0"] / K["b1"])
+                    word.favour = max(0, FAVOUR - odds)
             options = [] if isinstance(word, Flagged) else [(keep, KEEP), (insert, INSERT)]
             p, op = max(options + [(delete, DELETE), (replace, REPLACE)] * (not isinstance(word, Pinned)))
             if op != KEEP:
@@ -87,6 +89,15 @@ def propose(model: DECap, photo: list[Tensor], xs: list[list[str]], t: int, doub
     for (b, _), edit in zip(wanted, new_words(model, h, ids, xs, wanted) if wanted else [], strict=True):
         proposals[b].append(edit)
     return proposals
+
+
+def surest(edits: list[Edit], count: int) -> list[Edit]:
+    """Words chosen in one pass don't know of each other, so an edit yields to a surer one beside it or of its word."""
+    first: list[Edit] = []
+    others: list[Edit] = []
+    for edit in sorted(edits, key=lambda edit: -edit.confidence):
+        (others if any(abs(e.at - edit.at) == 1 or e.word == edit.word for e in first) else first).append(edit)
+    return (first + others)[:count]
 
 
 @torch.inference_mode()
@@ -101,8 +112,8 @@ def denoise(model: DECap, features: Tensor, xs: list[list[str]], steps: int, fir
         proposals = propose(model, photo, [xs[b] for b in active], t, doubting)
         for b, edits in zip(active, proposals, strict=True):
             x = xs[b]
-            if s.paced:  # words chosen together don't know of each other, so take few at a time, the surest first
-                edits = sorted(edits, key=lambda e: -e.confidence * K["decay"] ** e.at)[: math.ceil(len(edits) / left)]
+            if s.paced:
+                edits = surest(edits, math.ceil(len(edits) / left))
             if not 0 < len(apply(x, edits)) <= MAX_WORDS:
                 edits = [edit for edit in edits if edit.op == REPLACE]
             xs[b] = apply(x, edits)
@@ -117,50 +128,43 @@ def denoise(model: DECap, features: Tensor, xs: list[list[str]], steps: int, fir
     return traces
 
 
-def likeliest_fault(model: DECap, photo: list[Tensor], x: list[str]) -> Edit:
-    """Flag each word in turn, ask what belongs there, and return the one edit with the best odds against KEEP.
+def likeliest_slips(model: DECap, photo: list[Tensor], x: list[str]) -> list[Edit]:
+    """Flag each content word in turn, all in one batch, and ask what belongs there: a REPLACE for each.
 
-    By Bayes, the odds that w is a slip for v are p(v) / p(w), times the chance of slipping to w. Slips suit the sentence
-    but not the photo, so that chance is taken from the blind pass. A rare word that is right is thus left alone.
+    By Bayes, the odds that the given word w is a slip for v are p(v) / p(w) times the chance of slipping from v to w.
+    A rare word has a low p(w), but it is a rare slip too, so it isn't suspect for being rare.
     """
-    ids = encoded(model, [x]).repeat(len(x) + 1, 1)  # row i has word i flagged, and row 0 has none
-    at, given = torch.arange(len(ids), device=ids.device), ids[0].clone()
-    ids[at[1:], at[1:]] = RANDOM
+    ids = encoded(model, [x])
+    places = [at for at in model.content[ids[0]].nonzero()[:, 0].tolist() if not isinstance(x[at - 1], Pinned)]
+    given, rows, ids = ids[0, places], list(range(len(places))), ids.repeat(len(places) + 1, 1)
+    ids[rows, places] = RANDOM  # the last row has no flag
     h = hidden(model, [part.repeat_interleave(len(ids), 0) for part in photo], ids, 1)
-    keep, delete, insert, replace = model.edit_fc(h[0, 0]).unbind(-1)  # (L), with nothing flagged
-    seen, blind = model.language_fc(h[:, at, at]).log_softmax(-1)  # (L, vocabulary)
+    seen, blind = model.language_fc(h[:, rows, places]).log_softmax(-1)  # (places, vocabulary)
+    keep, _, _, replace = model.edit_fc(h[0, -1, places]).unbind(-1)
     embeddings = F.normalize(model.language_fc.weight - model.language_fc.weight.mean(0), dim=1)
-    odds = seen + ((blind - seen)[at, given] + K["ed"] * (replace - keep))[:, None]
-    odds += K["cos"] * (embeddings[given] @ embeddings.T - 0.5)  # a slip tends to be a word of the same kind
-    odds[at, given] = -math.inf
-    added = model.language_fc(h[0, 0]).log_softmax(-1) + (insert - keep)[:, None] + K["di"]
-    edits = []
-    for op, table in (REPLACE, odds), (INSERT, added):
-        best, ids = table[:, len(SPECIALS) :].max(-1)
-        for i, (p, w) in enumerate(zip(best.sigmoid().tolist(), ids.tolist(), strict=True)):
-            edits.append(Edit(op, i, model.vocabulary.words[w + len(SPECIALS)], p))
-    edits += [
-        Edit(DELETE, i, None, p) for i, p in enumerate((delete - keep + K["di"]).sigmoid().tolist()) if len(x) > 1
-    ]
-    allowed = [e for e in edits if e.op == INSERT or e.at and not isinstance(x[e.at - 1], Pinned)]
-    return max(allowed, key=lambda edit: edit.confidence)
+    # A slip is a frequent word, that suits the sentence, and is like the right one. Edit-FC has a say as well.
+    slip = 0.7 * model.log_frequency[given] + 0.3 * blind[rows, given] + 0.4 * (replace - keep)
+    odds = seen + (slip - seen[rows, given])[:, None] + 5 * embeddings[given] @ embeddings.T
+    odds[rows, given] = odds[:, ~model.content] = -math.inf
+    sureness, best = (column.tolist() for column in odds.sigmoid().max(-1))
+    return [Edit(REPLACE, at, model.vocabulary.words[i], p) for at, i, p in zip(places, best, sureness, strict=True)]
 
 
 @torch.inference_mode()
 def careful(model: DECap, features: Tensor, x: list[str], caution: float) -> tuple[list[list[Edit]], float]:
     """Up to three edits, one a pass, each more confident than `caution`; and the confidence of the first candidate."""
     x = [w if w in model.vocabulary.ids else Pinned(w) for w in x]  # the model can't judge what it doesn't know
-    photo, faults = look(model, features[None]), list[Edit]()
-    for _ in range(K["rounds"]):
-        if model.settings.told and model.settings.blind:
-            fault = likeliest_fault(model, photo, x)
-        else:  # the paper's model can't be asked about one word
-            fault = max(propose(model, photo, [x], 1)[0], key=lambda e: e.confidence, default=Edit(KEEP, 0, None, 0.0))
-        faults.append(fault)
-        if fault.confidence <= caution:
+    s, photo, trace, suspicions = model.settings, look(model, features[None]), [], []
+    for _ in range(3):
+        edits = propose(model, photo, [x], 1)[0] + (likeliest_slips(model, photo, x) if s.told and s.blind else [])
+        edits = surest([edit for edit in edits if 0 < len(apply(x, [edit])) <= MAX_WORDS], 1)
+        suspicions.append(edits[0].confidence if edits else 0.0)
+        if suspicions[-1] <= caution:
             break
-        x = apply(x, [fault._replace(word=Pinned(fault.word))])
-    return [[fault] for fault in faults if fault.confidence > caution], faults[0].confidence
+        trace.append(edits)
+        x = apply(x, [edits[0]._replace(word=Pinned(edits[0].word))])
+        caution = (1 + caution) / 2  # a second fault is rarer than a first
+    return trace, suspicions[0]
 
 
 @torch.inference_mode()

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from cli import InputError, atomic
 from noise import OPS
 from settings import Settings
-from text import PAD, SPECIALS, Vocabulary
+from text import GLUE, PAD, SPECIALS, Vocabulary
 
 FORMAT = 1  # of the checkpoint: docs/reference.md
 
@@ -65,8 +65,9 @@ class DECap(nn.Module):
         self.edit_fc = nn.Linear(s.width, len(OPS))
         self.language_fc = nn.Linear(s.width, len(vocabulary.words))  # its weights are the word embeddings too
         counts = torch.tensor([1] * len(SPECIALS) + list(vocabulary.counts.values()))
-        self.language_fc.bias.data = (counts / counts.sum()).log()  # start from the words' frequencies
-        self.uncommon = nn.Buffer(counts < 0.02 * counts.sum(), persistent=False)  # all but the likes of "a" and "in"
+        self.log_frequency = nn.Buffer((counts / counts.sum()).log(), persistent=False)
+        self.content = nn.Buffer(torch.tensor([w not in GLUE for w in vocabulary.words]), persistent=False)
+        self.language_fc.bias.data.copy_(self.log_frequency)
 
     def see(self, features: Tensor) -> list[Tensor]:
         """The photo's side, computed once for all steps: each block's keys and values, then a summary for the words."""

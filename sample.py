@@ -6,6 +6,7 @@ python sample.py --input captions.csv --images photos/ --output fixed.csv --html
 """
 
 import argparse
+import math
 import random
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -49,11 +50,11 @@ def controls(row: Record) -> list[tuple[int, str]]:
     return parsed
 
 
-def starting_point(model: DECap, features: torch.Tensor, row: Record, seed: int) -> tuple[str, list[str]]:
-    """The text that editing starts from, as typed and as words: the given caption or random words, and the controls."""
+def starting_point(model: DECap, features: torch.Tensor, row: Record, length: int, seed: int) -> tuple[str, list[str]]:
+    """Where editing starts, as typed and as words: the given caption or `length` random words, with the controls."""
     s, text, x, wanted, at = model.settings, row.given, words(row.given), controls(row), 0
     if writing := not x:
-        length = max([s.length, len(wanted), *(slot + len(wanted) - i - 1 for i, (slot, _) in enumerate(wanted))])
+        length = max([1, length, len(wanted), *(slot + len(wanted) - i - 1 for i, (slot, _) in enumerate(wanted))])
         x = [Flagged(w) if s.told else w for w in random.Random(seed).choices(list(model.vocabulary.counts), k=length)]
         text = " ".join(x)
     for i, (slot, typed) in enumerate(wanted):
@@ -72,6 +73,10 @@ def starting_point(model: DECap, features: torch.Tensor, row: Record, seed: int)
     return text, x
 
 
+def sureness(draft: Result) -> float:
+    return sum(math.log(edit.confidence + 1e-9) for edits in draft.edits for edit in edits) / len(draft.start)
+
+
 def run(
     model: DECap,
     rows: Sequence[Record],
@@ -83,27 +88,27 @@ def run(
     """Edit each row's given caption, or write one where it has none. `tokens` has the features of each image_id."""
     if not (steps is None or 1 <= steps <= MAX_STEPS) or not 0 <= caution <= 1:
         raise InputError(f"--steps must be from 1 to {MAX_STEPS}, and --caution from 0 to 1")
-    T, results = model.settings.T, []
+    s, results = model.settings, []
+    lengths = [s.length + i - s.drafts // 2 for i in range(s.drafts)]
     for batch in (rows[i : i + BATCH] for i in range(0, len(rows), BATCH)):
         features = torch.from_numpy(np.stack([tokens[row.image_id] for row in batch])).to(model.segment.device)
-        texts, xs = zip(
-            *(starting_point(model, f, row, seed) for f, row in zip(features, batch, strict=True)), strict=True
-        )
-        done = [Result(list(map(str, x)), [], "") for x in xs]
-        editing = [i for i, row in enumerate(batch) if words(row.given)]
-        jobs = [([i for i in range(len(batch)) if i not in editing], T)]  # (rows, the t that they start at)
-        if steps:
-            jobs.append((editing, min(steps, T)))
-        else:
-            for i in editing:
-                done[i].edits, done[i].suspicion = careful(model, features[i], xs[i], caution)
-        for chosen, t in jobs:
-            traces = denoise(model, features[chosen], [xs[i] for i in chosen], steps or T, t) if chosen else []
-            for i, trace in zip(chosen, traces, strict=True):
-                done[i].edits = trace
-        for result, text in zip(done, texts, strict=True):
-            result.caption = retype(text, result.edits)
-        results += done
+        drafts: list[list[Result]] = [[] for _ in batch]
+        for writing in True, False:
+            chosen = [i for i, row in enumerate(batch) if writing != bool(words(row.given))]
+            jobs = [(i, length) for i in chosen for length in (lengths if writing else [0])]
+            starts = [starting_point(model, features[i], batch[i], length, seed) for i, length in jobs]
+            photos, xs = features[[i for i, _ in jobs]], [x for _, x in starts]
+            done: list[tuple[list[list[Edit]], float | None]]
+            if xs and (writing or steps):
+                passes = steps or s.T
+                done = [
+                    (trace, None) for trace in denoise(model, photos, xs, passes, s.T if writing else min(passes, s.T))
+                ]
+            else:
+                done = [careful(model, photo, x, caution) for photo, x in zip(photos, xs, strict=True)]
+            for (i, _), (text, x), (trace, suspicion) in zip(jobs, starts, done, strict=True):
+                drafts[i].append(Result(list(map(str, x)), trace, retype(text, trace), suspicion))
+        results += [max(several, key=sureness) for several in drafts]
     return results
 
 

@@ -547,9 +547,8 @@ def test_coco_ee_goes_from_download_to_scores_with_local_clip_weights(command, s
     open_clip.add_model_config(tmp_path / "ViT-test.json")
     for name in "clip.pt", "other.pt":
         torch.save(open_clip.create_model("ViT-test").state_dict(), name)
-    fit(
-        *"--dataset coco_ee --size tiny --recipe paper --epochs 2 --backbone ViT-test --backbone-weights clip.pt".split()
-    )
+    clip = "--backbone ViT-test --backbone-weights clip.pt".split()
+    fit(*"--dataset coco_ee --size tiny --recipe paper --epochs 2".split(), *clip)
     flags = "--input data/coco_ee/COCO_EE_test.json --images data/coco_ee --checkpoint out/best.pt --steps 6".split()
     assert command("sample.py", *flags, "--output", "out.json")[2] == 0
     assert [row["sample_id"] for row in json.loads(Path("out.json").read_text())] == list(range(12))
@@ -610,7 +609,8 @@ def test_a_killed_run_resumes_to_the_same_weights(own, tmp_path):
     assert (tmp_path / "whole" / "log.csv").read_text() == (last.parent / "log.csv").read_text()
 
 
-def test_batches_resume_from_any_step(unseen):
+@pytest.mark.filterwarnings("ignore:.*(pin_memory|worker processes)")
+def test_batches_resume_from_any_step_and_are_the_same_from_workers(unseen):
     model, rows, tokens = unseen
     make = functools.partial(
         Batches, [r.caption.split() for r in rows], [*tokens.values()], model.vocabulary, Settings(batch_size=6)
@@ -618,6 +618,7 @@ def test_batches_resume_from_any_step(unseen):
     whole = [parts[0][1].tolist() for parts in islice(make(), 80)]
     for first in 5, 16, 21, 34, 51:
         assert [parts[0][1].tolist() for parts in islice(make(first), 80 - first)] == whole[first:]
+    assert [parts[0][1].tolist() for parts in islice(make(5).loader(cuda=True), 75)] == whole[5:]
 
 
 def test_an_earlier_run_is_never_overwritten_or_resumed_differently(own, tmp_path):

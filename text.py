@@ -10,6 +10,7 @@ from noise import REPLACE, Edit, apply
 MAX_WORDS = 100
 SPECIALS = ["<pad>", "[START]", "<random>", "<unk>"]
 PAD, START, RANDOM, UNKNOWN = range(len(SPECIALS))
+GLUE = {*SPECIALS, *"a an the and or is are in on of with at to by his her its their".split()}  # words without content
 LETTERS = r"(?:[^\W_][\u0300-\u036f]*)+"  # with their accents, where those are typed as separate marks
 WORD = re.compile(rf"({LETTERS}(?:[-'’]{LETTERS}|(?<=\d)[.,:]\d+)*|(?<=\w )['’]s\b)")
 

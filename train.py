@@ -198,8 +198,7 @@ def train(args: argparse.Namespace) -> None:
     else:
         state = dict(step=0, log=[], losses=torch.zeros(2), captions=fingerprint)
     batches = Batches(captions, photos, model.vocabulary, s, state["step"], rank, world, args.accumulate)
-    ahead = device.startswith("cuda")  # a worker noises the next batches while the GPU is busy
-    loader = iter(torch.utils.data.DataLoader(batches, None, num_workers=int(ahead), pin_memory=ahead))
+    loader = batches.loader(device.startswith("cuda"))
     total = s.epochs * batches.per_epoch
     end, warmup = min(total, args.max_steps or total), min(s.warmup, total // 10 + 1)
     args.out_dir.mkdir(parents=True, exist_ok=True)

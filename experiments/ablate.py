@@ -19,7 +19,7 @@ from experiments.paper import repeats, table
 from records import read
 from settings import PAPER
 
-DECODING = "paced", "guidance", "repeat"  # these need no run of their own
+DECODING = "paced", "guidance", "repeat", "drafts"  # these need no run of their own
 LADDER = [
     ["paced"],
     ["plausible"],
@@ -31,6 +31,7 @@ LADDER = [
     ["blind"],
     ["guidance"],
     ["repeat"],
+    ["drafts"],
 ]
 VARIANTS: dict[str, dict[str, Any]] = {
     "Default, seed 1": dict(seed=1),

@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -98,7 +99,7 @@ class Bench:
         shape = [197, 768] if cuda else self.captioner.model.backbone["shape"]
         model, photo = train.new_model(s, self.captions, dict(shape=shape), None), np.random.randn(*shape).astype("f2")
         batches = Batches(self.captions, [photo] * len(self.captions), model.vocabulary, s)
-        loader = iter(torch.utils.data.DataLoader(batches, None, num_workers=int(cuda), pin_memory=cuda))
+        loader = batches.loader(cuda)
         trainer, flops, n = train.Trainer(model, device, self.args.compile), [], 8192 if cuda else 3072
         a, alone = torch.randn(n, n, device=device, dtype=torch.bfloat16 if cuda else None), iter(batches)
 
@@ -107,8 +108,8 @@ class Bench:
                 trainer.step(parts := next(loader), 1e-4)
                 flops.append(useful_flops(model, parts[0]))
 
-        step, product, batching = timed(steps, lambda: a @ a, lambda: [next(alone) for _ in range(POOL)])
-        ours, peer = statistics.mean(flops) * POOL / step / 1e9, 2 * n**3 / product / 1e9
+        step, square, batching = timed(steps, lambda: a @ a, lambda: [next(alone) for _ in range(POOL)])
+        ours, peer = statistics.mean(flops) * POOL / step / 1e9, 2 * n**3 / square / 1e9
         yield f"training on {device}: {ours:.0f} GFLOP/s, matrix product {peer:.0f}: {ours / peer:.0%}"
         yield f"noising, targets and batching: {batching / step:.1%} of a {step / POOL * 1000:.0f} ms step"
         if cuda:
@@ -130,16 +131,16 @@ class Bench:
         for k in 1, 3:
             one = lambda row, k=k: yardstick.captions_by(peer, [self.tokens[row.image_id]], k)  # noqa: E731
             yield add("left to right", f"beam {k}", yardstick.captions_by(peer, photos, k), one)
-        for steps in 1, 2, 3, 4, 5, 6, 8, 10, 15:
+        for drafts, steps in product(sorted({1, model.settings.drafts}), (1, 2, 4, 5, 6, 8, 10, 15)):
+            model.settings.drafts = drafts
             captions = [result.caption for result in sample.run(model, self.rows, self.tokens, steps)]
-            yield add(
-                "DECap", f"{steps} steps", captions, lambda row, n=steps: sample.run(model, [row], self.tokens, n)
-            )
+            two = lambda row, n=steps: sample.run(model, [row], self.tokens, n)  # noqa: E731
+            yield add(f"DECap, drafts {drafts}", f"{steps} steps", captions, two)
         draw(self.args.plot, {("ms for one photo", "validation CIDEr, 1 to 15 steps"): lines})
 
     def base(self, device: str = "cpu") -> Iterator[str]:
         """Untrained weights never settle, so all ten passes run."""
-        s = Settings(**SIZES["base"])
+        s = Settings(**SIZES["base"], drafts=1)
         model = train.new_model(s, self.captions, dict(shape=[197, 768]), None).to(device).eval()
         photo, encode = np.random.randn(197, 768).astype("f2"), model.encode
 

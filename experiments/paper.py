@@ -87,10 +87,10 @@ class Study:
             yield {"": name} | self.scores(captions, rows, self.truths) | {"Word twice in a row, %": repeats(captions)}
 
     def lengths(self) -> Iterator[Row]:
-        """Table 5: the number of starting words"""
+        """Table 5: the number of starting words, with one draft"""
         settings = self.model.settings
         for length in range(8, 13):
-            self.model.settings = replace(settings, length=length)
+            self.model.settings = replace(settings, length=length, drafts=1)
             yield {"Words": length} | self.scores(self.captions(self.photos, 10), self.photos, self.truths)
         self.model.settings = settings
 
@@ -113,7 +113,7 @@ class Study:
         """The careful edit, on wrong captions and on their right twins"""
         rows, _ = self.prepared(read(self.args.careful))
         right = [replace(row, given=row.caption) for row in rows]
-        for caution in sorted({0.3, self.args.caution, 0.8}):
+        for caution in sorted({0.6, self.args.caution, 0.95}):
             fixed, kept = self.captions(rows, None, caution), self.captions(right, None, caution)
             yield {
                 "Caution": caution,

@@ -62,7 +62,7 @@ def write(model: DECap, features: Tensor, beam: int, repeat: float) -> list[str]
         logp = model.language_fc(x[:, 0]).log_softmax(-1)
         logp[:, [PAD, START, UNKNOWN]] = -math.inf
         if repeat:  # DECap's penalty, to see how much of its lead is owed to that
-            logp.scatter_(1, ids, logp.gather(1, ids) - repeat * model.uncommon[ids])
+            logp.scatter_(1, ids, logp.gather(1, ids) - repeat * model.content[ids])
         totals, chosen = (totals[:, None] + torch.where(ended[:, None], only_pad, logp)).view(n, -1).topk(beam)
         totals, parent = totals.flatten(), (chosen // size + torch.arange(n)[:, None] * beam).flatten()
         ids, cache = torch.cat([ids[parent], chosen.view(-1, 1) % size], 1), [kv[parent] for kv in cache]
