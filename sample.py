@@ -54,13 +54,14 @@ def starting_point(model: DECap, features: torch.Tensor, row: Record, length: in
     """Where editing starts, as typed and as words: the given caption or `length` random words, with the controls."""
     s, text, x, wanted, at = model.settings, row.given, words(row.given), controls(row), 0
     if writing := not x:
-        length = max([1, length, len(wanted), *(slot + len(wanted) - i - 1 for i, (slot, _) in enumerate(wanted))])
+        if wanted:  # a control word in the last slot would leave the sentence hanging
+            length = max(length + 1, *(max(slot, i + 1) + len(wanted) - i for i, (slot, _) in enumerate(wanted)))
         x = [Flagged(w) if s.told else w for w in random.Random(seed).choices(list(model.vocabulary.counts), k=length)]
         text = " ".join(x)
     for i, (slot, typed) in enumerate(wanted):
         [word] = words(typed)
         if writing:
-            last = min((later or len(x)) - j for j, (later, _) in enumerate(wanted[i:]))  # leaves room for the rest
+            last = min((later or len(x) - 1) - j for j, (later, _) in enumerate(wanted[i:]))  # leaves room for the rest
             at = slot or best_slot(model, features, x, word, range(at + 1, last + 1))
             text = retype(text, [[Edit(REPLACE, at, typed)]])
         elif word in x[at:] and (not slot or x[slot - 1 : slot] == [word]):
@@ -89,7 +90,7 @@ def run(
     if not (steps is None or 1 <= steps <= MAX_STEPS) or not 0 <= caution <= 1:
         raise InputError(f"--steps must be from 1 to {MAX_STEPS}, and --caution from 0 to 1")
     s, results = model.settings, []
-    lengths = [s.length + i - s.drafts // 2 for i in range(s.drafts)]
+    lengths = [max(1, s.length + i - s.drafts // 2) for i in range(s.drafts)]
     for batch in (rows[i : i + BATCH] for i in range(0, len(rows), BATCH)):
         features = torch.from_numpy(np.stack([tokens[row.image_id] for row in batch])).to(model.segment.device)
         drafts: list[list[Result]] = [[] for _ in batch]

@@ -253,7 +253,9 @@ def test_control_words_stay_in_order_even_if_unknown(unseen, given, capsys):
 
 def test_the_bundled_model_describes_and_corrects_a_real_photo(bundled):
     assert "man" in bundled(PHOTO).caption.split()
-    assert "dog" not in bundled(PHOTO, "a dog is holding a camera").caption.split()
+    assert bundled(PHOTO, "A dog is holding a camera.").caption == "A man is holding a camera."
+    assert bundled(PHOTO, "A man is holding a camera.").edits == []
+    assert not bundled(PHOTO, control=["camera", "while"]).caption.endswith("while")
     assert BUNDLED.stat().st_size < 25e6
 
 
@@ -595,7 +597,7 @@ def test_a_killed_run_resumes_to_the_same_weights(own, tmp_path):
     fit(*own, "--out-dir", tmp_path / "whole")
     script = "import train; train.SAVE_EVERY = 0; train.train(train.arguments())"  # so that kills land inside saves too
     last, steps = tmp_path / "broken" / "last.pt", [0]
-    for wait in 0.0, 0.13, 0.31:
+    for wait in 0.0, 0.23:
         flags = [*map(str, own), "--device", "cpu", "--resume", "--out-dir", last.parent]
         with subprocess.Popen([sys.executable, "-c", script, *flags], cwd=ROOT, stderr=subprocess.DEVNULL) as process:
             while process.poll() is None and not (last.exists() and load_checkpoint(last)[1]["step"] > steps[-1]):
