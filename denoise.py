@@ -108,7 +108,8 @@ def denoise(model: DECap, features: Tensor, xs: list[list[str]], steps: int, fir
     active = list(range(len(xs)))
     for left in range(steps, 0, -1):
         t = first_t if left == steps else 1 + round((first_t - 1) * (left - 1) / (steps - 1))
-        doubting = left == steps and s.told > 0 and not any(isinstance(w, Flagged) for w in xs[0])
+        # A doubted word needs a later pass to come back. Random starting words are flagged already.
+        doubting = left == steps > 1 and s.told > 0 and not any(isinstance(w, Flagged) for w in xs[0])
         proposals = propose(model, photo, [xs[b] for b in active], t, doubting)
         for b, edits in zip(active, proposals, strict=True):
             x = xs[b]

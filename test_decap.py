@@ -29,6 +29,7 @@ from PIL import Image
 
 import cli
 import data
+import denoise
 import evaluate
 import sample
 import train
@@ -249,6 +250,13 @@ def test_control_words_stay_in_order_even_if_unknown(unseen, given, capsys):
     ):
         assert re.search(r"Zebra\b.* red\b", result.caption) and (given or result.start[6] == "red")
         assert replayed(result) == words(result.caption)
+
+
+def test_a_single_pass_keeps_the_words_that_edit_fc_would_keep(bundled):
+    given = "a little girl in a red coat is holding a ball on the grass"
+    tokens = bundled.backbone([bundled.backbone.pixels(PHOTO)])
+    [edits] = denoise.propose(bundled.model, denoise.look(bundled.model, tokens), [given.split()], 1)
+    assert {edit.at for edit in bundled(PHOTO, given, steps=1).edits[0]} == {edit.at for edit in edits}
 
 
 def test_the_bundled_model_describes_and_corrects_a_real_photo(bundled):
