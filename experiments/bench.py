@@ -5,7 +5,6 @@ python -m experiments.bench --dataset flickr8k --yardstick out/yardstick/best.pt
 
 import argparse
 import json
-import os
 import random
 import re
 import statistics
@@ -116,7 +115,7 @@ class Bench:
             yield f"an epoch of 97,567 captions: {step / POOL * 97_567 / s.batch_size:.1f} s"
 
     def latency(self) -> Iterator[str]:
-        model, peer, few = self.captioner.model, load_checkpoint(self.args.yardstick)[0], self.rows[:30]
+        model, peer, few = self.captioner.model, load_checkpoint(self.args.yardstick)[0], self.rows[:20]
         photos = [self.tokens[row.image_id] for row in self.rows]
         lines: dict[str, Any] = {}
 
@@ -131,7 +130,7 @@ class Bench:
         for k in 1, 3:
             one = lambda row, k=k: yardstick.captions_by(peer, [self.tokens[row.image_id]], k)  # noqa: E731
             yield add("left to right", f"beam {k}", yardstick.captions_by(peer, photos, k), one)
-        for drafts, steps in product(sorted({1, model.settings.drafts}), (1, 2, 4, 5, 6, 8, 10, 15)):
+        for drafts, steps in [*product([1], (1, 2, 4, 6, 8, 10, 15)), *product([model.settings.drafts], (4, 6, 10))]:
             model.settings.drafts = drafts
             captions = [result.caption for result in sample.run(model, self.rows, self.tokens, steps)]
             two = lambda row, n=steps: sample.run(model, [row], self.tokens, n)  # noqa: E731
@@ -225,12 +224,12 @@ reference_scores(said, [truths[i : i + 5] for i in range(0, len(truths), 5)])"""
     def rows_in_proportion(self) -> Iterator[str]:
         """sample.py --input with the bundled model; a hundred rows share a photo, so that the backbone isn't all."""
         seconds, file = [], self.scratch / "rows.json"
-        for n in 1, 501, 5001:
+        for n in 1, 201, 2001:
             rows = [dict(image_id=str(self.paths[i // 100]), caption=self.records[i].caption) for i in range(n)]
             file.write_text(json.dumps(rows))
-            seconds += timed(python("sample.py", "--input", file, "--output", os.devnull), rounds=1)
+            seconds += timed(python("sample.py", "--input", file, "--output", self.scratch / "out.json"), rounds=1)
         small, large = seconds[1] - seconds[0], seconds[2] - seconds[0]
-        yield f"--input, after start-up: 500 rows {small:.1f} s, 5,000 rows {large:.1f} s: {large / small:.1f}x"
+        yield f"--input, after start-up: 200 rows {small:.1f} s, 2,000 rows {large:.1f} s: {large / small:.1f}x"
 
 
 def main() -> None:
