@@ -102,7 +102,7 @@ def random_words(captions: Sequence[Sequence[str]], plausible: bool) -> Draw:
         words = sorted({word for caption in captions for word in caption})
         return lambda left, right, rng: rng.choice(words)
     seen: dict[tuple, list[str]] = defaultdict(list)
-    for caption in captions:
+    for caption in captions[:: len(captions) // 100_000 + 1]:  # a sample of a large set will do
         for left, word, right in zip(["", *caption], caption, [*caption[1:], ""], strict=False):
             for context in (left, right), (left,), ():
                 seen[context].append(word)

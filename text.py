@@ -11,13 +11,13 @@ MAX_WORDS = 100
 SPECIALS = ["<pad>", "[START]", "<random>", "<unk>"]
 PAD, START, RANDOM, UNKNOWN = range(len(SPECIALS))
 GLUE = {*SPECIALS, *"a an the and or is are in on of with at to by his her its their".split()}  # words without content
-LETTERS = r"(?:[^\W_][\u0300-\u036f]*)+"  # with their accents, where those are typed as separate marks
+LETTERS = r"[^\W_]+(?:[\u0300-\u036f]+[^\W_]*)*"  # with their accents, where those are typed as separate marks
 WORD = re.compile(rf"({LETTERS}(?:[-'’]{LETTERS}|(?<=\d)[.,:]\d+)*|(?<=\w )['’]s\b)")
 
 
 def words(text: str) -> list[str]:
     """The words as the model reads them: in lower case, without the punctuation around them."""
-    return [unicodedata.normalize("NFC", word).lower().replace("’", "'") for word in WORD.findall(text)]
+    return unicodedata.normalize("NFC", " ".join(WORD.findall(text))).lower().replace("’", "'").split()
 
 
 def retype(text: str, steps: Sequence[Sequence[Edit]]) -> str:
