@@ -65,5 +65,5 @@ DATASETS: dict[str, dict[str, Any]] = {  # each data set's defaults
     "coco": dict(size="base"),
     "flickr30k": dict(size="base"),
     "flickr8k": dict(size="small", min_count=3, batch_size=128),
-    "shapes": dict(size="tiny", epochs=20, dropout=0.0),
+    "shapes": dict(size="tiny", epochs=14, dropout=0.0),
 }

@@ -238,8 +238,12 @@ def test_every_trace_replays_to_its_caption(unseen, monkeypatch, steps, recipe):
     for result in results:
         assert replayed(result) == result.caption.split() and len(result.edits) <= steps
         assert all(len({edit.at for edit in edits}) == len(edits) for edits in result.edits)
-    if steps == 10 and not recipe:
-        assert {e.op for result in results for edits in result.edits for e in edits} == {REPLACE, DELETE, INSERT}
+
+
+def test_all_three_edits_occur_in_real_use(bundled):
+    result = bundled(PHOTO, "A woman is with a a camera on a bench in the.", steps=3)
+    assert {edit.op for edits in result.edits for edit in edits} == {REPLACE, DELETE, INSERT}
+    assert replayed(result) == words(result.caption)
 
 
 @pytest.mark.parametrize("given", ["", "a red circle above a blue square"])
