@@ -12,9 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from noise import KEEP, OPS, REPLACE, noise, random_words, spell, targets
+from cli import chunks
+from noise import KEEP, OPS, REPLACE, noise, random_words, targets
 from settings import Settings
-from text import PAD, RANDOM, START, Vocabulary
+from text import PAD, RANDOM, START, UNKNOWN, Vocabulary
 
 IGNORE = -100  # no target here, to cross_entropy
 POOL = 16  # batches that are noised together and sorted by length, which leaves little padding
@@ -49,9 +50,8 @@ class Batches(torch.utils.data.IterableDataset):
         s, x0 = self.s, self.captions[i]
         t, told = rng.randint(1, s.T), rng.random() < s.told
         x = noise(x0, t, s, self.draw, rng)
-        clean, ids = self.vocabulary.encode(x0), [START, *self.vocabulary.encode(spell(x, x0))]
-        if told:
-            ids[1:] = [clean[w] if isinstance(w, int) else RANDOM for w in x]
+        clean, known = self.vocabulary.encode(x0), self.vocabulary.ids
+        ids = [START, *(clean[w] if isinstance(w, int) else RANDOM if told else known.get(w, UNKNOWN) for w in x)]
         ops, words = [OPS.index(KEEP)] * len(ids), [IGNORE] * len(ids)
         for op, at, index, _ in targets(x, len(x0)):
             if op != REPLACE or ids[at] != clean[index]:  # a random word may be the right one by chance
@@ -68,7 +68,7 @@ class Batches(torch.utils.data.IterableDataset):
                 rng = random.Random(f"{self.s.seed} {epoch} {start}")
                 examples = [self.example(i, rng) for i in order[start * size : (start + POOL) * size].tolist()]
                 examples.sort(key=lambda example: len(example.ids))
-                pool = [examples[i : i + size] for i in range(0, len(examples), size)]
+                pool = chunks(examples, size)
                 rng.shuffle(pool)
                 yield from pool[max(0, done - start) :]
             done = 0

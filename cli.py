@@ -1,6 +1,7 @@
 """What the commands share: one-line errors, warnings, whole files or none, and the installed `decap` command."""
 
 import argparse
+import gc
 import os
 import re
 import runpy
@@ -33,6 +34,10 @@ def some(names: list, most: int = 5) -> str:
     return ", ".join(map(str, names[:most])) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
+def chunks(items: list, size: int) -> list[list]:
+    return [items[i : i + size] for i in range(0, len(items), size)]
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a path to write to. It takes the place of `path` only once it is whole and on the disk."""
@@ -52,13 +57,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--checkpoint", metavar="FILE", type=Path, default=BUNDLED, help="default: the bundled Flickr8k model")
     add("--steps", metavar="N", type=int, help="passes; without it, T to write and a careful edit to correct")
-    add(
-        "--caution",
-        metavar="P",
-        type=float,
-        default=CAUTION,
-        help=f"confidence a careful edit needs; default: {CAUTION}",
-    )
+    add("--caution", metavar="P", type=float, default=CAUTION, help=f"how sure a careful edit must be ({CAUTION})")
     add("--seed", metavar="N", type=int, default=0, help="of the random starting words")
     add("--device", help="default: the best one present")
     add("--backbone-weights", metavar="FILE", help="a local copy of the backbone's weights")
@@ -66,6 +65,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(main: Callable[[], None]) -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    gc.set_threshold(100_000)  # or the collector keeps going over a large data set while it loads
     try:
         main()
     except (InputError, OSError) as error:

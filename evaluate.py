@@ -17,7 +17,7 @@ import cli
 import data
 from cli import InputError, some, warn
 from noise import common_length
-from records import Record, photo_key, read
+from records import Record, file_name, photo_key, read
 
 # Penn Treebank tokens, as far as captions need them. What no branch matches is punctuation, and is dropped.
 CLITIC = re.compile(r"(?<=\w)(n't|'(?:s|re|ve|ll|d|m))\b|(?<=\bcan)not\b|(?<=\b(?:gon|wan))na\b")
@@ -89,17 +89,19 @@ def match(predictions: list[Record], references: list[Record]) -> tuple[list[str
     """Pair predictions with their references: by sample_id where both sides have one, otherwise by photo."""
     by_row = all(record.sample_id is not None for record in predictions + references)
 
-    def key(record: Record) -> str:
-        return f"photo {photo_key(record.image_id)}" + (f", sample_id {record.sample_id}" if by_row else "")
+    def key(image_id: int | str, sample_id: object) -> str:
+        return f"photo {photo_key(image_id)}" + (f", sample_id {sample_id}" if by_row else "")
 
     truths, said = defaultdict(list), {}
     for record in references:
         if record.caption:
-            truths[key(record)].append(record.caption)
+            truths[key(record.image_id, record.sample_id)].append(record.caption)
     for record in predictions:
-        if key(record) in said:
-            raise InputError(f"two predictions for {key(record)}")
-        said[key(record)] = record.caption
+        if (name := key(record.image_id, record.sample_id)) not in truths:  # `--image FOLDER` writes paths
+            name = key(file_name(record.image_id), record.sample_id)
+        if name in said:
+            raise InputError(f"two predictions for {name}")
+        said[name] = record.caption
     if strays := [name for name in said if name not in truths]:
         raise InputError(f"no references for {some(strays)}")
     if len(said) < len(truths):

@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cli import InputError, atomic
+from cli import InputError, atomic, chunks
 from noise import OPS
 from settings import Settings
 from text import GLUE, PAD, SPECIALS, Vocabulary
@@ -35,12 +35,13 @@ class Block(nn.Module):
         self.qkv, self.out = nn.Linear(s.width, 3 * s.width, bias=False), nn.Linear(s.width, s.width, bias=False)
         self.up, self.down = nn.Linear(s.width, s.mlp, bias=False), nn.Linear(s.mlp, s.width, bias=False)
 
-    def forward(self, x: Tensor, photo: Tensor, bias: Tensor) -> Tensor:
-        q, k, v = self.qkv(self.norm1(x)).unflatten(-1, (3, bias.shape[1], -1)).transpose(1, 3).unbind(2)  # (B,H,L,D/H)
-        photo_k, photo_v = photo.unbind(1)  # (B, H, V, D/H)
-        y = F.scaled_dot_product_attention(q, torch.cat([photo_k, k], 2), torch.cat([photo_v, v], 2), bias)
+    def forward(self, x: Tensor, photo_k: Tensor, photo_v: Tensor, bias: Tensor) -> Tensor:
+        q, k, v = self.qkv(self.norm1(x)).chunk(3, -1)  # (B, L, D)
+        k, v = torch.cat([photo_k, k], 1), torch.cat([photo_v, v], 1)  # (B, V + L, D)
+        q, k, v = (z.unflatten(-1, (bias.shape[1], -1)).transpose(1, 2) for z in (q, k, v))  # (B, H, ..., D/H)
+        y = F.scaled_dot_product_attention(q, k, v, bias)
         x = x + self.out(y.transpose(1, 2).flatten(2))
-        return x + self.down(F.relu(self.up(self.norm2(x))))
+        return x + self.down(self.up(self.norm2(x)).relu_())
 
 
 class DECap(nn.Module):
@@ -57,8 +58,7 @@ class DECap(nn.Module):
         )
         self.visual_position = nn.Parameter(0.1 * torch.randn(tokens, s.width))
         self.visual_norm = nn.LayerNorm(s.width)
-        self.visual_kv = nn.ModuleList(nn.Linear(s.width, 2 * s.width, bias=False) for _ in range(s.layers))
-        self.gist = nn.Linear(s.width, s.width)
+        self.visual_kv = nn.Linear(s.width, (2 * s.layers + 1) * s.width, bias=False)
         self.segment = nn.Parameter(torch.zeros(s.width))  # the words'; the photo's is part of visual_position
         self.blocks = nn.ModuleList(Block(s) for _ in range(s.layers))
         self.norm = nn.LayerNorm(s.width)
@@ -69,11 +69,9 @@ class DECap(nn.Module):
         self.content = nn.Buffer(torch.tensor([w not in GLUE for w in vocabulary.words]), persistent=False)
         self.language_fc.bias.data.copy_(self.log_frequency)
 
-    def see(self, features: Tensor) -> list[Tensor]:
-        """The photo's side, computed once for all steps: each block's keys and values, then a summary for the words."""
-        x = self.visual_norm(self.visual(features.float()) + self.visual_position)  # (B, V, D)
-        kv = [f(x).unflatten(-1, (2, self.heads, -1)).permute(0, 2, 3, 1, 4) for f in self.visual_kv]  # (B,2,H,V,D/H)
-        return [*kv, self.gist(x[:, :1]) * self.settings.gist]
+    def see(self, features: Tensor) -> Tensor:
+        """The photos' side, computed once for all steps: (B, V, each block's keys and values, then the gist)."""
+        return self.visual_kv(self.visual_norm(self.visual(features.float()) + self.visual_position))
 
     def attention_bias(self, ids: Tensor) -> Tensor:
         """Hides the padding. With `local`, heads look left and right in turn, each pair further than the last."""
@@ -83,17 +81,16 @@ class DECap(nn.Module):
         bias = torch.where(ids[:, None, None] == PAD, -math.inf, bias)
         return F.pad(bias, (len(self.visual_position), 0))  # (B, H, L, V + L)
 
-    def encode(self, photo: list[Tensor], ids: Tensor, t: Tensor) -> Tensor:
+    def encode(self, photos: Tensor, ids: Tensor, t: Tensor) -> Tensor:
         """Hidden states (B, L, D) of the word ids (B, L) at the steps t (B)."""
-        width = self.settings.width
-        x = F.embedding(ids, self.language_fc.weight) * width**0.5
-        x = x + sinusoid(torch.arange(ids.shape[1], device=ids.device), width)
-        x = x + (self.segment + photo[-1])
+        width, bias = self.settings.width, self.attention_bias(ids)
+        *kv, gist = photos.split(width, -1)
+        x = F.embedding(ids, self.language_fc.weight) * width**0.5 + gist[:, :1] * self.settings.gist
+        x = x + (sinusoid(torch.arange(ids.shape[1], device=ids.device), width) + self.segment)
         if self.settings.timed:
             x = x + sinusoid(t, width).flip(-1)[:, None]  # flipped, or step 3 at word 5 would equal step 5 at word 3
-        bias = self.attention_bias(ids)
-        for block, kv in zip(self.blocks, photo, strict=False):
-            x = block(x, kv, bias)
+        for block, (k, v) in zip(self.blocks, chunks(kv, 2), strict=True):
+            x = block(x, k, v, bias)
         return self.norm(x)
 
     def forward(self, features: Tensor, ids: Tensor, t: Tensor, asked: Tensor) -> tuple[Tensor, Tensor]:

@@ -154,6 +154,10 @@ def photos_in(folder: Path) -> list[Path]:
     return found
 
 
+def file_name(image_id: int | str) -> str:
+    return re.split(r"[/\\]", str(image_id))[-1]
+
+
 @lru_cache(1024)
 def photo_key(image_id: int | str) -> str:
     """The same for 42, "42" and COCO_val2014_000000000042.jpg, and for a Flickr number and its file name."""
@@ -166,14 +170,14 @@ def photo_key(image_id: int | str) -> str:
 def find_photos(records: list[Record], folder: Path) -> dict[int | str, Path]:
     """The photo of each id that has one under `folder`: by its path, or else by its name or number."""
     ids = dict.fromkeys(record.image_id for record in records)
-    found = {i: path for i in ids if os.path.isfile(path := folder / str(i))}
+    found = {i: folder / str(i) for i in ids if os.path.isfile(os.path.join(folder, str(i)))}
     if len(found) < len(ids):
         index = defaultdict(list)
         for path in photos_in(folder):
             for key in {photo_key(path.name), photo_key(str(path.relative_to(folder)))}:
                 index[key].append(path)
         for i in [i for i in ids if i not in found]:
-            paths = index[photo_key(i)] or index[photo_key(re.split(r"[/\\]", str(i))[-1])]
+            paths = index[photo_key(i)] or index[photo_key(file_name(i))]
             paths = [path for path in paths if path.name == i] or paths
             if len({path.stat().st_size for path in paths}) > 1:  # COCO's 2014 and 2017 folders hold the same files
                 raise InputError(f"{i} could be {some(paths)}: give its path within {folder}")

@@ -9,21 +9,22 @@ import argparse
 import math
 import random
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from tqdm import tqdm
 
 import cli
 import show
-from cli import BUNDLED, CAUTION, InputError, printable, some, warn
-from denoise import Flagged, Pinned, best_slot, careful, denoise
+from cli import BUNDLED, CAUTION, InputError, chunks, printable, some, warn
+from denoise import Flagged, Pinned, Trace, best_slot, careful, denoise, doubt
 from model import DECap, load_checkpoint
-from noise import INSERT, REPLACE, Edit
+from noise import INSERT, Edit
 from records import Record, find_photos, photos_in, read
 from show import Result
 from text import MAX_WORDS, retype, words
@@ -31,6 +32,7 @@ from vision import Backbone, cached
 
 BATCH = 64
 MAX_STEPS = 1000
+Tokens = dict[Any, np.ndarray]  # the features (V, C) of each image_id
 
 
 def controls(row: Record) -> list[tuple[int, str]]:
@@ -50,21 +52,26 @@ def controls(row: Record) -> list[tuple[int, str]]:
     return parsed
 
 
-def starting_point(model: DECap, features: torch.Tensor, row: Record, length: int, seed: int) -> tuple[str, list[str]]:
-    """Where editing starts, as typed and as words: the given caption or `length` random words, with the controls."""
-    s, text, x, wanted, at = model.settings, row.given, words(row.given), controls(row), 0
-    if writing := not x:
-        if wanted:  # a control word in the last slot would leave the sentence hanging
-            length = max(length + 1, *(max(slot, i + 1) + len(wanted) - i for i, (slot, _) in enumerate(wanted)))
-        x = [Flagged(w) if s.told else w for w in random.Random(seed).choices(list(model.vocabulary.counts), k=length)]
-        text = " ".join(x)
-    for i, (slot, typed) in enumerate(wanted):
+def random_start(model: DECap, photo: Tensor, row: Record, length: int, seed: int) -> tuple[str, list[str]]:
+    """Where writing starts, as typed and as words: `length` random words, with the control words among them."""
+    wanted, at = controls(row), 0
+    if wanted:  # a control word in the last slot would leave the sentence hanging
+        length = max(length + 1, *(max(slot, i + 1) + len(wanted) - i for i, (slot, _) in enumerate(wanted)))
+    typed = random.Random(seed).choices(list(model.vocabulary.counts), k=length)
+    x = [Flagged(word) if model.settings.told else word for word in typed]
+    for i, (slot, word) in enumerate(wanted):
+        last = min((later or length - 1) - j for j, (later, _) in enumerate(wanted[i:]))  # leaves room for the rest
+        at = slot or best_slot(model, photo, x, words(word)[0], range(at + 1, last + 1))
+        typed[at - 1], x[at - 1] = word, Pinned(words(word)[0])
+    return " ".join(typed), x
+
+
+def given_start(row: Record) -> tuple[str, list[str]]:
+    """Where correcting starts: the given caption, with each control word pinned where it stands, or else added."""
+    text, x, at = row.given, words(row.given), 0
+    for slot, typed in controls(row):
         [word] = words(typed)
-        if writing:
-            last = min((later or len(x) - 1) - j for j, (later, _) in enumerate(wanted[i:]))  # leaves room for the rest
-            at = slot or best_slot(model, features, x, word, range(at + 1, last + 1))
-            text = retype(text, [[Edit(REPLACE, at, typed)]])
-        elif word in x[at:] and (not slot or x[slot - 1 : slot] == [word]):
+        if word in x[at:] and (not slot or x[slot - 1 : slot] == [word]):
             at = x.index(word, max(at, slot - 1)) + 1
         else:
             at = min(max(slot or MAX_WORDS, at + 1), len(x) + 1)
@@ -74,43 +81,47 @@ def starting_point(model: DECap, features: torch.Tensor, row: Record, length: in
     return text, x
 
 
-def sureness(draft: Result) -> float:
-    return sum(math.log(edit.confidence + 1e-9) for edits in draft.edits for edit in edits) / len(draft.start)
+def result_of(start: tuple[str, list[str]], trace: Trace, suspicion: float | None = None) -> Result:
+    return Result(list(map(str, start[1])), trace, retype(start[0], trace), suspicion)
 
 
+def write(model: DECap, photos: Tensor, rows: list[Record], steps: int | None, seed: int) -> list[Result]:
+    """The starting length all but fixes the final one, so several are tried, and the surest draft wins."""
+
+    def sureness(draft: Result) -> float:
+        return sum(math.log(edit.confidence + 1e-9) for edits in draft.edits for edit in edits) / len(draft.start)
+
+    s = model.settings
+    lengths = [max(1, s.length + i - s.drafts // 2) for i in range(s.drafts)]
+    starts = [random_start(model, photos[i, None], row, n, seed) for i, row in enumerate(rows) for n in lengths]
+    traces = denoise(model, photos.repeat_interleave(s.drafts, 0), [x for _, x in starts], steps or s.T, s.T)
+    return [max(drafts, key=sureness) for drafts in chunks(list(map(result_of, starts, traces)), s.drafts)]
+
+
+def correct(model: DECap, photos: Tensor, rows: list[Record], steps: int | None, caution: float) -> list[Result]:
+    s, starts = model.settings, [given_start(row) for row in rows]
+    xs, blank = [x for _, x in starts], model.see(photos.new_zeros(1, *model.backbone["shape"]))
+    if not steps:
+        return [result_of(starts[i], *careful(model, photos[i, None], blank, x, caution)) for i, x in enumerate(xs)]
+    if s.told and s.blind:
+        xs = doubt(model, photos, blank, xs)
+    return list(map(result_of, starts, denoise(model, photos, xs, steps, min(steps, s.T))))
+
+
+@torch.inference_mode()
 def run(
-    model: DECap,
-    rows: Sequence[Record],
-    tokens: Mapping[Any, np.ndarray],
-    steps: int | None = None,
-    caution: float = CAUTION,
-    seed: int = 0,
+    model: DECap, rows: list[Record], tokens: Tokens, steps: int | None = None, caution: float = CAUTION, seed: int = 0
 ) -> list[Result]:
-    """Edit each row's given caption, or write one where it has none. `tokens` has the features of each image_id."""
+    """Edit each row's given caption, or write one where it has none."""
     if not (steps is None or 1 <= steps <= MAX_STEPS) or not 0 <= caution <= 1:
         raise InputError(f"--steps must be from 1 to {MAX_STEPS}, and --caution from 0 to 1")
-    s, results = model.settings, []
-    lengths = [max(1, s.length + i - s.drafts // 2) for i in range(s.drafts)]
-    for batch in (rows[i : i + BATCH] for i in range(0, len(rows), BATCH)):
-        features = torch.from_numpy(np.stack([tokens[row.image_id] for row in batch])).to(model.segment.device)
-        drafts: list[list[Result]] = [[] for _ in batch]
-        for writing in True, False:
-            chosen = [i for i, row in enumerate(batch) if writing != bool(words(row.given))]
-            jobs = [(i, length) for i in chosen for length in (lengths if writing else [0])]
-            starts = [starting_point(model, features[i], batch[i], length, seed) for i, length in jobs]
-            photos, xs = features[[i for i, _ in jobs]], [x for _, x in starts]
-            done: list[tuple[list[list[Edit]], float | None]]
-            if xs and (writing or steps):
-                passes = steps or s.T
-                done = [
-                    (trace, None) for trace in denoise(model, photos, xs, passes, s.T if writing else min(passes, s.T))
-                ]
-            else:
-                done = [careful(model, photo, x, caution) for photo, x in zip(photos, xs, strict=True)]
-            for (i, _), (text, x), (trace, suspicion) in zip(jobs, starts, done, strict=True):
-                drafts[i].append(Result(list(map(str, x)), trace, retype(text, trace), suspicion))
-        results += [max(several, key=sureness) for several in drafts]
-    return results
+    results: dict[int, Result] = {}
+    for writing in True, False:
+        for batch in chunks([i for i, row in enumerate(rows) if writing != bool(words(row.given))], BATCH):
+            features = torch.from_numpy(np.stack([tokens[rows[i].image_id] for i in batch]))
+            job = model, model.see(features.to(model.segment.device)), [rows[i] for i in batch], steps
+            results.update(zip(batch, write(*job, seed) if writing else correct(*job, caution), strict=True))
+    return [results[i] for i in range(len(rows))]
 
 
 @dataclass
@@ -118,18 +129,10 @@ class Captioner:
     model: DECap
     backbone: Backbone
 
-    def __call__(
-        self,
-        photo: str | Path,
-        caption: str = "",
-        *,
-        control: Sequence[str] = (),
-        steps: int | None = None,
-        caution: float = CAUTION,
-        seed: int = 0,
-    ) -> Result:
+    def __call__(self, photo: str | Path, caption: str = "", control: Sequence[str] = (), **options: Any) -> Result:
+        """The options are those of `run`: steps, caution and seed."""
         tokens = {0: self.backbone([self.backbone.pixels(Path(photo))])[0].numpy()}
-        return run(self.model, [Record(0, given=caption, control=tuple(control))], tokens, steps, caution, seed)[0]
+        return run(self.model, [Record(0, given=caption, control=tuple(control))], tokens, **options)[0]
 
 
 def best_device(device: str | None = None) -> str:
@@ -146,7 +149,7 @@ def load(checkpoint: str | Path = BUNDLED, device: str | None = None, backbone_w
     return Captioner(model.to(device), Backbone.of(model.backbone, backbone_weights, device))
 
 
-def features_of(records: list[Record], folder: Path, backbone: Backbone, cache_dir: Path) -> dict[Any, np.ndarray]:
+def features_of(records: list[Record], folder: Path, backbone: Backbone, cache_dir: Path) -> Tokens:
     """A data set's cached tokens by image_id. A few missing photos are a warning, and most missing is an error."""
     ids, paths = dict.fromkeys(record.image_id for record in records), find_photos(records, folder)
     tokens: dict[Any, Any] = paths
@@ -163,7 +166,7 @@ def features_of(records: list[Record], folder: Path, backbone: Backbone, cache_d
 
 def stream(captioner: Captioner, rows: list[Record], paths: dict[Any, Path], *options: Any) -> Iterator[Result | None]:
     """Each row's result, from its photo's file. A row that can't be done is named in a warning, and gives None."""
-    for batch in (rows[i : i + BATCH] for i in range(0, len(rows), BATCH)):
+    for batch in chunks(rows, BATCH):
         good = {}
         for i, row in enumerate(batch):
             try:
@@ -219,9 +222,9 @@ def main() -> None:
         warn(f"the model doesn't know, so can't judge: {some(list(dict.fromkeys(unknown)), 20)}{share}")
     alone, done = bool(args.image and len(args.image) == 1 and not args.image[0].is_dir()), []
     results = stream(captioner, rows, paths, args.steps, args.caution, args.seed)
-    with show.results_file(args.output) as write:
+    with show.results_file(args.output) as keep:
         for row, result in zip(tqdm(rows, disable=not args.output or alone, mininterval=2), results, strict=True):
-            write(row, result)
+            keep(row, result)
             if result is None:
                 continue
             done.append((row, paths[row.image_id], result))

@@ -36,7 +36,6 @@ class Settings:
     dropout: float = setting(0.5, "on the photo's features", 0, 0.9)
     decay: float = setting(0.3, "Adam's weight decay")
     blind: float = setting(0.12, "share of examples without their photo", 0, 1)
-    guidance: float = setting(0.3, "push away from the words of a blind pass")
     repeat: float = setting(3.0, "penalty on writing a word again")
     drafts: int = setting(3, "starting lengths to try; the surest wins", 1, 9)
 
@@ -49,10 +48,8 @@ class Settings:
             raise InputError("--width must be a multiple of 64")
 
 
-PAPER: dict[str, Any] = dict(
-    paced=0, plausible=0, told=0.0, timed=1, local=0, gist=0, dropout=0.0, decay=0.0, blind=0.0
-)
-PAPER |= dict(guidance=0.0, repeat=0.0, drafts=1)
+PAPER: dict[str, Any] = dict(paced=0, plausible=0, told=0, timed=1, local=0, gist=0, dropout=0, decay=0, blind=0)
+PAPER |= dict(repeat=0, drafts=1)
 SIZES: dict[str, dict[str, Any]] = {
     "tiny": dict(layers=2, width=128, mlp=256, lr=3e-3),
     "small": dict(),

@@ -29,7 +29,6 @@ from PIL import Image
 
 import cli
 import data
-import denoise
 import evaluate
 import sample
 import train
@@ -256,11 +255,11 @@ def test_control_words_stay_in_order_even_if_unknown(unseen, given, capsys):
         assert replayed(result) == words(result.caption)
 
 
-def test_a_single_pass_keeps_the_words_that_edit_fc_would_keep(bundled):
-    given = "a little girl in a red coat is holding a ball on the grass"
-    tokens = bundled.backbone([bundled.backbone.pixels(PHOTO)])
-    [edits] = denoise.propose(bundled.model, denoise.look(bundled.model, tokens), [given.split()], 1)
-    assert {edit.at for edit in bundled(PHOTO, given, steps=1).edits[0]} == {edit.at for edit in edits}
+def test_editing_in_steps_leaves_the_words_that_were_not_doubted(bundled):
+    given = "a man in a black coat is holding a banana"
+    for steps in 1, 2, 6:
+        caption = bundled(PHOTO, given, steps=steps).caption
+        assert caption.startswith("a man in a black coat") and "banana" not in caption
 
 
 def test_the_bundled_model_describes_and_corrects_a_real_photo(bundled):
@@ -310,6 +309,7 @@ def test_predictions_find_their_references_or_the_cause_is_named(capsys):
     references = [Record(42, "a"), Record(42, "b"), Record(7, "c"), Record(8, "d")]
     found = evaluate.match([Record("COCO_val2014_000000000042.jpg", "x"), Record("7", "y")], references)
     assert found == (["x", "y"], [["a", "b"], ["c"]]) and re.search("2 items.* 3 ", capsys.readouterr().err)
+    assert evaluate.match([Record("photos/a.jpg", "x")], [Record("a.jpg", "y")]) == (["x"], [["y"]])
     rows = [Record(1, "a", sample_id=1), Record(1, "b", sample_id=2)]
     assert evaluate.match(rows[::-1], rows) == (["b", "a"], [["b"], ["a"]])
     for said, cause in ([9, 7], "no references for photo 9"), ([7, "7"], "two predictions"), ([7], "two or more"):

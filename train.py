@@ -16,7 +16,6 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
@@ -83,19 +82,30 @@ def settings_for(args: argparse.Namespace, earlier: Settings | None, resuming: b
     return Settings(**values | given)
 
 
-def usable(records: list[Record]) -> list[Record]:
-    """Leave out captions without words or with too many."""
-    kept = [r for r in records if 0 < len(words(r.caption)) <= MAX_WORDS]
-    if len(kept) < len(records):
-        warn(f"left out {len(records) - len(kept)} captions that are empty or over {MAX_WORDS} words")
-    return kept
+def backbone_for(args: argparse.Namespace, s: Settings, earlier: DECap | None, device: str) -> Backbone:
+    if not earlier:
+        grid = args.grid if args.grid is not None else 0 if s.layers >= 12 else 3
+        name = args.backbone or ("pixels" if args.dataset == "shapes" else CLIP)
+        return Backbone(name, grid, args.backbone_weights, device)
+    if args.backbone not in (None, earlier.backbone["name"]) or args.grid not in (None, earlier.backbone["grid"]):
+        raise InputError("--backbone and --grid come from the checkpoint, and can't be changed")
+    return Backbone.of(earlier.backbone, args.backbone_weights, device)
 
 
-def training_set(records: list[Record], tokens: dict) -> tuple[list[list[str]], list[np.ndarray]]:
-    """Each right caption's words, with its photo. A caption that stands in several EE rows counts once."""
-    pairs = dict.fromkeys((r.image_id, r.caption) for r in records if r.image_id in tokens)
-    captions = [words(re.sub(r" (?='s\b|n't\b)", "", caption)) for _, caption in pairs]  # Flickr writes "dog 's"
-    return captions, [tokens[image_id] for image_id, _ in pairs]
+def learning_rate(s: Settings, step: int, total: int) -> float:
+    """Up in a straight line, then down in one."""
+    warmup = min(s.warmup, total // 10 + 1)
+    return s.lr * min(step / warmup, (total - step + 1) / (total - warmup + 1))
+
+
+def training_set(records: list[Record]) -> tuple[list[list[str]], list[int | str]]:
+    """Each right caption's words, and its image_id. A caption that stands in several EE rows counts once."""
+    pairs = dict.fromkeys((r.caption, r.image_id) for r in records)
+    spaced = re.compile(r" (?='s\b|n't\b)")  # Flickr writes "dog 's"
+    kept = [(x, i) for caption, i in pairs if 0 < len(x := words(spaced.sub("", caption))) <= MAX_WORDS]
+    if len(kept) < len(pairs):
+        warn(f"left out {len(pairs) - len(kept)} captions that are empty or over {MAX_WORDS} words")
+    return [x for x, _ in kept], [i for _, i in kept]
 
 
 def new_model(s: Settings, captions: list[list[str]], backbone: dict[str, Any], init: DECap | None) -> DECap:
@@ -144,7 +154,7 @@ class Trainer:
 
 def validate(model: DECap, records: list[Record], tokens: dict, editing: bool) -> float:
     """CIDEr on up to 1,000 items, through the sampler that users call."""
-    rows, truths = evaluate.items([r for r in records if r.image_id in tokens], "edit" if editing else "generate")
+    rows, truths = evaluate.items(records, "edit" if editing else "generate")
     stride = len(rows) // 1001 + 1
     rows, truths = rows[::stride], truths[::stride]
     results = sample.run(model.eval(), rows, tokens, steps=min(6, model.settings.T) if editing else None)
@@ -168,20 +178,11 @@ def train(args: argparse.Namespace) -> None:
         raise InputError(f"a batch of {s.batch_size} can't be cut into {world * args.accumulate} parts")
 
     (train_records, val_records), folder = data.load(args, "train", "val")
-    train_records, val_records = usable(train_records), usable(val_records)
-    if earlier:
-        if args.backbone not in (None, earlier.backbone["name"]) or args.grid not in (None, earlier.backbone["grid"]):
-            raise InputError("--backbone and --grid come from the checkpoint, and can't be changed")
-        backbone = Backbone.of(earlier.backbone, args.backbone_weights, device)
-    else:
-        name = args.backbone or ("pixels" if args.dataset == "shapes" else CLIP)
-        grid = args.grid if args.grid is not None else 0 if s.layers >= 12 else 3
-        backbone = Backbone(name, grid, args.backbone_weights, device)
-    weights = os.path.abspath(args.backbone_weights) if args.backbone_weights else earlier and earlier.backbone["file"]
-    spec = backbone.spec | dict(file=weights)
+    backbone = backbone_for(args, s, earlier, device)
     tokens = sample.features_of(train_records + val_records, folder, backbone, args.cache_dir)
-    captions, photos = training_set(train_records, tokens)
-    if not captions or len({r.image_id for r in val_records if r.image_id in tokens}) < 2:
+    captions, image_ids = training_set([r for r in train_records if r.image_id in tokens])
+    val_records = [r for r in val_records if r.image_id in tokens and words(r.caption)]
+    if not captions or len({r.image_id for r in val_records}) < 2:
         raise InputError(f"{args.dataset}: too few photos. It takes one to train on and two to validate")
     fingerprint = hashlib.sha256(ascii(captions).encode()).hexdigest()
     if resuming and state.get("captions") != fingerprint:
@@ -189,7 +190,7 @@ def train(args: argparse.Namespace) -> None:
 
     if world > 1:  # only now, as a process group gives up on a peer that spends an hour on features
         dist.init_process_group("nccl" if device.startswith("cuda") else "gloo")
-    model = earlier if earlier and resuming else new_model(s, captions, spec, earlier)
+    model = earlier if earlier and resuming else new_model(s, captions, backbone.stored, earlier)
     model.settings = s
     trainer = Trainer(model.train(), device, args.compile)
     if resuming:
@@ -197,10 +198,11 @@ def train(args: argparse.Namespace) -> None:
         trainer.scaler.load_state_dict(state["scaler"] or trainer.scaler.state_dict())
     else:
         state = dict(step=0, log=[], losses=torch.zeros(2), captions=fingerprint)
+    photos = [tokens[image_id] for image_id in image_ids]
     batches = Batches(captions, photos, model.vocabulary, s, state["step"], rank, world, args.accumulate)
     loader = batches.loader(device.startswith("cuda"))
     total = s.epochs * batches.per_epoch
-    end, warmup = min(total, args.max_steps or total), min(s.warmup, total // 10 + 1)
+    end = min(total, args.max_steps or total)
     args.out_dir.mkdir(parents=True, exist_ok=True)
     size = sum(p.numel() for p in model.parameters()) / 1e6
     if rank == 0:
@@ -210,7 +212,7 @@ def train(args: argparse.Namespace) -> None:
     steps = range(state["step"] + 1, end + 1)
     for step in tqdm(steps, "train", end, initial=state["step"], disable=rank > 0, mininterval=2, smoothing=0):
         torch.manual_seed((s.seed << 40) + step * world + rank)  # for dropout, so there is no random state to store
-        losses += trainer.step(next(loader), s.lr * min(step / warmup, (total - step + 1) / (total - warmup + 1)))
+        losses += trainer.step(next(loader), learning_rate(s, step, total))
         validating = step % batches.per_epoch == 0 or step == end
         saving = rank == 0 and (validating or time.monotonic() - saved > SAVE_EVERY)
         if (saving or step % 50 == 0) and not all(x.isfinite().all() for x in [losses, *model.parameters()]):

@@ -18,7 +18,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from cli import InputError, warn
+from cli import InputError, chunks, warn
 
 CLIP = "ViT-B-16-quickgelu"  # the paper's. Plain ViT-B-16 has the wrong activation for OpenAI's weights.
 DINO = "facebook/dinov2-small"
@@ -120,9 +120,10 @@ class Backbone:
         self.grid, self.device = grid, device
         self.mean, self.std = (torch.tensor(v, device=device)[:, None, None] for v in (mean, std))
         shape = list(self([np.zeros((self.size, self.size, 3), np.uint8)]).shape[1:])
-        # All that the features depend on. It names their cache, and the checkpoint stores it.
+        # All that the features depend on. It names their cache.
         self.spec: dict[str, Any] = dict(name=name, sha256=digest.hexdigest(), grid=grid, shape=shape)
         self.spec |= dict(resize="squash", size=self.size, mean=list(mean), std=list(std))
+        self.stored = self.spec | dict(file=weights and os.path.abspath(weights))  # in a checkpoint
 
     @classmethod
     def of(cls, spec: dict[str, Any], weights: str | None, device: str) -> "Backbone":
@@ -144,7 +145,7 @@ class Backbone:
             grid = F.adaptive_avg_pool2d(grid.cpu(), self.grid)
         return torch.cat([whole[:, None].cpu(), grid.flatten(2).mT.cpu()], 1).half()  # as the cache holds them
 
-    def features(self, paths: Sequence[Path]) -> Iterator[tuple[Path, Tensor]]:
+    def features(self, paths: list[Path]) -> Iterator[tuple[Path, Tensor]]:
         """The tokens (V, C) of each photo that opens. The others are named in a warning."""
 
         def pixels(path: Path) -> np.ndarray | None:
@@ -154,20 +155,17 @@ class Backbone:
                 warn(error)
                 return None
 
-        batch = 8 if self.device == "cpu" else 64
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-            for i in range(0, len(paths), batch):
-                chunk = paths[i : i + batch]
+            for chunk in chunks(paths, 8 if self.device == "cpu" else 64):
                 opened = {path: x for path, x in zip(chunk, pool.map(pixels, chunk), strict=True) if x is not None}
                 if opened:
                     yield from zip(opened, self(list(opened.values())), strict=True)
 
 
-def photo_stamp(path: Path) -> str:
+def photo_stamp(path: Path) -> bytes:
     stat = path.stat()  # ctime moves with any write, even one that puts mtime back
-    return hashlib.sha256(
-        ascii((path.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode()
-    ).hexdigest()
+    facts = os.path.abspath(path), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+    return hashlib.sha256(ascii(facts).encode()).hexdigest().encode()
 
 
 def cached(backbone: Backbone, paths: Sequence[Path], cache_dir: Path) -> dict[Path, np.ndarray]:
@@ -178,7 +176,7 @@ def cached(backbone: Backbone, paths: Sequence[Path], cache_dir: Path) -> dict[P
     cache_dir.mkdir(parents=True, exist_ok=True)
     file = cache_dir / f"{hashlib.sha256(json.dumps(backbone.spec).encode()).hexdigest()[:16]}.features"
     row = np.dtype([("tokens", np.float16, tuple(backbone.spec["shape"])), ("stamp", "S64")])
-    stamps = {path: photo_stamp(path).encode() for path in paths}
+    stamps = {path: photo_stamp(path) for path in paths}
     with FileLock(f"{file}.lock"), file.open("ab+", buffering=0) as out:  # one process writes, the others wait
         index, count = {}, file.stat().st_size // row.itemsize
         out.truncate(count * row.itemsize)

@@ -19,20 +19,8 @@ from experiments.paper import repeats, table
 from records import read
 from settings import PAPER
 
-DECODING = "paced", "guidance", "repeat", "drafts"  # these need no run of their own
-LADDER = [
-    ["paced"],
-    ["plausible"],
-    ["told"],
-    ["timed"],
-    ["local"],
-    ["gist"],
-    ["dropout", "decay"],
-    ["blind"],
-    ["guidance"],
-    ["repeat"],
-    ["drafts"],
-]
+DECODING = "paced", "repeat", "drafts"  # these need no run of their own
+LADDER = [step.split("+") for step in "paced plausible told timed local gist dropout+decay blind repeat drafts".split()]
 VARIANTS: dict[str, dict[str, Any]] = {
     "Default, seed 1": dict(seed=1),
     "Default, seed 2": dict(seed=2),

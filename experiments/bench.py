@@ -29,7 +29,6 @@ import sample
 import train
 import vision
 from batches import POOL, Batches
-from denoise import look
 from experiments import yardstick
 from experiments.plot import draw
 from model import DECap, load_checkpoint
@@ -84,17 +83,12 @@ class Bench:
         self.rows, self.truths = evaluate.items(val, "generate")
         self.paths = [path.resolve() for path in find_photos(self.rows, folder).values()]
         self.tokens = sample.features_of(self.rows, folder, self.captioner.backbone, args.cache_dir)
-        self.captions = train.training_set(train.usable(self.records), dict.fromkeys(r.image_id for r in self.records))[
-            0
-        ]
+        self.captions = train.training_set(self.records)[0]
 
     def training(self, device: str = "cpu") -> Iterator[str]:
         cuda = device == "cuda"
-        s = (
-            Settings(**SIZES["base"])
-            if cuda
-            else Settings(**{k: v for k, v in DATASETS["flickr8k"].items() if k != "size"})
-        )
+        small = {name: value for name, value in DATASETS["flickr8k"].items() if name != "size"}
+        s = Settings(**SIZES["base"] if cuda else small)
         shape = [197, 768] if cuda else self.captioner.model.backbone["shape"]
         model, photo = train.new_model(s, self.captions, dict(shape=shape), None), np.random.randn(*shape).astype("f2")
         batches = Batches(self.captions, [photo] * len(self.captions), model.vocabulary, s)
@@ -121,7 +115,7 @@ class Bench:
 
         def add(label: str, name: str, captions: list[str], one: Callable) -> str:
             beam = lambda: [yardstick.captions_by(peer, [self.tokens[r.image_id]], 3) for r in few]  # noqa: E731
-            ours, theirs = (1000 * t / len(few) for t in timed(lambda: [one(row) for row in few], beam, rounds=3))
+            ours, theirs = (1000 * t / len(few) for t in timed(lambda: [one(row) for row in few], beam, rounds=5))
             cider = evaluate.score(captions, self.truths)["CIDEr"]
             for axis, value in zip(lines.setdefault(label, ([], [])), (ours, cider), strict=True):
                 axis.append(value)
@@ -130,7 +124,12 @@ class Bench:
         for k in 1, 3:
             one = lambda row, k=k: yardstick.captions_by(peer, [self.tokens[row.image_id]], k)  # noqa: E731
             yield add("left to right", f"beam {k}", yardstick.captions_by(peer, photos, k), one)
-        for drafts, steps in [*product([1], (1, 2, 4, 6, 8, 10, 15)), *product([model.settings.drafts], (4, 6, 10))]:
+        for drafts, steps in [
+            *product([model.settings.drafts], (1, 2, 3, 4, 5, 6, 8, 10, 15)),
+            (1, 4),
+            (1, 6),
+            (1, 10),
+        ]:
             model.settings.drafts = drafts
             captions = [result.caption for result in sample.run(model, self.rows, self.tokens, steps)]
             two = lambda row, n=steps: sample.run(model, [row], self.tokens, n)  # noqa: E731
@@ -147,7 +146,7 @@ class Bench:
             assert len(sample.run(model, [Record(0)], {0: photo}, 10)[0].edits) == 10
 
         def again(_: object, *args: torch.Tensor) -> torch.Tensor:
-            return encode(look(model, torch.from_numpy(photo)[None].to(device)), *args)
+            return encode(model.see(torch.from_numpy(photo)[None].to(device)).repeat_interleave(len(args[0]), 0), *args)
 
         def each_step() -> None:
             with patch.object(model, "encode", again):
@@ -196,11 +195,8 @@ reference_scores(said, [truths[i : i + 5] for i in range(0, len(truths), 5)])"""
         """COCO's size, with stand-in photos and `pixels` features that are cached beforehand."""
         (photos := self.scratch / "photos").mkdir()
         Image.new("RGB", (8, 8)).save(photos / "0.png")
-        content, paths, rng = (
-            (photos / "0.png").read_bytes(),
-            [photos / f"{i}.png" for i in range(123_287)],
-            random.Random(0),
-        )
+        content, rng = (photos / "0.png").read_bytes(), random.Random(0)
+        paths = [photos / f"{i}.png" for i in range(123_287)]
         images = []
         for i, path in enumerate(paths):
             path.write_bytes(content)

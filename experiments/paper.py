@@ -161,15 +161,15 @@ class Study:
             yield {"": name} | self.scores(captions, rows, self.truths) | more
 
     def damage(self) -> Iterator[Row]:
-        """Q2, figure 4: CIDEr of damaged captions, before and after 6 steps"""
+        """Q2, figure 4: CIDEr of damaged captions, before and after editing"""
         rng, vocabulary = random.Random(0), self.model.vocabulary.words[4:]
         clean = [words(truths[0]) for truths in self.truths[: self.args.damaged]]
 
-        def at_random(x: list[str], places: list[int]) -> list[str]:
-            return [
-                rng.choice([w for w in rng.sample(vocabulary, 9) if w not in x] or ["?"]) if i in places else x[i]
-                for i in range(len(x))
-            ]
+        def other(x: list[str]) -> str:
+            return rng.choice([w for w in rng.sample(vocabulary, 9) if w not in x] or ["?"])
+
+        def at_random(xs: list[list[str]], places: list[list[int]]) -> list[list[str]]:
+            return [[other(x) if i in at else w for i, w in enumerate(x)] for x, at in zip(xs, places, strict=True)]
 
         ways, lines, out = {"Random": at_random}, dict[tuple[str, str], Lines](), [Row() for _ in range(10)]
         try:
@@ -178,12 +178,14 @@ class Study:
             self.missing.append(f"BERT replacements were not measured: {str(error).splitlines()[0][:120]}")
         for way, fill in ways.items():
             for tenths, line in zip(range(9, -1, -1), out, strict=True):
-                damaged = [fill(x, rng.sample(range(len(x)), max(1, round(len(x) * (1 - tenths / 10))))) for x in clean]
+                places = [rng.sample(range(len(x)), max(1, round(len(x) * (1 - tenths / 10)))) for x in clean]
+                damaged = [x for i in range(0, len(clean), 20) for x in fill(clean[i : i + 20], places[i : i + 20])]
                 rows = [replace(row, given=" ".join(x)) for row, x in zip(self.photos, damaged, strict=False)]
                 line["Ratio"] = tenths / 10
-                for when, captions in ("before", [row.given for row in rows]), ("after", self.captions(rows, 6)):
+                edited = {"before": [row.given for row in rows], "careful": self.captions(rows, None)}
+                for when, captions in (edited | {"6 steps": self.captions(rows, 6)}).items():
                     line[f"{way}, {when}"] = evaluate.score(captions, [[" ".join(x)] for x in clean])["CIDEr"]
-            curves = {when: [line[f"{way}, {when}"] for line in out] for when in ("before", "after")}
+            curves = {when: [line[f"{way}, {when}"] for line in out] for when in ("before", "careful", "6 steps")}
             lines["Levenshtein ratio", f"CIDEr, {way} words"] = {
                 k: ([r["Ratio"] for r in out], y) for k, y in curves.items()
             }
@@ -206,14 +208,18 @@ def bert_filler() -> Any:
     from transformers import AutoModelForMaskedLM, AutoTokenizer
 
     name = "google-bert/bert-base-uncased"
-    tokenizer, bert = AutoTokenizer.from_pretrained(name), AutoModelForMaskedLM.from_pretrained(name).eval()
+    tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModelForMaskedLM.from_pretrained(name).eval()
 
     @torch.no_grad()
-    def fill(x: list[str], places: list[int]) -> list[str]:
-        inputs = tokenizer(" ".join("[MASK]" if i in places else w for i, w in enumerate(x)) + ".", return_tensors="pt")
-        best = bert(**inputs).logits[inputs.input_ids == tokenizer.mask_token_id].topk(500).indices.tolist()
-        new = (next(w for w in tokenizer.convert_ids_to_tokens(ids) if w.isalpha() and w not in x) for ids in best)
-        return [next(new) if i in places else word for i, word in enumerate(x)]
+    def fill(xs: list[list[str]], places: list[list[int]]) -> list[list[str]]:
+        masked = [["[MASK]" if i in at else w for i, w in enumerate(x)] for x, at in zip(xs, places, strict=True)]
+        inputs = tokenizer([" ".join(x) + "." for x in masked], padding=True, return_tensors="pt")
+        logits = model.cls(model.bert(**inputs)[0][inputs.input_ids == tokenizer.mask_token_id])
+        best = map(tokenizer.convert_ids_to_tokens, logits.topk(500).indices.tolist())
+        return [
+            [next(w for w in next(best) if w.isalpha() and w not in x) if i in at else x[i] for i in range(len(x))]
+            for x, at in zip(xs, places, strict=True)
+        ]
 
     return fill
 

@@ -2,8 +2,8 @@
 
     python -m experiments.yardstick --dataset flickr8k --epochs 8 --out-dir out/yardstick
 
-It takes train.py's flags, and keeps early.pt (a third of an epoch in) and best.pt (by beam-3 validation CIDEr). Then it
-writes their captions of the val and test photos as COCO results. Where best.pt exists, it does only that.
+It takes train.py's flags, and keeps earliest.pt (a third of an epoch in), early.pt (one epoch) and best.pt (by beam-3
+validation CIDEr). Then it writes their val and test captions as COCO results. Where best.pt exists, it does only that.
 """
 
 import argparse
@@ -22,27 +22,33 @@ import evaluate
 import sample
 import train
 from batches import IGNORE, POOL, padded
+from cli import chunks
 from model import Block, DECap, load_checkpoint, save_checkpoint, sinusoid
 from text import PAD, RANDOM, START, UNKNOWN
-from vision import CLIP, Backbone
+from vision import Backbone
 
 END = RANDOM  # a token that this model has no other use for
 LONGEST = 24
 
 
+def first_cache(model: DECap, features: Tensor, beam: int = 1) -> list[Tensor]:
+    """Each block's keys and values of the photo. The gist is left out, as this model scores higher without it."""
+    return list(model.see(features).repeat_interleave(beam, 0).split(2 * model.settings.width, -1)[:-1])
+
+
 def read_on(model: DECap, cache: list[Tensor], ids: Tensor, bias: Tensor, first: int) -> tuple[Tensor, list[Tensor]]:
     """Hidden states of the words `ids`, which start at position `first`, and the cache with their keys and values."""
     width, end = model.settings.width, first + ids.shape[1]
-    x = F.embedding(ids, model.language_fc.weight) * width**0.5 + sinusoid(torch.arange(first, end), width) + cache[-1]
+    x = F.embedding(ids, model.language_fc.weight) * width**0.5 + sinusoid(torch.arange(first, end), width)
     bias, grown = bias[:, :, first:end, : len(model.visual_position) + end], []
-    for block, before in zip(model.blocks, cache, strict=False):
+    for block, before in zip(model.blocks, cache, strict=True):
         assert isinstance(block, Block)
-        qkv = block.qkv(block.norm1(x)).unflatten(-1, (3, model.heads, -1)).permute(0, 2, 3, 1, 4)
-        grown.append(torch.cat([before, qkv[:, 1:]], 3))
-        keys, values = grown[-1].unbind(1)
-        x = x + block.out(F.scaled_dot_product_attention(qkv[:, 0], keys, values, bias).transpose(1, 2).flatten(2))
-        x = x + block.down(F.relu(block.up(block.norm2(x))))
-    return model.norm(x), [*grown, cache[-1]]
+        q, kv = block.qkv(block.norm1(x)).split([width, 2 * width], -1)
+        grown.append(torch.cat([before, kv], 1))
+        q, k, v = (z.unflatten(-1, (model.heads, -1)).transpose(1, 2) for z in (q, *grown[-1].chunk(2, -1)))
+        x = x + block.out(F.scaled_dot_product_attention(q, k, v, bias).transpose(1, 2).flatten(2))
+        x = x + block.down(block.up(block.norm2(x)).relu_())
+    return model.norm(x), grown
 
 
 def causal_bias(model: DECap, length: int) -> Tensor:
@@ -54,7 +60,7 @@ def causal_bias(model: DECap, length: int) -> Tensor:
 def write(model: DECap, features: Tensor, beam: int, repeat: float) -> list[str]:
     """Beam search by mean log-probability a word, until every beam has ended. A beam of 1 is greedy."""
     n, size, bias = len(features), len(model.vocabulary.words), causal_bias(model, LONGEST)
-    cache = [x.repeat_interleave(beam, 0) for x in model.see(features)]
+    cache = first_cache(model, features, beam)
     ids, totals = torch.full((n * beam, 1), START), torch.tensor([0.0] + [-math.inf] * (beam - 1)).repeat(n)
     ended, only_pad = torch.zeros(n * beam, dtype=torch.bool), torch.tensor([0.0] + [-math.inf] * (size - 1))
     for at in range(LONGEST):
@@ -73,45 +79,37 @@ def write(model: DECap, features: Tensor, beam: int, repeat: float) -> list[str]
 
 
 def captions_by(model: DECap, photos: list[np.ndarray], beam: int, repeat: float = 0) -> list[str]:
-    chunks = (torch.from_numpy(np.stack(photos[i : i + 50])) for i in range(0, len(photos), 50))
-    return [caption for chunk in chunks for caption in write(model.eval(), chunk, beam, repeat)]
+    return [text for few in chunks(photos, 50) for text in write(model, torch.from_numpy(np.stack(few)), beam, repeat)]
 
 
 def fit(args: argparse.Namespace, backbone: Backbone) -> None:
     s = train.settings_for(args, None, False)
     (train_records, val_records), folder = data.load(args, "train", "val")
     tokens = sample.features_of(train_records + val_records, folder, backbone, args.cache_dir)
-    captions, photos = train.training_set(train.usable(train_records), tokens)
+    captions, image_ids = train.training_set([r for r in train_records if r.image_id in tokens])
     rows, truths = evaluate.items(val_records, "generate")
-    model = train.new_model(s, captions, backbone.spec | dict(file=args.backbone_weights), None)
+    model = train.new_model(s, captions, backbone.stored, None)
     optimizer, rng = train.Trainer(model, "cpu").optimizer, random.Random(s.seed)
     encoded, per_epoch = [model.vocabulary.encode(c) for c in captions], math.ceil(len(captions) / s.batch_size)
     step, total, best = 0, s.epochs * per_epoch, -1.0
     args.out_dir.mkdir(parents=True, exist_ok=True)
     for epoch in range(1, s.epochs + 1):
-        order, span = rng.sample(range(len(captions)), len(captions)), POOL * s.batch_size
-        order = [
-            i for at in range(0, len(order), span) for i in sorted(order[at : at + span], key=lambda i: len(encoded[i]))
-        ]
-        for start in rng.sample(range(0, len(order), s.batch_size), per_epoch):
-            batch, step = order[start : start + s.batch_size], step + 1
-            ids, wanted = (
-                padded([[START, *encoded[i]] for i in batch], PAD),
-                padded([[*encoded[i], END] for i in batch], IGNORE),
-            )
-            photo = model.train().see(torch.from_numpy(np.stack([photos[i] for i in batch])))
-            x, _ = read_on(model, photo, ids, causal_bias(model, ids.shape[1]), 0)
+        pools = chunks(rng.sample(range(len(captions)), len(captions)), POOL * s.batch_size)
+        batches = [b for pool in pools for b in chunks(sorted(pool, key=lambda i: len(encoded[i])), s.batch_size)]
+        for batch in rng.sample(batches, len(batches)):
+            step, ids = step + 1, padded([[START, *encoded[i]] for i in batch], PAD)
+            wanted = padded([[*encoded[i], END] for i in batch], IGNORE).flatten()
+            cache = first_cache(model.train(), torch.from_numpy(np.stack([tokens[image_ids[i]] for i in batch])))
+            x, _ = read_on(model, cache, ids, causal_bias(model, ids.shape[1]), 0)
             optimizer.zero_grad()
-            (
-                F.cross_entropy(model.language_fc(x).flatten(0, 1), wanted.flatten(), reduction="sum") / len(batch)
-            ).backward()
+            (F.cross_entropy(model.language_fc(x).flatten(0, 1), wanted, reduction="sum") / len(batch)).backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 10.0)
             for group in optimizer.param_groups:
-                group["lr"] = s.lr * min(step / s.warmup, (total - step + 1) / max(1, total - s.warmup))
+                group["lr"] = train.learning_rate(s, step, total)
             optimizer.step()
-            if step == per_epoch // 3 + 1:
-                save_checkpoint(args.out_dir / "early.pt", model)
-        cider = evaluate.score(captions_by(model, [tokens[row.image_id] for row in rows], 3), truths)["CIDEr"]
+            if name := {per_epoch // 3 + 1: "earliest.pt", per_epoch: "early.pt"}.get(step):
+                save_checkpoint(args.out_dir / name, model)
+        cider = evaluate.score(captions_by(model.eval(), [tokens[row.image_id] for row in rows], 3), truths)["CIDEr"]
         cli.warn(f"epoch {epoch}, beam-3 val_cider {cider:.2f}")
         if cider > best:
             best = cider
@@ -120,11 +118,12 @@ def fit(args: argparse.Namespace, backbone: Backbone) -> None:
 
 def main() -> None:
     args = train.arguments()
-    backbone = Backbone(args.backbone or CLIP, 3 if args.grid is None else args.grid, args.backbone_weights)
+    backbone = train.backbone_for(args, train.settings_for(args, None, False), None, "cpu")
     if not (args.out_dir / "best.pt").exists():
         fit(args, backbone)
-    early, best = (load_checkpoint(args.out_dir / name)[0] for name in ("early.pt", "best.pt"))
-    ways = dict(early=(early, 1, 0), greedy=(best, 1, 0), beam3=(best, 3, 0), beam3_no_repeats=(best, 3, 3))
+    earliest, early, best = (load_checkpoint(args.out_dir / f"{name}.pt")[0] for name in ("earliest", "early", "best"))
+    ways = dict(earliest=(earliest, 1, 0), early=(early, 1, 0), greedy=(best, 1, 0))
+    ways |= dict(beam3=(best, 3, 0), beam3_no_repeats=(best, 3, 3))
     for split in "val", "test":
         [records], folder = data.load(args, split)
         tokens = sample.features_of(records, folder, backbone, args.cache_dir)
