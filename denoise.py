@@ -114,19 +114,22 @@ def denoise(model: DECap, photos: Tensor, xs: list[list[str]], steps: int, first
 
 def doubt(model: DECap, photos: Tensor, blank: Tensor, xs: list[list[str]]) -> list[list[str]]:
     """The captions with their suspect words flagged, and the others pinned."""
-    ids, doubted = encoded(model, xs), []
+    ids = encoded(model, xs)
     seen, blind = (model.edit_fc(hidden(model, view, ids)[:, 1:]).softmax(-1) for view in (photos, blank))
     keep, delete, _, replace = seen.unbind(-1)  # (B, L)
     real = ids[:, 1:] != PAD
     # A caption that looks worse beside its photo than alone is about another photo.
     misfit = ((blind[..., 0] - keep) * real).sum(1, keepdim=True) / real.sum(1, keepdim=True)
-    for x, odds in zip(xs, ((delete + replace).logit(1e-6) + STRAY * (misfit > MISFIT)).tolist(), strict=True):
-        doubted.append([Pinned(word) for word in x])
-        for i, word in enumerate(x):
-            if odds[i] > DOUBT and not isinstance(word, Pinned):
-                doubted[-1][i] = word = Flagged(word)
-                word.favour = max(0, FAVOUR - odds[i])
-    return doubted
+    odds = (delete + replace).logit(1e-6) + STRAY * (misfit > MISFIT)
+
+    def judged(word: str, log_odds: float) -> str:
+        if log_odds <= DOUBT or isinstance(word, Pinned):
+            return Pinned(word)
+        flagged = Flagged(word)
+        flagged.favour = max(0, FAVOUR - log_odds)
+        return flagged
+
+    return [list(map(judged, x, row)) for x, row in zip(xs, odds.tolist(), strict=True)]
 
 
 def likeliest_slips(model: DECap, photo: Tensor, blank: Tensor, x: list[str]) -> list[Edit]:

@@ -107,12 +107,16 @@ def write_page(path: Path, done: list[tuple[Record, Path, Result]]) -> None:
     def text(value: object) -> str:
         return escape(printable(" ".join(str(value).split())))
 
+    def doubt(item: tuple[Record, Path, Result]) -> tuple[float, int]:  # with --steps, there are only edits to go by
+        row, _, result = item
+        return result.suspicion or 0, sum(map(len, result.edits)) if row.given else 0
+
     changed = sum(bool(row.given) and result.caption != row.given for row, _, result in done)
     with atomic(path) as part, part.open("w", encoding="utf-8") as page:
         page.write('<!doctype html><html lang="en"><meta charset="utf-8"><title>DECap review</title>')
         page.write(f'<meta name="viewport" content="width=device-width"><style>{STYLE}</style><h1>DECap review</h1>')
         page.write(f"<p>{len(done)} captions, {changed} of them changed. The most suspect come first.</p>")
-        for row, photo, result in sorted(done, key=lambda item: -(item[2].suspicion or 0)):
+        for row, photo, result in sorted(done, key=doubt, reverse=True):
             image, jpeg = open_photo(photo), io.BytesIO()
             image.thumbnail((192, 192))
             image.save(jpeg, "JPEG", quality=60)

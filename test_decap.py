@@ -240,7 +240,7 @@ def test_every_trace_replays_to_its_caption(unseen, monkeypatch, steps, recipe):
 
 
 def test_all_three_edits_occur_in_real_use(bundled):
-    result = bundled(PHOTO, "A woman is with a a camera on a bench in the.", steps=3)
+    result = bundled(PHOTO, "A dog is with a a camera on a bench in the.", steps=3)
     assert {edit.op for edits in result.edits for edit in edits} == {REPLACE, DELETE, INSERT}
     assert replayed(result) == words(result.caption)
 
@@ -256,10 +256,9 @@ def test_control_words_stay_in_order_even_if_unknown(unseen, given, capsys):
 
 
 def test_editing_in_steps_leaves_the_words_that_were_not_doubted(bundled):
-    given = "a man in a black coat is holding a banana"
     for steps in 1, 2, 6:
-        caption = bundled(PHOTO, given, steps=steps).caption
-        assert caption.startswith("a man in a black coat") and "banana" not in caption
+        caption = bundled(PHOTO, "a man in a black coat swims holding a camera", steps=steps).caption
+        assert caption == "a man in a black coat is holding a camera"
 
 
 def test_the_bundled_model_describes_and_corrects_a_real_photo(bundled):
@@ -478,7 +477,7 @@ def test_a_few_missing_photos_are_skipped_and_most_missing_is_an_error(own, tmp_
     with own[1].open("a") as file:
         file.write("\ngone.png,a red circle\n4300.png,.")
     fit(*own, "--out-dir", tmp_path / "out", "--max-steps", 1)
-    assert re.search(r"(?s)left out 1 captions.*1 of 61 photos.*gone\.png", capsys.readouterr().err)
+    assert re.search(r"(?s)1 of 61 photos.*gone\.png.*left out 1 captions", capsys.readouterr().err)
     with pytest.raises(InputError, match="nowhere"):
         fit(*own, "--out-dir", tmp_path / "other", "--images", tmp_path / "nowhere")
 
@@ -502,6 +501,10 @@ def test_a_spreadsheet_comes_back_corrected_with_a_page_to_review(ask, shapes, u
     ]  # fmt: skip
     page = (tmp_path / "out.html").read_text("utf-8")
     assert page.index(other.image_id + " ") < page.index(right.image_id + " ") and "gone.png" in err and status
+    (tmp_path / "in.csv").write_text(f"image,caption\n{right.image_id},{right.caption}\n{other.image_id},{wrong} a a")
+    ask(*flags, "--steps", 6, "--html", tmp_path / "out.html")
+    page = (tmp_path / "out.html").read_text("utf-8")
+    assert page.index(other.image_id + "<") < page.index(right.image_id + "<")
     assert "in.csv" in ask(*flags, "--output", tmp_path / "in.csv")[2] and wrong in (tmp_path / "in.csv").read_text()
 
 
@@ -686,6 +689,14 @@ def test_fine_tuning_keeps_the_old_words_and_takes_new_ones(own, shapes, tmp_pat
     old, new = (load_checkpoint(folder / "best.pt")[0] for folder in (shapes, tmp_path))
     assert new.vocabulary.words == [*old.vocabulary.words, "disc"]
     assert torch.equal(new.language_fc.weight[:-1], old.language_fc.weight)
+
+
+def test_a_run_that_must_wait_for_the_cache_says_so(tmp_path, monkeypatch):
+    backbone = vision.Backbone("pixels", 0)
+    vision.cached(backbone, [PHOTO], tmp_path)
+    (other := vision.FileLock(next(tmp_path.glob("*.features")).with_suffix(".features.lock"))).acquire()
+    monkeypatch.setattr(vision, "warn", lambda message: other.release())
+    assert PHOTO in vision.cached(backbone, [PHOTO], tmp_path) and not other.is_locked
 
 
 def test_the_cache_resumes_and_is_never_stale(tmp_path, monkeypatch):

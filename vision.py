@@ -177,7 +177,12 @@ def cached(backbone: Backbone, paths: Sequence[Path], cache_dir: Path) -> dict[P
     file = cache_dir / f"{hashlib.sha256(json.dumps(backbone.spec).encode()).hexdigest()[:16]}.features"
     row = np.dtype([("tokens", np.float16, tuple(backbone.spec["shape"])), ("stamp", "S64")])
     stamps = {path: photo_stamp(path) for path in paths}
-    with FileLock(f"{file}.lock"), file.open("ab+", buffering=0) as out:  # one process writes, the others wait
+    try:
+        lock = FileLock(f"{file}.lock").acquire(blocking=False)
+    except TimeoutError:
+        warn(f"waiting for another process that is using {cache_dir}")
+        lock = FileLock(f"{file}.lock").acquire()
+    with lock, file.open("ab+", buffering=0) as out:
         index, count = {}, file.stat().st_size // row.itemsize
         out.truncate(count * row.itemsize)
         for i in range(count):
