@@ -477,7 +477,7 @@ def test_a_few_missing_photos_are_skipped_and_most_missing_is_an_error(own, tmp_
     with own[1].open("a") as file:
         file.write("\ngone.png,a red circle\n4300.png,.")
     fit(*own, "--out-dir", tmp_path / "out", "--max-steps", 1)
-    assert re.search(r"(?s)1 of 61 photos.*gone\.png.*left out 1 captions", capsys.readouterr().err)
+    assert re.search(r"(?s)1 of 62 photos.*gone\.png.*left out 1 captions", capsys.readouterr().err)
     with pytest.raises(InputError, match="nowhere"):
         fit(*own, "--out-dir", tmp_path / "other", "--images", tmp_path / "nowhere")
 
