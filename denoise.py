@@ -12,8 +12,9 @@ from text import MAX_WORDS, PAD, RANDOM, SPECIALS, START, UNKNOWN
 
 # Chosen on Flickr8k's dev photos. A given word is flagged when its log-odds of being wrong pass DOUBT, and is then
 # favoured to be written back, by FAVOUR less those log-odds. A caption whose misfit passes MISFIT adds STRAY to them.
-DOUBT, FAVOUR, MISFIT, STRAY = 1, 11, 0.16, 6
+DOUBT, FAVOUR, MISFIT, STRAY = 2, 10, 0.2, 7
 SURE = 0.25  # an edit this confident need not wait for a later pass
+DOUBLED = 0.97  # the confidence that a word twice in a row is wrong: noise seldom makes one, so Edit-FC misses it
 Trace = list[list[Edit]]  # what each pass did
 
 
@@ -121,6 +122,7 @@ def doubt(model: DECap, photos: Tensor, blank: Tensor, xs: list[list[str]]) -> l
     # A caption that looks worse beside its photo than alone is about another photo.
     misfit = ((blind[..., 0] - keep) * real).sum(1, keepdim=True) / real.sum(1, keepdim=True)
     odds = (delete + replace).logit(1e-6) + STRAY * (misfit > MISFIT)
+    odds[(ids[:, 1:] == ids[:, :-1]) & (ids[:, 1:] != UNKNOWN)] = FAVOUR  # a word twice in a row
 
     def judged(word: str, log_odds: float) -> str:
         if log_odds <= DOUBT or isinstance(word, Pinned):
@@ -161,7 +163,10 @@ def careful(model: DECap, photo: Tensor, blank: Tensor, x: list[str], caution: f
     x = [w if w in model.vocabulary.ids else Pinned(w) for w in x]  # the model can't judge what it doesn't know
     s, trace, suspicions = model.settings, [], []
     for _ in range(3):
-        edits = propose(model, photo, [x])[0] + (likeliest_slips(model, photo, blank, x) if s.told and s.blind else [])
+        edits = propose(model, photo, [x])[0]
+        if s.told and s.blind:
+            twice = [at for at in range(2, len(x) + 1) if x[at - 1] == x[at - 2] and not isinstance(x[at - 1], Pinned)]
+            edits += likeliest_slips(model, photo, blank, x) + [Edit(DELETE, at, None, DOUBLED) for at in twice]
         edits = surest([edit for edit in edits if 0 < len(apply(x, [edit])) <= MAX_WORDS], 1)[:1]
         suspicions.append(edits[0].confidence if edits else 0.0)
         if suspicions[-1] <= caution:

@@ -261,6 +261,12 @@ def test_editing_in_steps_leaves_the_words_that_were_not_doubted(bundled):
         assert caption == "a man in a black coat is holding a camera"
 
 
+def test_a_word_typed_twice_is_mended_unless_it_is_unknown(bundled):
+    assert bundled(PHOTO, "A man holding the the camera.").caption == "A man holding the camera."
+    assert bundled(PHOTO, "A man holding a camera camera.", steps=6).caption.count("camera") == 1
+    assert bundled(PHOTO, "A man holding a camera in Bora Bora.").edits == []
+
+
 def test_the_bundled_model_describes_and_corrects_a_real_photo(bundled):
     assert "man" in bundled(PHOTO).caption.split()
     assert bundled(PHOTO, "A dog is holding a camera.").caption == "A man is holding a camera."
