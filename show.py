@@ -115,7 +115,7 @@ def write_page(path: Path, done: list[tuple[Record, Path, Result]]) -> None:
     with atomic(path) as part, part.open("w", encoding="utf-8") as page:
         page.write('<!doctype html><html lang="en"><meta charset="utf-8"><title>DECap review</title>')
         page.write(f'<meta name="viewport" content="width=device-width"><style>{STYLE}</style><h1>DECap review</h1>')
-        page.write(f"<p>{len(done)} captions, {changed} of them changed. The most suspect come first.</p>")
+        page.write(f"<p>Captions changed: {changed} of {len(done)}. The most suspect come first.</p>")
         for row, photo, result in sorted(done, key=doubt, reverse=True):
             image, jpeg = open_photo(photo), io.BytesIO()
             image.thumbnail((192, 192))
