@@ -219,11 +219,12 @@ reference_scores(said, [truths[i : i + 5] for i in range(0, len(truths), 5)])"""
 
     def rows_in_proportion(self) -> Iterator[str]:
         """sample.py --input with the bundled model; a hundred rows share a photo, so that the backbone isn't all."""
-        seconds, file = [], self.scratch / "rows.json"
+        commands = []
         for n in 1, 201, 2001:
             rows = [dict(image_id=str(self.paths[i // 100]), caption=self.records[i].caption) for i in range(n)]
-            file.write_text(json.dumps(rows))
-            seconds += timed(python("sample.py", "--input", file, "--output", self.scratch / "out.json"), rounds=1)
+            (file := self.scratch / f"{n}.json").write_text(json.dumps(rows))
+            commands.append(python("sample.py", "--input", file, "--output", self.scratch / "out.json"))
+        seconds = timed(*commands, rounds=3)
         small, large = seconds[1] - seconds[0], seconds[2] - seconds[0]
         yield f"--input, after start-up: 200 rows {small:.1f} s, 2,000 rows {large:.1f} s: {large / small:.1f}x"
 
