@@ -10,12 +10,18 @@ import urllib.request
 import zipfile
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
 import cli
-from cli import InputError, atomic, warn
-from records import Record, photo_key, read
+from cli import InputError, atomic, some, warn
+from records import Record, find_photos, photo_key, read
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from vision import Backbone
 
 ECE = "https://raw.githubusercontent.com/baaaad/ECE/cb54b41c97a2aa86df534d569941648a073f2336/dataset"
 KARPATHY = "https://cs.stanford.edu/people/karpathy/deepimagesent/caption_datasets.zip"
@@ -72,7 +78,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dataset", metavar="NAME", help=f"{', '.join(SETS)}, shapes, or a caption file")
     parser.add_argument("--data-dir", metavar="DIR", type=Path, help="default: data/NAME")
     parser.add_argument("--images", metavar="DIR", type=Path, help="the photos, if not beside the captions")
+    parser.add_argument("--image-column", metavar="NAME", help="the column or key that names the photo")
+    parser.add_argument("--caption-column", metavar="NAME", help="the column or key that holds the caption")
     parser.add_argument("--cache-dir", metavar="DIR", type=Path, default=Path("cache"), help="features; default: cache")
+
+
+def _columns(args: argparse.Namespace) -> dict[str, str]:
+    """The columns that the user named. A caller's own Namespace may lack these flags."""
+    names = "image_column", "caption_column"
+    return {name: getattr(args, name) for name in names if getattr(args, name, None)}
 
 
 def load(args: argparse.Namespace, *splits: str | None) -> tuple[list[list[Record]], Path]:
@@ -86,7 +100,7 @@ def load(args: argparse.Namespace, *splits: str | None) -> tuple[list[list[Recor
             records = shapes(folder := args.cache_dir / "shapes")
     elif name not in SETS:
         folder = Path(name) if Path(name).is_dir() else Path(name).parent
-        records = split_by_photo(read(Path(name)))
+        records = split_by_photo(read(Path(name), **_columns(args)))
     elif name == "flickr8k" and (folder / "Flickr8k.token.txt").exists():  # the original layout
         lists = {split: folder / f"Flickr_8k.{split.replace('val', 'dev')}Images.txt" for split in SPLITS}
         split_of = {photo: split for split, file in lists.items() for photo in file.read_text("utf-8-sig").split()}
@@ -100,6 +114,29 @@ def load(args: argparse.Namespace, *splits: str | None) -> tuple[list[list[Recor
     if [] in chosen:
         raise InputError(f"{name}: no captions in its {splits[chosen.index([])]} split")
     return chosen, args.images or folder
+
+
+def features_of(records: list[Record], folder: Path, backbone: "Backbone", cache_dir: Path) -> "dict[Any, np.ndarray]":
+    """A data set's cached tokens by image_id. A few missing photos are a warning, and most missing is an error."""
+    from vision import cached  # needs torch, which reading and scoring captions don't
+
+    ids = list(dict.fromkeys(record.image_id for record in records))
+    paths = find_photos(records, folder)
+    if len(paths) < len(ids) / 2:  # or else it would fail only after a long wait
+        _report_lost(ids, paths, folder)
+    found = cached(backbone, list(paths.values()), cache_dir)
+    tokens = {image_id: found[path] for image_id, path in paths.items() if path in found}
+    _report_lost(ids, tokens, folder)
+    return tokens
+
+
+def _report_lost(ids: list, present: dict, folder: Path) -> None:
+    lost = [image_id for image_id in ids if image_id not in present]
+    message = f"{len(lost)} of {len(ids)} photos are missing or broken in {folder}: {some(lost)}"
+    if len(lost) > len(ids) / 2:
+        raise InputError(f"{message}. Name their folder with --images; `python data.py NAME` downloads COCO's")
+    if lost:
+        warn(f"{message}. Going on without them")
 
 
 def download(url: str, folder: Path) -> None:

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import shutil
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,37 +13,15 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from filelock import FileLock
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 from torch import Tensor, nn
 from tqdm import tqdm
 
 from cli import InputError, chunks, warn
+from photos import open_photo
 
 CLIP = "ViT-B-16-quickgelu"  # the paper's. Plain ViT-B-16 has the wrong activation for OpenAI's weights.
 DINO = "facebook/dinov2-small"
-MAX_PIXELS = 120_000_000
-warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # MAX_PIXELS takes its place
-
-
-def open_photo(path: Path) -> Image.Image:
-    """The photo as a viewer shows it: upright, in 8-bit RGB, on white."""
-    try:
-        with Image.open(path) as file:
-            if file.width * file.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            image = ImageOps.exif_transpose(file)
-        if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        if image.has_transparency_data:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        return image.convert("RGB")
-    except Image.DecompressionBombError as error:
-        raise InputError(f"{path}: over the limit of {MAX_PIXELS // 10**6} megapixels") from error
-    except UnidentifiedImageError as error:
-        cause = "HEIC can't be read: save it as JPEG" if path.suffix.lower() == ".heic" else "empty, or not an image"
-        raise InputError(f"{path}: {cause}") from error
-    except (OSError, ValueError, SyntaxError) as error:
-        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
 
 
 def dinov2(weights: str | None) -> Any:
