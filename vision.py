@@ -1,176 +1,244 @@
-"""A photo becomes visual tokens: opening it, the frozen backbone, and the feature cache on disk."""
+"""A photo becomes visual tokens, through a frozen backbone. SigLIP also puts text in the same space.
 
-import hashlib
-import json
+photos.py opens the photo, backbones.py and siglip.py hold the networks, and cache.py keeps what they have computed.
+"""
+
 import os
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from filelock import FileLock
 from PIL import Image
 from torch import Tensor, nn
 from tqdm import tqdm
 
+import backbones
+import cache
+import moved
+import siglip
+from backbones import CLIP as CLIP
+from backbones import DINO as DINO
+from backbones import PINNED, SIGLIP
+from backbones import is_dinov2 as is_dinov2
 from cli import InputError, chunks, warn
 from photos import open_photo
 
-CLIP = "ViT-B-16-quickgelu"  # the paper's. Plain ViT-B-16 has the wrong activation for OpenAI's weights.
-DINO = "facebook/dinov2-small"
+
+def has_bf16(device: str | torch.device) -> bool:
+    """Whether the hardware itself multiplies in bf16. A CPU that emulates it can be a hundred times slower."""
+    kind = torch.device(device).type
+    if kind == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return kind == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-def dinov2(weights: str | None) -> Any:
-    """Meta's DINOv2-small in timm's ViT, which differs only in how the weights are named."""
-    import timm
-    from huggingface_hub import hf_hub_download
-    from safetensors.torch import load_file
-
-    state = load_file(weights or hf_hub_download(DINO, "model.safetensors"))
-    for theirs, ours in {
-        "patch_embeddings.projection": "patch_embed.proj", "position_embeddings": "pos_embed", "embeddings.": "",
-        "encoder.layer": "blocks", "attention.output.dense": "attn.proj", "attention.attention": "attn",
-        "layer_scale": "ls", "lambda1": "gamma", "layernorm": "norm",
-    }.items():  # fmt: skip
-        state = {key.replace(theirs, ours): value for key, value in state.items()}
-    for key in [key for key in state if "query" in key]:
-        parts = [state.pop(key.replace("query", part)) for part in ("query", "key", "value")]
-        state[key.replace("query", "qkv")] = torch.cat(parts)
-    del state["mask_token"]
-    with torch.device("meta"):  # no time spent on random weights
-        net: Any = timm.create_model("vit_small_patch14_dinov2", img_size=224)
-    net.load_state_dict(timm.models.vision_transformer.checkpoint_filter_fn(state, net, antialias=False), assign=True)
-    return net
+@contextmanager
+def _loading(name: str, file: str | Path | None) -> Iterator[None]:
+    """Each library has its own errors. They become one line."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        cause = f"{file or name}: {_first_line(error)}"
+        raise InputError(f"no weights for {name} ({cause}). Pass a local file with --backbone-weights") from error
 
 
-def network(name: str, weights: str | None) -> tuple[nn.Module, Callable, int, Sequence[float], Sequence[float]]:
-    """A backbone, its function from pixels to (class token, grid of patch tokens), and its input size, mean and std."""
-    if name == "pixels":  # the whole picture at half size, then its four quarters
-
-        def patches(x: Tensor) -> tuple[Tensor, Tensor]:
-            return F.avg_pool2d(x, 2).flatten(1), F.unfold(x, 16, stride=16).unflatten(2, (2, 2))
-
-        return nn.Identity(), patches, 32, [1.0] * 3, [1.0] * 3
-    import timm  # takes seconds, so only when needed
-
-    net: Any
-    if name == DINO or timm.is_model(name := name.removeprefix("timm/")):
-        local = weights and dict(file=weights)
-        net = dinov2(weights) if name == DINO else timm.create_model(name, True, pretrained_cfg_overlay=local or None)
-        config = net.pretrained_cfg
-
-        def tokens(x: Tensor) -> tuple[Tensor, Tensor]:
-            grid = net.forward_intermediates(x, indices=1, norm=True, intermediates_only=True, **extra)[0]
-            return (grid[1][:, 0], grid[0]) if isinstance(grid, tuple) else (grid.mean((2, 3)), grid)
-
-        extra = dict(return_prefix_tokens=True) if getattr(net, "num_prefix_tokens", 0) else {}
-        return net, tokens, 224 if name == DINO else config["input_size"][-1], config["mean"], config["std"]
-    import open_clip
-
-    net = open_clip.create_model_from_pretrained(name, weights or "openai", return_transform=False).visual
-
-    def clip_tokens(x: Tensor) -> tuple[Tensor, Tensor]:
-        out = net.forward_intermediates(x, indices=1, normalize_intermediates=True, output_extra_tokens=True)
-        return out["image_intermediates_prefix"][0][:, 0], out["image_intermediates"][0]
-
-    return net, clip_tokens, net.image_size[0], net.preprocess_cfg["mean"], net.preprocess_cfg["std"]
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:150]
 
 
 class Backbone:
-    """Frozen. Gives a photo's class token and its patch tokens, pooled to `grid` by `grid` unless that is 0."""
+    """Frozen. Gives a token for the whole photo, then its patch tokens, pooled to `grid` by `grid` unless that is 0.
+
+    SigLIP's regions are embeddings like that of the whole, so its grid of 1 is the first token alone.
+    """
 
     def __init__(self, name: str, grid: int, weights: str | None = None, device: str = "cpu") -> None:
-        try:
-            net, self.tokens, self.size, mean, std = network(name, weights)
-        except Exception as error:  # each library has its own errors
-            cause = f"{weights or name}: {str(error).strip().partition(chr(10))[0][:150]}"
-            raise InputError(f"no weights for {name} ({cause}). Pass a local file with --backbone-weights") from error
-        digest = hashlib.sha256()
-        for key, value in net.eval().state_dict().items():
-            if key != "pos_embed":  # resized on loading, so its last bits differ between machines
-                digest.update(value.contiguous().numpy().data)
-        net.to(device)
-        self.grid, self.device = grid, device
-        self.mean, self.std = (torch.tensor(v, device=device)[:, None, None] for v in (mean, std))
-        shape = list(self([np.zeros((self.size, self.size, 3), np.uint8)]).shape[1:])
+        self.name = name
+        self.grid = grid
+        self.device = device
+        self.has_text = name == SIGLIP
+        self._on_cpu = torch.device(device).type == "cpu"
+        self._weights = weights and str(weights)
+        self._text_rows: dict[Path, cache.Rows] = {}
+        with _loading(name, weights):
+            if weights and name != "pixels" and not os.path.isfile(weights):
+                raise FileNotFoundError("there is no such file")
+            if name in PINNED:  # its network is loaded only once there is a photo to look at
+                self._weights = self._weights or backbones.hub_file(name)
+                self.size, mean, std = PINNED[name].size, PINNED[name].mean, PINNED[name].std
+            else:
+                self.size, mean, std = self._network[2:]
+            sha256 = self._sha256(local=bool(weights))
+        self._normalise_by(mean, std)
         # All that the features depend on. It names their cache.
-        self.spec: dict[str, Any] = dict(name=name, sha256=digest.hexdigest(), grid=grid, shape=shape)
-        self.spec |= dict(resize="squash", size=self.size, mean=list(mean), std=list(std))
+        self.spec: dict[str, Any] = dict(name=name, sha256=sha256, grid=grid, shape=self._shape(), resize="squash")
+        self.spec |= dict(size=self.size, mean=list(mean), std=list(std))
         self.stored = self.spec | dict(file=weights and os.path.abspath(weights))  # in a checkpoint
 
     @classmethod
     def of(cls, spec: dict[str, Any], weights: str | None, device: str) -> "Backbone":
         """The very backbone that a model was trained with."""
         backbone = cls(spec["name"], spec["grid"], weights or spec["file"], device)
-        if differing := [key for key, value in backbone.spec.items() if spec[key] != value]:
-            raise InputError(f"{weights or spec['name']}: not this model's backbone (its {differing[0]} differs)")
+        if spec["file"] and spec["mean"] == backbones.OPENAI_MEAN:  # version 0.1 gave that to any open_clip file
+            backbone._normalise_by(spec["mean"], spec["std"])
+            for facts in backbone.spec, backbone.stored:
+                facts.update(mean=spec["mean"], std=spec["std"])
+        for key, value in backbone.spec.items():
+            if spec[key] != value:
+                raise InputError(f"{weights or spec['name']}: not this model's backbone (its {key} differs)")
         return backbone
 
     def pixels(self, path: Path) -> np.ndarray:
         """Squashed, not cropped, so that the model sees all that a caption may mention."""
-        return np.asarray(open_photo(path).resize((self.size, self.size), Image.Resampling.BICUBIC))
+        photo = open_photo(path, at_least=2 * self.size if self.name == SIGLIP else None)
+        return np.asarray(photo.resize((self.size, self.size), Image.Resampling.BICUBIC))
 
     @torch.no_grad()
     def __call__(self, pixels: Sequence[np.ndarray]) -> Tensor:
-        x = torch.from_numpy(np.stack(pixels)).to(self.device).permute(0, 3, 1, 2) / 255
-        whole, grid = self.tokens((x - self.mean) / self.std)  # (B, C), (B, C, rows, columns)
+        """Tokens (B, V, C), on the CPU and in float16, as the cache holds them."""
+        x = torch.from_numpy(np.stack(pixels)).to(self.device)
+        x = x.permute(0, 3, 1, 2) / 255  # (B, 3, size, size)
+        x = (x - self.mean) / self.std
+        if torch.device(self.device).type == "cuda":
+            with torch.autocast("cuda", torch.bfloat16 if has_bf16(self.device) else torch.float16):
+                whole, grid = self.tokens(x)
+        else:
+            whole, grid = self.tokens(x.to(self._dtype))
+        whole = whole[:, None].float().cpu()  # (B, 1, C)
+        if self.name == SIGLIP and self.grid == 1:
+            return whole.half()
+        grid = grid.float().cpu()  # (B, C, rows, columns)
         if 0 < self.grid < grid.shape[-1]:
-            grid = F.adaptive_avg_pool2d(grid.cpu(), self.grid)
-        return torch.cat([whole[:, None].cpu(), grid.flatten(2).mT.cpu()], 1).half()  # as the cache holds them
+            grid = F.adaptive_avg_pool2d(grid, self.grid)
+        return torch.cat([whole, grid.flatten(2).mT], 1).half()
 
-    def features(self, paths: list[Path]) -> Iterator[tuple[Path, Tensor]]:
-        """The tokens (V, C) of each photo that opens. The others are named in a warning."""
-
-        def pixels(path: Path) -> np.ndarray | None:
-            try:
-                return self.pixels(path)
-            except InputError as error:
-                warn(error)
-                return None
-
+    def features(self, paths: list[Path], problems: dict[Path, str] | None = None) -> Iterator[tuple[Path, Tensor]]:
+        """The tokens (V, C) of each photo that opens. The others are named in `problems`, or else in a warning."""
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-            for chunk in chunks(paths, 8 if self.device == "cpu" else 64):
-                opened = {path: x for path, x in zip(chunk, pool.map(pixels, chunk), strict=True) if x is not None}
+            for chunk in chunks(paths, 8 if self._on_cpu else 64):
+                opening = {path: pool.submit(self.pixels, path) for path in chunk}
+                opened = {}
+                for path, job in opening.items():
+                    try:
+                        opened[path] = job.result()
+                    except InputError as error:
+                        if problems is None:
+                            warn(error)
+                        else:
+                            problems[path] = str(error)
                 if opened:
                     yield from zip(opened, self(list(opened.values())), strict=True)
 
+    def embed(self, texts: Sequence[str], cache_dir: Path | None = None, quick: bool = False) -> Tensor:
+        """Unit vectors (texts, C) in the photos' space. They pass through float16, so cached and live ones agree."""
+        if not self.has_text:
+            raise InputError(f"the backbone {self.name} has no text tower. {SIGLIP} has one")
+        width = self.spec["shape"][-1]
+        keys = [cache.key_of(text) for text in texts]
+        text_of = dict(zip(keys, texts, strict=True))
 
-def photo_stamp(path: Path) -> bytes:
-    stat = path.stat()  # ctime moves with any write, even one that puts mtime back
-    facts = os.path.abspath(path), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
-    return hashlib.sha256(ascii(facts).encode()).hexdigest().encode()
+        def compute(missing: list[bytes]) -> Iterator[tuple[bytes, np.ndarray]]:
+            missing = sorted(missing, key=lambda key: len(text_of[key]))
+            with tqdm(desc="texts", total=len(missing), disable=len(missing) < 500, mininterval=1) as bar:
+                for chunk in chunks(missing, 16 if self._on_cpu else 256):
+                    batch = [text_of[key].encode(errors="replace").decode() for key in chunk]  # no lone surrogates
+                    yield from zip(chunk, self._text_tower(batch, quick).half().numpy(), strict=True)
+                    bar.update(len(chunk))
+
+        if cache_dir is None:
+            vectors = dict(compute(list(text_of)))
+        else:
+            file = self.text_file(cache_dir, quick)
+            rows = self._text_rows.setdefault(file, cache.Rows(file, np.float16, [width]))
+            vectors = rows.get(text_of, compute)
+        table = np.array([vectors[key] for key in keys], np.float32)
+        return torch.from_numpy(table.reshape(len(keys), width))
+
+    def text_file(self, cache_dir: Path, quick: bool = False) -> Path:
+        """Where `embed` keeps its rows. They don't depend on the grid."""
+        return cache.file_for([self.name, self.spec["sha256"], quick], cache_dir, ".texts")
+
+    # The networks, each loaded when it is first needed.
+
+    @cached_property
+    def tokens(self) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+        """From normalised pixels to the whole photo (B, C) and its grid (B, C, rows, columns)."""
+        net, tokens = self._network[:2]
+        net.eval().to(self.device, self._dtype)
+        return tokens
+
+    @cached_property
+    def _network(self) -> tuple[nn.Module, Callable, int, Sequence[float], Sequence[float]]:
+        with _loading(self.name, self._weights):
+            if self.name != SIGLIP:
+                return backbones.network(self.name, self._weights)
+            tower = siglip.photo_tower(str(self._weights))
+        pinned = PINNED[SIGLIP]
+        return tower, partial(siglip.photo_tokens, tower, grid=self.grid), pinned.size, pinned.mean, pinned.std
+
+    @cached_property
+    def _text_tower(self) -> Any:
+        file = Path(str(self._weights))
+        pieces: str | Path = file.with_name("spiece.model")
+        if not os.path.isfile(pieces):
+            try:
+                pieces = backbones.hub_file(SIGLIP, "spiece.model")
+            except Exception as error:
+                raise InputError(f"{pieces}: missing, and not downloaded ({_first_line(error)})") from error
+        dtype = torch.bfloat16 if has_bf16(self.device) else torch.float32
+        with _loading(self.name, file):
+            return siglip.TextTower(file, pieces, self.device, dtype)
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        """Of the photo tower's weights. The other backbones stay in fp32, so that their models' captions don't move."""
+        if self.name == SIGLIP and self._on_cpu and has_bf16("cpu"):
+            return torch.bfloat16
+        return torch.float32
+
+    # What the spec is made of.
+
+    def _normalise_by(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        self.mean = torch.tensor(mean, device=self.device)[:, None, None]
+        self.std = torch.tensor(std, device=self.device)[:, None, None]
+
+    def _sha256(self, local: bool) -> str:
+        def compute() -> str:
+            net = self._network[0]  # so a file of another network is refused here
+            if self.name == SIGLIP:  # both towers count
+                return backbones.file_digest(str(self._weights))
+            return backbones.digest(net.state_dict().items())
+
+        if local and self.name != "pixels":
+            return cache.remembered_digest(self.name, Path(str(self._weights)), compute)
+        return PINNED[self.name].sha256 if self.name in PINNED else compute()
+
+    def _shape(self) -> list[int]:
+        if self.name in PINNED:
+            pinned = PINNED[self.name]
+            side = self.grid if 0 < self.grid < pinned.patches else pinned.patches
+            return [1 if self.name == SIGLIP and side == 1 else 1 + side**2, pinned.width]
+        try:
+            return list(self([np.zeros((self.size, self.size, 3), np.uint8)]).shape[1:])
+        except Exception as error:
+            raise InputError(f"--backbone {self.name}: it gives no grid of tokens ({_first_line(error)})") from error
 
 
 def cached(backbone: Backbone, paths: Sequence[Path], cache_dir: Path) -> dict[Path, np.ndarray]:
-    """Each readable photo's tokens, memory-mapped. Only photos that are new or changed go through the backbone.
+    """The tokens of each photo that opens, through the cache. The others are named in a warning."""
+    features = cache.Features(backbone, cache_dir)
+    tokens = features.of(paths)
+    for problem in features.problems.values():
+        warn(problem)
+    return tokens
 
-    The cache is one file of rows (the photo's stamp, its tokens) that only grows, so a kill costs at most a row.
-    """
-    cache_dir.mkdir(parents=True, exist_ok=True)
-    file = cache_dir / f"{hashlib.sha256(json.dumps(backbone.spec).encode()).hexdigest()[:16]}.features"
-    row = np.dtype([("tokens", np.float16, tuple(backbone.spec["shape"])), ("stamp", "S64")])
-    stamps = {path: photo_stamp(path) for path in paths}
-    try:
-        lock = FileLock(f"{file}.lock").acquire(blocking=False)
-    except TimeoutError:
-        warn(f"waiting for another process that is using {cache_dir}")
-        lock = FileLock(f"{file}.lock").acquire()
-    with lock, file.open("ab+", buffering=0) as out:
-        index, count = {}, file.stat().st_size // row.itemsize
-        out.truncate(count * row.itemsize)
-        for i in range(count):
-            out.seek((i + 1) * row.itemsize - 64)
-            index[out.read(64)] = i
-        new = [path for path, stamp in stamps.items() if stamp not in index]
-        if (need := len(new) * row.itemsize) > shutil.disk_usage(cache_dir).free:
-            raise InputError(f"{cache_dir}: no room for {need / 1e9:.1f} GB of features. See --cache-dir and --grid")
-        for path, tokens in tqdm(backbone.features(new), "features", len(new), disable=not new, mininterval=1):
-            if out.write(tokens.numpy().tobytes() + stamps[path]) < row.itemsize:
-                raise InputError(f"{cache_dir}: the disk is full")
-            index[stamps[path]], count = count, count + 1
-    rows = np.asarray(np.memmap(file, row, "r", shape=count) if count else np.empty(0, row))["tokens"]
-    return {path: rows[index[stamp]] for path, stamp in stamps.items() if stamp in index}
+
+__getattr__ = moved.forward("vision")

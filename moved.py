@@ -1,0 +1,30 @@
+"""Names that a release had in one module, and that now live in another. No reader of the method needs this file."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+# The old module: {the new module: its names}. Those in `compat` are adapters for names that were replaced.
+MOVED: dict[str, dict[str, str]] = {
+    "data": {},
+    "denoise": {},
+    "evaluate": {},
+    "records": {},
+    "sample": {},
+    "show": {"noise": "ANSI", "review.outputs": "as_json inert results_file", "review.compat": "STYLE write_page"},
+    "train": {},
+    "vision": {"backbones": "dinov2 network", "cache": "photo_stamp", "photos": "MAX_PIXELS"},
+}
+
+
+def forward(module: str) -> Callable[[str], Any]:
+    """A `__getattr__` for the old module. The new one is imported only when a moved name is asked for."""
+    package, dot, _ = __name__.rpartition(".")  # "decap", once installed
+
+    def find(name: str) -> Any:
+        for home, names in MOVED[module].items():
+            if name in names.split():
+                return getattr(import_module(package + dot + home), name)
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+
+    return find
