@@ -12,6 +12,7 @@ MOVED: dict[str, dict[str, str]] = {
     "records": {},
     "sample": {},
     "show": {"noise": "ANSI", "review.outputs": "as_json inert results_file", "review.compat": "STYLE write_page"},
+    "text": {"retyping": "retype"},
     "train": {},
     "vision": {"backbones": "dinov2 network", "cache": "photo_stamp", "photos": "MAX_PIXELS"},
 }

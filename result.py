@@ -1,0 +1,41 @@
+"""What DECap gives back for one photo: the caption, every edit that made it, and what it doubts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from noise import Edit, apply
+
+KEPT = "kept"
+CHANGED = "changed"  # a caption written from scratch counts as changed
+UNJUDGED = "unjudged"  # not a sentence that the model can weigh, so left as it is
+MISMATCH = "mismatch"  # about another photo: left as it is, with a new caption as `proposal`
+FAILED = "failed"  # a row that gave no Result
+STATUSES = KEPT, CHANGED, UNJUDGED, MISMATCH, FAILED
+
+
+@dataclass
+class Doubt:
+    at: int  # counts the words of `start` from 1
+    word: str
+    suspicion: float  # the chance that this word is wrong
+    alternatives: list[str]  # the likeliest first
+
+
+@dataclass
+class Result:
+    start: list[str]
+    edits: list[list[Edit]]  # what each pass did
+    caption: str
+    suspicion: float | None = None  # after a careful edit: the chance that the given caption is wrong
+    status: str = KEPT
+    doubts: list[Doubt] = field(default_factory=list)  # after a careful edit, in the order of the words
+    unjudged: list[str] = field(default_factory=list)  # the words that could not be weighed
+    proposal: str | None = None
+
+    def passes(self) -> Iterator[tuple[int, list[str], list[Edit]]]:
+        """Each pass that did something: its number, the words that it found, and its edits."""
+        x = self.start
+        for number, edits in enumerate(self.edits, 1):
+            if edits:
+                yield number, x, edits
+            x = apply(x, edits)
