@@ -13,8 +13,10 @@ from pathlib import Path
 from tqdm import tqdm
 
 ROOT = Path(__file__).resolve().parent
-BUNDLED = ROOT / "assets" / "flickr8k.pt"
+FLICKR8K = ROOT / "assets" / "flickr8k.pt"
+BUNDLED = FLICKR8K
 CAUTION = 0.82
+MAX_STEPS = 1000
 
 
 class InputError(Exception):
@@ -23,7 +25,11 @@ class InputError(Exception):
 
 def printable(text: object, but: str = "") -> str:
     """Spell out control characters, so that a caption or a file name can't drive the terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda m: m[0] if m[0] in but else ascii(m[0])[1:-1], str(text))
+
+    def spelled(match: re.Match) -> str:
+        return match[0] if match[0] in but else ascii(match[0])[1:-1]
+
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", spelled, str(text))
 
 
 def warn(message: object) -> None:
@@ -31,7 +37,8 @@ def warn(message: object) -> None:
 
 
 def some(names: list, most: int = 5) -> str:
-    return ", ".join(map(str, names[:most])) + (f" and {len(names) - most} more" if len(names) > most else "")
+    listed = ", ".join(map(str, names[:most]))
+    return f"{listed} and {len(names) - most} more" if len(names) > most else listed
 
 
 def chunks(items: list, size: int) -> list[list]:
@@ -55,12 +62,19 @@ def atomic(path: Path) -> Iterator[Path]:
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--checkpoint", metavar="FILE", type=Path, default=BUNDLED, help="default: the bundled Flickr8k model")
+    add("--checkpoint", metavar="FILE", type=Path, help="default: the bundled model")
     add("--steps", metavar="N", type=int, help="passes; without it, T to write and a careful edit to correct")
     add("--caution", metavar="P", type=float, default=CAUTION, help=f"how sure a careful edit must be ({CAUTION})")
     add("--seed", metavar="N", type=int, default=0, help="of the random starting words")
     add("--device", help="default: the best one present")
     add("--backbone-weights", metavar="FILE", help="a local copy of the backbone's weights")
+
+
+def check_options(steps: int | None, caution: float) -> None:
+    if steps is not None and not 1 <= steps <= MAX_STEPS:
+        raise InputError(f"--steps must be from 1 to {MAX_STEPS}")
+    if not 0 <= caution <= 1:
+        raise InputError("--caution must be from 0 to 1")
 
 
 def run(main: Callable[[], None]) -> None:
