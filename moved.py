@@ -11,7 +11,12 @@ MOVED: dict[str, dict[str, str]] = {
     "evaluate": {},
     "records": {},
     "sample": {},
-    "show": {"noise": "ANSI", "review.outputs": "as_json inert results_file", "review.compat": "STYLE write_page"},
+    "show": {
+        "noise": "ANSI Edit",
+        "records": "Record",
+        "review.compat": "STYLE write_page",
+        "review.outputs": "as_json inert results_file",
+    },
     "text": {"retyping": "retype"},
     "train": {},
     "vision": {"backbones": "dinov2 network", "cache": "photo_stamp", "photos": "MAX_PIXELS"},
