@@ -1,0 +1,425 @@
+"""Score the careful edit beside a filter on SigLIP's score, on wrong captions and their right twins.
+
+    python -m experiments.judging out/sets/*.json experiments/chat_captions.json --dataset coco --split val
+
+The files are in COCO-EE's layout, as experiments/wrong_captions.py makes them: Ref-Cap is wrong, unless it is the same
+as GT-Cap. chat_captions.json is model-written and model-labelled, from COCO's photos. Tables go to standard output,
+and to --out-dir with the plot and each caption's result.
+"""
+
+import argparse
+import json
+import math
+import random
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from difflib import SequenceMatcher
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import cli
+import data
+import text
+from noise import DELETE, INSERT, apply
+from records import Record
+from result import MISMATCH, UNJUDGED, Result
+from text import words
+
+SWEEP = 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9
+BINS = 0, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1  # narrow at the bottom, where most captions are
+OTHER_PHOTO = "other_photo"  # the kind that has no one wrong word
+
+Row = dict[str, Any]
+
+
+class Caption(NamedTuple):
+    image_id: int | str
+    text: str
+
+
+class Pair(NamedTuple):
+    given: Caption
+    right: Caption
+    kind: str = ""
+    one_word: bool = False
+
+    @property
+    def is_wrong(self) -> bool:
+        return words(self.given.text) != words(self.right.text)
+
+
+@dataclass
+class Verdict:
+    """What DECap and the filter make of one caption."""
+
+    result: Result
+    boldest: Result  # at the sweep's lowest caution
+    whole: float | None = None  # the filter's suspicion, which is minus the cosine of the photo and the text
+    worst: float | None = None  # the same, of the sentence that fits least
+
+    @property
+    def suspicion(self) -> float:
+        return self.result.suspicion or 0.0
+
+
+Sets = dict[str, list[Pair]]
+Verdicts = dict[Caption, Verdict]
+Score = Callable[[Verdict], Any]
+FILTERS: list[Score] = [lambda verdict: verdict.whole, lambda verdict: verdict.worst]
+
+
+def auc(wrong: Sequence[float], right: Sequence[float]) -> float:
+    """The chance that a wrong caption scores above a right one. A tie counts half."""
+    ordered = np.sort(right)
+    below = np.searchsorted(ordered, wrong, "left")
+    not_above = np.searchsorted(ordered, wrong, "right")
+    return float(np.mean(below + not_above) / (2 * len(right)))
+
+
+def among_most_suspect(wrong: Sequence[float], right: Sequence[float]) -> int:
+    """How many of the N wrong captions are among the N highest scores. A tie goes against them."""
+    scored = [(-score, True) for score in wrong] + [(-score, False) for score in right]
+    return sum(is_wrong for _, is_wrong in sorted(scored)[: len(wrong)])
+
+
+def calibration(wrong: Sequence[float], right: Sequence[float], share: float) -> tuple[list[Row], float]:
+    """The bins of suspicion and the expected calibration error in points, were `share` of all captions wrong."""
+    suspicion = np.array([*wrong, *right])
+    is_wrong = np.arange(len(suspicion)) < len(wrong)
+    weight = np.where(is_wrong, share / len(wrong), (1 - share) / len(right))  # sums to 1
+    bin_of = np.digitize(suspicion, BINS[1:-1])
+    rows, error = [], 0.0
+    for i in np.unique(bin_of):
+        inside = bin_of == i
+        mass = float(weight[inside].sum())
+        said = 100 * float(np.average(suspicion[inside], weights=weight[inside]))
+        found = 100 * float(np.average(is_wrong[inside], weights=weight[inside]))
+        error += mass * abs(said - found)
+        row = {"Suspicion": f"{BINS[i]} to {BINS[i + 1]}", "Captions": int(inside.sum()), "Weight, %": 100 * mass}
+        rows.append(row | {"Mean suspicion, %": said, "Wrong, %": found})
+    return rows, error
+
+
+def wrong_places(wrong: list[str], right: list[str]) -> set[int]:
+    """The words that differ from the right twin's, counted from 1. An "a" that only became "an" is not among them."""
+    wrong = ["a" if word == "an" else word for word in wrong]
+    right = ["a" if word == "an" else word for word in right]
+    if len(wrong) == len(right):
+        return {i + 1 for i in range(len(wrong)) if wrong[i] != right[i]}
+    places: set[int] = set()
+    for tag, start, end, _, _ in SequenceMatcher(None, wrong, right, autojunk=False).get_opcodes():
+        if tag != "equal":
+            places.update(range(start + 1, end + 1))
+    return places
+
+
+def at_caution(boldest: Result, caution: float) -> list[str]:
+    """The words that a careful edit gives at a higher caution: only the edits that are surer than it are made."""
+    places = list(range(1, len(boldest.start) + 1))  # where in `start` each word of this pass stood
+    made = {}
+    for edits in boldest.edits:
+        for edit in edits:
+            if edit.op == INSERT:
+                raise cli.InputError("this checkpoint inserts words, so pass --sweep with no values")
+            if edit.confidence > caution:
+                at = places[edit.at - 1]
+                made[at] = edit._replace(at=at)
+        places = apply(places, [edit for edit in edits if edit.op == DELETE])
+    return apply(boldest.start, list(made.values()))
+
+
+def read_pairs(path: Path, split: str | None = None, count: int | None = None, seed: int = 0) -> list[Pair]:
+    pairs = []
+    try:
+        for row in json.loads(path.read_bytes()):
+            given = Caption(row["image_id"], row["Ref-Cap"])
+            right = Caption(row["image_id"], row["GT-Cap"])
+            if not words(given.text) or not words(right.text):
+                raise ValueError(f"a caption of {given.image_id} is empty")
+            if split is None or row.get("split", split) == split:
+                pairs.append(Pair(given, right, row.get("kind", ""), row.get("one_word", False)))
+    except (ValueError, KeyError, TypeError) as error:
+        raise cli.InputError(f"{path}: not a list of rows with image_id, Ref-Cap and GT-Cap ({error!r})") from error
+    random.Random(seed).shuffle(pairs)
+    return pairs[:count]
+
+
+def _filter_scores(caption: Caption, photo: np.ndarray, vectors: dict[str, np.ndarray]) -> tuple[float, float]:
+    photo = photo.astype(np.float32)
+    photo /= np.linalg.norm(photo)
+    whole, *sentences = [-float(photo @ vectors[part]) for part in _parts(caption)]
+    return whole, max(sentences)
+
+
+def _parts(caption: Caption) -> list[str]:
+    """The whole caption and then each sentence, as plain words."""
+    x = words(caption.text)
+    spans = [range(len(x)), *text.sentences(caption.text)]
+    return [" ".join(x[span.start : span.stop]) for span in spans]
+
+
+def _check_the_sweep(verdicts: Verdicts, caution: float) -> None:
+    differing = sum(at_caution(verdict.boldest, caution) != _as_run(verdict) for verdict in verdicts.values())
+    if differing:
+        cli.warn(f"the sweep is inexact: at {caution}, {differing} of {len(verdicts)} captions differ from a real run")
+
+
+def judge_all(
+    captioner: Any, sets: Sets, tokens: dict[Any, np.ndarray], caution: float, lowest: float, cache_dir: Path
+) -> Verdicts:
+    """Judge each distinct caption, at the caution in use and at the sweep's lowest."""
+    captions: list[Caption] = []
+    for pairs in sets.values():
+        for pair in pairs:
+            captions += [pair.given, pair.right]
+    captions = list(dict.fromkeys(captions))
+    rows = [Record(caption.image_id, given=caption.text) for caption in captions]
+    results = captioner.run(rows, tokens, caution=caution, cache_dir=cache_dir)
+    boldest = results if lowest == caution else captioner.run(rows, tokens, caution=lowest, cache_dir=cache_dir)
+    verdicts = dict(zip(captions, map(Verdict, results, boldest), strict=True))
+
+    if lowest < caution:
+        _check_the_sweep(verdicts, caution)
+    if not captioner.backbone.has_text:
+        cli.warn("this backbone has no text tower, so the filter is left out")
+        return verdicts
+
+    texts = sorted({part for caption in captions for part in _parts(caption)})
+    vectors = dict(zip(texts, np.asarray(captioner.backbone.embed(texts, cache_dir)), strict=True))
+    for caption, verdict in verdicts.items():
+        verdict.whole, verdict.worst = _filter_scores(caption, tokens[caption.image_id][0], vectors)
+    return verdicts
+
+
+def _percent(truths: Iterable[bool]) -> float:
+    return 100 * float(np.mean(list(truths)))
+
+
+def _wrong(pairs: list[Pair]) -> list[Pair]:
+    return [pair for pair in pairs if pair.is_wrong]
+
+
+def _mostly_right(pairs: list[Pair]) -> bool:
+    return len(_wrong(pairs)) < len(pairs) / 2
+
+
+def _kinds(pairs: list[Pair]) -> Sets:
+    """A file's rows: all of them, then those that a target names, then each kind of error."""
+    groups = {"all": pairs}
+    kinds = sorted({pair.kind for pair in _wrong(pairs)})
+    if len(kinds) == 1 or _mostly_right(pairs):
+        return groups
+    groups["one word: object or attribute"] = [
+        pair for pair in pairs if pair.one_word and pair.kind in ("replace_obj", "replace_att")
+    ]
+    if "long" in kinds:
+        groups["all but long"] = [pair for pair in pairs if pair.kind != "long"]
+    for kind in kinds:
+        groups[f"kind: {kind}"] = [pair for pair in pairs if pair.kind == kind]
+    return {name: group for name, group in groups.items() if _wrong(group)}
+
+
+def _compare(measure: Callable, wrong: list[Verdict], right: list[Verdict]) -> tuple[Any, Any]:
+    """A measure of DECap's ranking, and of the filter's, which gets the better of its two ways to score a set."""
+
+    def measured(score: Score) -> Any:
+        return measure(list(map(score, wrong)), list(map(score, right)))
+
+    ours = measured(lambda verdict: verdict.suspicion)
+    return ours, "" if wrong[0].whole is None else max(map(measured, FILTERS))
+
+
+def _points_at_the_error(pair: Pair, result: Result) -> bool:
+    if not result.doubts:
+        return False
+    most = max(result.doubts, key=lambda doubt: doubt.suspicion)
+    return most.at in wrong_places(words(pair.given.text), words(pair.right.text))
+
+
+def _fixed(pairs: list[Pair], verdicts: Verdicts, edited: Callable[[Verdict], list[str]]) -> float:
+    return _percent(edited(verdicts[pair.given]) == words(pair.right.text) for pair in _wrong(pairs))
+
+
+def _harmed(pairs: list[Pair], verdicts: Verdicts, edited: Callable[[Verdict], list[str]]) -> float:
+    return _percent(edited(verdicts[pair.right]) != words(pair.right.text) for pair in pairs)
+
+
+def _as_run(verdict: Verdict) -> list[str]:
+    return words(verdict.result.caption)
+
+
+def scores(pairs: list[Pair], verdicts: Verdicts, share: float) -> Row:
+    errors = _wrong(pairs)
+    wrong = [verdicts[pair.given] for pair in errors]
+    right = [verdicts[pair.right] for pair in pairs]
+    row: Row = {"Wrong": len(wrong), "Right": len(right)}
+    row["AUC"], row["The filter's"] = _compare(auc, wrong, right)
+    row["Points at the word, %"] = row["Restored, %"] = ""
+    if any(pair.kind != OTHER_PHOTO for pair in errors):
+        row["Points at the word, %"] = _percent(_points_at_the_error(p, verdicts[p.given].result) for p in errors)
+        row["Restored, %"] = _fixed(pairs, verdicts, _as_run)
+    row["Right untouched, %"] = 100 - _harmed(pairs, verdicts, _as_run)
+    for status in MISMATCH, UNJUDGED:
+        of_wrong = _percent(verdict.result.status == status for verdict in wrong)
+        of_right = _percent(verdict.result.status == status for verdict in right)
+        row[f"`{status}`, % of wrong / right"] = f"{of_wrong:.1f} / {of_right:.1f}"
+    _, row["ECE, points"] = calibration([v.suspicion for v in wrong], [v.suspicion for v in right], share)
+    return row
+
+
+def _most_suspect(name: str, pairs: list[Pair], verdicts: Verdicts) -> Row:
+    wrong = [verdicts[pair.given] for pair in pairs if pair.is_wrong]
+    right = [verdicts[pair.given] for pair in pairs if not pair.is_wrong]
+    row: Row = {"Set": name, "Captions": len(pairs), "Wrong (N)": len(wrong)}
+    row["DECap"], row["The filter"] = _compare(among_most_suspect, wrong, right)
+    return row
+
+
+def _editable(sets: Sets) -> Sets:
+    """The sets without other photos' captions, which no careful edit restores."""
+    editable = {}
+    for name, pairs in sets.items():
+        pairs = [pair for pair in pairs if pair.kind != OTHER_PHOTO]
+        if _wrong(pairs):
+            editable[name] = pairs
+    return editable
+
+
+def _editors(caution: float, sweep: Sequence[float]) -> dict[float, Callable[[Verdict], list[str]]]:
+    """How to get a caption's words at each caution. Those at the caution in use come from its own run."""
+
+    def derived(level: float) -> Callable[[Verdict], list[str]]:
+        return lambda verdict: at_caution(verdict.boldest, level)
+
+    return {level: _as_run if level == caution else derived(level) for level in sorted({caution, *sweep})}
+
+
+def tables(
+    sets: Sets, verdicts: Verdicts, caution: float, sweep: Sequence[float], share: float
+) -> Iterator[tuple[str, list[Row]]]:
+    rows = []
+    for name, pairs in sets.items():
+        for kind, group in _kinds(pairs).items():
+            rows.append({"Set": name, "Rows": kind} | scores(group, verdicts, share))
+    yield f"The careful edit at --caution {caution:g}", rows
+
+    rows = [_most_suspect(name, pairs, verdicts) for name, pairs in sets.items() if _mostly_right(pairs)]
+    if rows:
+        yield "Wrong captions among the N most suspect", rows
+
+    editable = _editable(sets)
+    if not editable:
+        return
+    pooled = [pair for pairs in editable.values() for pair in pairs]
+    wrong = [verdicts[caption].suspicion for caption in dict.fromkeys(pair.given for pair in _wrong(pooled))]
+    right = [verdicts[caption].suspicion for caption in dict.fromkeys(pair.right for pair in pooled)]
+    rows, error = calibration(wrong, right, share)
+    yield f"Calibration on {', '.join(editable)}, were {share:.0%} of captions wrong: ECE {error:.1f} points", rows
+
+    rows = []
+    for level, edited in _editors(caution, sweep).items():
+        row: Row = {"Caution": f"{level:g}"}
+        for name, pairs in editable.items():
+            row[name] = f"{_fixed(pairs, verdicts, edited):.1f} / {_harmed(pairs, verdicts, edited):.1f}"
+        rows.append(row)
+    yield "Wrong captions restored / right ones harmed, %", rows
+
+
+def plot(path: Path, sets: Sets, verdicts: Verdicts, caution: float, sweep: Sequence[float]) -> None:
+    """A panel for each set, and a line for each kind of error. Harm is counted on all of the set's right captions."""
+    from matplotlib import color_sequences
+    from matplotlib.figure import Figure
+
+    editors = _editors(caution, sweep)
+    in_use = list(editors).index(caution)
+    columns = min(3, len(sets))
+    lines = math.ceil(len(sets) / columns)
+    figure = Figure((6 * columns, 3.8 * lines), layout="constrained")
+    figure.suptitle(f"--caution from {min(editors):g} to {max(editors):g}; the dots are at {caution:g}")
+    for i, (name, pairs) in enumerate(sets.items(), 1):
+        axes = figure.add_subplot(lines, columns, i, title=name)
+        axes.set(xlabel="Right captions harmed, %", ylabel="Wrong captions restored, %")
+        axes.set_prop_cycle(color=["black", *color_sequences["tab10"]])
+        harmed = [_harmed(pairs, verdicts, edited) for edited in editors.values()]
+        for kind, group in _kinds(pairs).items():
+            fixed = [_fixed(group, verdicts, edited) for edited in editors.values()]
+            label = f"{kind.removeprefix('kind: ')} ({len(_wrong(group))})"
+            axes.plot(harmed, fixed, "o-", markevery=[in_use], linewidth=2.5 if kind == "all" else 1, label=label)
+        axes.grid(alpha=0.3)
+        axes.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+    figure.savefig(path, dpi=90)
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add("files", metavar="FILE", type=Path, nargs="+")
+    data.add_arguments(parser)
+    cli.add_model_arguments(parser)
+    add("--split", choices=data.SPLITS, help="of the rows that name a split, keep only this one's")
+    add("--count", metavar="N", type=int, help="at most so many rows of each file, drawn by --seed")
+    add("--sweep", metavar="P", type=float, nargs="*", default=SWEEP, help="cautions (0.1 to 0.9); none saves a run")
+    add("--wrong-share", metavar="P", type=float, help="for the calibration; default: the share that the judge assumes")
+    add("--out-dir", metavar="DIR", type=Path, default=Path("out/judging"), help="default: out/judging")
+    args = parser.parse_args()
+    if not args.dataset and not args.images:
+        parser.error("name the photos with --images or --dataset")
+    if args.steps:
+        parser.error("this scores the careful edit, which takes no --steps")
+    if args.count is not None and args.count < 1:
+        parser.error("--count must be 1 or more")
+    if not all(0 <= level <= 1 for level in args.sweep):
+        parser.error("--sweep takes values from 0 to 1")
+    if args.wrong_share is not None and not 0 < args.wrong_share < 1:
+        parser.error("--wrong-share must be between 0 and 1")
+    return args
+
+
+def _check(sets: Sets) -> None:
+    for name, pairs in sets.items():
+        if not _wrong(pairs):
+            raise cli.InputError(f"{name}: none of the chosen rows has both a wrong caption and a photo")
+
+
+def main() -> None:
+    args = _arguments()
+    stems = [path.stem for path in args.files]
+    sets: Sets = {}
+    for path in args.files:
+        name = path.stem if stems.count(path.stem) == 1 else str(path)
+        sets[name] = read_pairs(path, args.split, args.count, args.seed)
+    _check(sets)
+    folder = args.images or data.load(args, None)[1]
+    args.out_dir.mkdir(parents=True, exist_ok=True)
+
+    import sample  # these need torch, which the arithmetic above doesn't
+    from experiments.paper import table
+
+    if args.wrong_share is None:
+        import judge
+
+        args.wrong_share = judge.WRONG_SHARE
+    captioner = sample.load(args.checkpoint, args.device, args.backbone_weights)
+    photos = [Record(pair.given.image_id) for pairs in sets.values() for pair in pairs]
+    tokens = data.features_of(photos, folder, captioner.backbone, args.cache_dir)
+    for name, pairs in sets.items():
+        sets[name] = [pair for pair in pairs if pair.given.image_id in tokens]
+    _check(sets)
+    verdicts = judge_all(captioner, sets, tokens, args.caution, min([args.caution, *args.sweep]), args.cache_dir)
+
+    parts = tables(sets, verdicts, args.caution, args.sweep, args.wrong_share)
+    report = "\n".join(table(title, rows) for title, rows in parts)
+    print(report, flush=True)
+    (args.out_dir / "tables.md").write_text(report, "utf-8")
+    with (args.out_dir / "results.jsonl").open("w", encoding="utf-8") as file:
+        for caption, verdict in verdicts.items():
+            print(json.dumps(caption._asdict() | asdict(verdict.result), default=float), file=file)
+    editable = _editable(sets)
+    if args.sweep and editable:
+        plot(args.out_dir / "fixed_and_harmed.png", editable, verdicts, args.caution, args.sweep)
+
+
+if __name__ == "__main__":
+    cli.run(main)
