@@ -6,16 +6,17 @@ python data.py coco_ee
 import argparse
 import hashlib
 import random
-import urllib.request
-import zipfile
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tqdm import tqdm
+from filelock import FileLock
+from PIL import Image, ImageDraw
 
 import cli
 from cli import InputError, atomic, some, warn
+from downloads import bytes_left, download
 from records import Record, find_photos, photo_key, read
 
 if TYPE_CHECKING:
@@ -34,44 +35,70 @@ SETS = {  # name: (its caption file, what can be downloaded)
     "flickr30k": ("dataset_flickr30k.json", [KARPATHY]),
     "flickr8k": ("dataset_flickr8k.json", [KARPATHY]),
 }
-COLOURS, SHAPES = ["red", "green", "blue", "yellow", "purple", "black"], ["circle", "square", "triangle"]
+_BYTES = {KARPATHY: 250_000_000, COCO[0]: 13_700_000_000, COCO[1]: 6_800_000_000}  # unpacked, rounded up
+COLOURS = ["red", "green", "blue", "yellow", "purple", "black"]
+SHAPES = ["circle", "square", "triangle"]
 
 
 def shapes(folder: Path) -> list[Record]:
     """One or two coloured shapes in the quarters of a picture, drawn into `folder` unless they are there already."""
-    from PIL import Image, ImageDraw
-
     folder.mkdir(parents=True, exist_ok=True)
-    rng, records = random.Random(0), []
-    for i in range(4400):
-        image, names = Image.new("RGB", (64, 64), "white"), []
-        cells = rng.choice([[0], [1], [2], [3], [0, 1], [2, 3], [0, 2], [1, 3]])
-        for cell in cells:
-            colour, shape, radius = rng.choice(COLOURS), rng.choice(SHAPES), rng.randint(11, 13)
-            x, y = (32 * place + 16 + rng.randint(-2, 2) for place in (cell % 2, cell // 2))
-            sides = dict(circle=40, square=4, triangle=3)[shape]
-            ImageDraw.Draw(image).regular_polygon((x, y, radius * (1.3 if sides == 4 else 1)), sides, fill=colour)
-            names.append(f"a {colour} {shape}")
-        if len(cells) == 1:
-            caption = f"{names[0]} at the {['top', 'bottom'][cells[0] // 2]} {['left', 'right'][cells[0] % 2]}"
-        else:
-            caption = (" to the left of " if cells[1] - cells[0] == 1 else " above ").join(names)
-        if not (path := folder / f"{i}.png").exists():
-            with atomic(path) as part:
-                image.save(part, "PNG")
-        records.append(Record(path.name, caption, split="train" if i < 4000 else "val" if i < 4200 else "test"))
+    rng = random.Random(0)
+    records = []
+    for split, count in zip(SPLITS, (4000, 200, 200), strict=True):
+        for _ in range(count):
+            image, caption = _scene(rng)
+            path = folder / f"{len(records)}.png"
+            if not path.exists():
+                with atomic(path) as part:
+                    image.save(part, "PNG")
+            records.append(Record(path.name, caption, split=split))
     return records
+
+
+def _scene(rng: random.Random) -> tuple[Image.Image, str]:
+    image = Image.new("RGB", (64, 64), "white")
+    cells = rng.choice([[0], [1], [2], [3], [0, 1], [2, 3], [0, 2], [1, 3]])  # quarters, in reading order
+    names = [_draw_shape(image, cell, rng) for cell in cells]
+    if len(cells) == 1:
+        place = ["top left", "top right", "bottom left", "bottom right"][cells[0]]
+        return image, f"{names[0]} at the {place}"
+    relation = "to the left of" if cells[1] - cells[0] == 1 else "above"
+    return image, f"{names[0]} {relation} {names[1]}"
+
+
+def _draw_shape(image: Image.Image, cell: int, rng: random.Random) -> str:
+    colour = rng.choice(COLOURS)
+    shape = rng.choice(SHAPES)
+    radius: float = rng.randint(11, 13)
+    if shape == "square":  # its radius reaches its corners
+        radius *= 1.3
+    row, column = divmod(cell, 2)
+    x = 32 * column + 16 + rng.randint(-2, 2)
+    y = 32 * row + 16 + rng.randint(-2, 2)
+    sides = dict(circle=40, square=4, triangle=3)[shape]
+    ImageDraw.Draw(image).regular_polygon((x, y, radius), sides, fill=colour)
+    return f"a {colour} {shape}"
 
 
 def split_by_photo(records: list[Record]) -> list[Record]:
     """Where a file names no validation photos, hold out a tenth of its training photos: always the same ones."""
-    records = [record if record.split else replace(record, split="train") for record in records]
+    records = _in_split(records, "train")
     if any(record.split == "val" for record in records):
         return records
     photos = {photo_key(record.image_id) for record in records if record.split == "train"}
-    ordered = sorted(photos, key=lambda key: hashlib.sha256(ascii(key).encode()).digest())
-    held = set(ordered[: min(1000, max(2, len(photos) // 10))])
-    return [replace(r, split="val") if r.split == "train" and photo_key(r.image_id) in held else r for r in records]
+    shuffled = sorted(photos, key=lambda key: hashlib.sha256(ascii(key).encode()).digest())
+    count = min(1000, max(2, len(photos) // 10))
+    held_out = set(shuffled[:count])
+    for i, record in enumerate(records):
+        if record.split == "train" and photo_key(record.image_id) in held_out:
+            records[i] = replace(record, split="val")
+    return records
+
+
+def _in_split(records: list[Record], split: str) -> list[Record]:
+    """The records, with `split` for those that name none."""
+    return [record if record.split else replace(record, split=split) for record in records]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -83,37 +110,58 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--cache-dir", metavar="DIR", type=Path, default=Path("cache"), help="features; default: cache")
 
 
+def load(args: argparse.Namespace, *splits: str | None) -> tuple[list[list[Record]], Path]:
+    """The records of each split of `args.dataset` (of all of them, for None), and the folder that holds the photos."""
+    name = args.dataset
+    folder = args.data_dir or Path("data") / name
+    if name == "shapes":
+        folder = args.cache_dir / "shapes"
+        with FileLock(args.cache_dir / "shapes.lock"):  # under torchrun, one process draws
+            records = shapes(folder)
+    elif name not in SETS:
+        folder = Path(name) if Path(name).is_dir() else Path(name).parent
+        records = split_by_photo(read(Path(name), **_columns(args)))
+    elif name == "flickr8k" and (folder / "Flickr8k.token.txt").exists():
+        records = _original_flickr8k(folder)
+    else:
+        records = _named_set(name, folder, splits)
+
+    chosen = []
+    for split in splits:
+        chosen.append([record for record in records if split in (None, record.split)])
+        if not chosen[-1]:
+            raise InputError(f"{name}: no captions in its {split} split")
+    return chosen, args.images or folder
+
+
 def _columns(args: argparse.Namespace) -> dict[str, str]:
     """The columns that the user named. A caller's own Namespace may lack these flags."""
     names = "image_column", "caption_column"
     return {name: getattr(args, name) for name in names if getattr(args, name, None)}
 
 
-def load(args: argparse.Namespace, *splits: str | None) -> tuple[list[list[Record]], Path]:
-    """The records of each split of `args.dataset` (of all of them, for None), and the folder that holds the photos."""
-    name = args.dataset
-    folder = args.data_dir or Path("data") / name
-    if name == "shapes":
-        from filelock import FileLock
+def _original_flickr8k(folder: Path) -> list[Record]:
+    """One file of captions, and a list of photos for each split."""
+    split_of = {}
+    for split, their_name in zip(SPLITS, ("train", "dev", "test"), strict=True):
+        listing = folder / f"Flickr_8k.{their_name}Images.txt"
+        for photo in listing.read_text("utf-8-sig").split():
+            split_of[photo] = split
+    records = read(folder / "Flickr8k.token.txt")
+    return [replace(record, split=split_of.get(str(record.image_id), "")) for record in records]
 
-        with FileLock(args.cache_dir / "shapes.lock"):  # under torchrun, one process draws
-            records = shapes(folder := args.cache_dir / "shapes")
-    elif name not in SETS:
-        folder = Path(name) if Path(name).is_dir() else Path(name).parent
-        records = split_by_photo(read(Path(name), **_columns(args)))
-    elif name == "flickr8k" and (folder / "Flickr8k.token.txt").exists():  # the original layout
-        lists = {split: folder / f"Flickr_8k.{split.replace('val', 'dev')}Images.txt" for split in SPLITS}
-        split_of = {photo: split for split, file in lists.items() for photo in file.read_text("utf-8-sig").split()}
-        records = [replace(r, split=split_of.get(str(r.image_id), "")) for r in read(folder / "Flickr8k.token.txt")]
-    else:
-        files = {folder / SETS[name][0].format(split): split or "" for split in splits}
-        if missing := [str(file) for file in files if not file.exists()]:
-            raise InputError(f"{' and '.join(missing)}: missing. Run: python data.py {name} --data-dir {folder}")
-        records = [r if r.split else replace(r, split=split) for file, split in files.items() for r in read(file)]
-    chosen = [[record for record in records if split in (None, record.split)] for split in splits]
-    if [] in chosen:
-        raise InputError(f"{name}: no captions in its {splits[chosen.index([])]} split")
-    return chosen, args.images or folder
+
+def _named_set(name: str, folder: Path, splits: tuple[str | None, ...]) -> list[Record]:
+    """The editing sets have a file for each split. Karpathy's one file names each photo's split."""
+    pattern = SETS[name][0]
+    files = {folder / pattern.format(split): split or "" for split in splits}
+    missing = [str(file) for file in files if not file.exists()]
+    if missing:
+        raise InputError(f"{' and '.join(missing)}: missing. Run: python data.py {name} --data-dir {folder}")
+    records = []
+    for file, split in files.items():
+        records += _in_split(read(file), split)
+    return records
 
 
 def features_of(records: list[Record], folder: Path, backbone: "Backbone", cache_dir: Path) -> "dict[Any, np.ndarray]":
@@ -139,27 +187,14 @@ def _report_lost(ids: list, present: dict, folder: Path) -> None:
         warn(f"{message}. Going on without them")
 
 
-def download(url: str, folder: Path) -> None:
-    """Fetch a file, unless that was done before. An archive is unpacked and removed."""
-    path = folder / url.rpartition("/")[2]
-    if (unpacked := path.with_suffix(".unpacked")).exists():
-        return
-    try:
-        if not path.exists():
-            with atomic(path) as part, tqdm(desc=path.name, unit="B", unit_scale=True, leave=False) as bar:
-
-                def progress(blocks: int, block: int, total: int) -> None:
-                    bar.total = max(total, 0)
-                    bar.update(block)
-
-                urllib.request.urlretrieve(url, part, progress)  # raises where the file is cut short
-        if path.suffix == ".zip":
-            with zipfile.ZipFile(path) as archive:
-                archive.extractall(folder)
-            unpacked.touch()
-            path.unlink()
-    except (InputError, zipfile.BadZipFile) as error:
-        raise InputError(f"{url}: {error}. Download it by hand to {path}, and run this again") from error
+def _check_room(urls: list[str], folder: Path) -> None:
+    need = sum(bytes_left(url, folder, _BYTES[url]) for url in urls if url in _BYTES)
+    free = shutil.disk_usage(folder).free
+    message = f"{folder}: this needs {need / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free"
+    if need > free:
+        raise InputError(f"{message}. See --data-dir")
+    if need > 0:
+        warn(message)
 
 
 def main() -> None:
@@ -171,7 +206,9 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
     if args.name.startswith("flickr"):
         warn(f"Flickr's photos come by request form or from Kaggle. Put them anywhere under {folder}")
-    for url in SETS[args.name][1]:
+    urls = SETS[args.name][1]
+    _check_room(urls, folder)
+    for url in urls:
         download(url, folder)
 
 

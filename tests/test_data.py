@@ -1,0 +1,157 @@
+"""Data sets by name: their splits, their photos' features, and their downloads."""
+
+import argparse
+import http.server
+import io
+import json
+import random
+import shutil
+import subprocess
+import sys
+import threading
+import zipfile
+from collections import Counter
+from types import SimpleNamespace
+
+import pytest
+from PIL import Image
+
+import data
+from cli import ROOT, InputError
+from records import Record
+
+
+def arguments(*flags):
+    parser = argparse.ArgumentParser()
+    data.add_arguments(parser)
+    return parser.parse_args(map(str, flags))
+
+
+def test_a_file_without_splits_is_split_by_photo_whatever_its_order():
+    records = [Record(f"{i}.jpg", str(j)) for i in range(50) for j in range(3 + i % 5)]
+    splits = {(r.image_id, r.split) for r in data.split_by_photo(records)}
+    assert Counter(split for _, split in splits) == dict(train=45, val=5)
+    assert splits == {(r.image_id, r.split) for r in data.split_by_photo(records[::-1])}
+
+
+def test_flags_name_the_columns_of_a_caption_file(tmp_path):
+    (tmp_path / "own.csv").write_text("pic,caption,better\na.jpg,A cat.,A dog.\n")
+    args = arguments("--dataset", tmp_path / "own.csv", "--image-column", "pic", "--caption-column", "better")
+    [[record]], folder = data.load(args, None)
+    assert (record.image_id, record.caption, folder) == ("a.jpg", "A dog.", tmp_path)
+
+
+def test_a_namespace_without_the_column_flags_still_loads(tmp_path):
+    (tmp_path / "own.csv").write_text("image,caption\na.jpg,A cat.\n")
+    args = argparse.Namespace(dataset=str(tmp_path / "own.csv"), data_dir=None, images=None, cache_dir=tmp_path)
+    assert data.load(args, None)[0][0][0].caption == "A cat."
+
+
+def test_missing_data_names_the_command_that_gets_it(tmp_path):
+    with pytest.raises(InputError, match="COCO_EE_train.json.*python data.py coco_ee"):
+        data.load(arguments("--dataset", "coco_ee", "--data-dir", tmp_path), "train", "val")
+
+
+def test_reading_captions_and_photos_needs_no_torch():
+    code = "import sys, cache, data, photos, text; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
+
+
+def test_a_few_missing_photos_are_skipped_and_most_missing_is_an_error(tmp_path, capsys):
+    from vision import Backbone
+
+    for name in "red", "green", "blue":
+        Image.new("RGB", (8, 8), name).save(tmp_path / f"{name}.png")
+    (tmp_path / "broken.png").write_text("no photo")
+    records = [Record(f"{name}.png", "a colour") for name in ("red", "green", "blue", "gone", "broken")]
+    backbone = Backbone("pixels", 0)
+    assert list(data.features_of(records, tmp_path, backbone, tmp_path / "cache")) == [r.image_id for r in records[:3]]
+    assert "2 of 5 photos are missing or broken" in capsys.readouterr().err
+    with pytest.raises(InputError, match="nowhere"):
+        data.features_of(records, tmp_path / "nowhere", backbone, tmp_path / "cache")
+    with pytest.raises(InputError, match="2 of 3 photos"):
+        data.features_of(records[2:], tmp_path, backbone, tmp_path / "cache")
+
+
+# Downloads
+
+MEMBERS = {f"val2014/{i}.jpg": random.Random(i).randbytes(20_000) for i in range(6)}
+
+
+@pytest.fixture
+def site(monkeypatch):
+    """A server on this machine that can resume. It notes where each request began."""
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as writer:
+        for name, content in MEMBERS.items():
+            writer.writestr(name, content)
+    site = SimpleNamespace(files={"/val2014.zip": archive.getvalue()}, starts=[])
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            if self.path not in site.files:
+                return self.send_error(404)
+            content = site.files[self.path]
+            start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+            site.starts.append(start)
+            if start >= len(content):
+                return self.send_error(416)
+            self.send_response(206 if start else 200)
+            self.send_header("Content-Length", str(len(content) - start))
+            if start:
+                self.send_header("Content-Range", f"bytes {start}-{len(content) - 1}/{len(content)}")
+            self.end_headers()
+            self.wfile.write(content[start:])
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        site.url = f"http://127.0.0.1:{server.server_port}"
+        yield site
+        server.shutdown()
+
+
+def unpacked(folder):
+    return {f"val2014/{file.name}": file.read_bytes() for file in (folder / "val2014").iterdir()}
+
+
+def test_a_data_set_is_downloaded_once_and_then_loads(site, tmp_path, monkeypatch):
+    for split in data.SPLITS:
+        rows = [{"image_id": 1, "Ref-Cap": "a dog", "GT-Cap": f"a {split} cat", "sample_id": 0}]
+        site.files[f"/COCO_EE_{split}.json"] = json.dumps(rows).encode()
+    monkeypatch.setitem(data.SETS, "coco_ee", (data.SETS["coco_ee"][0], [site.url + name for name in site.files]))
+    monkeypatch.setattr(sys, "argv", ["data.py", "coco_ee", "--data-dir", str(tmp_path)])
+    data.main()
+    data.main()
+    assert len(site.starts) == 4 and unpacked(tmp_path) == MEMBERS and not list(tmp_path.glob("*.zip*"))
+    [[record]], _ = data.load(arguments("--dataset", "coco_ee", "--data-dir", tmp_path), "val")
+    assert (record.given, record.caption) == ("a dog", "a val cat")
+    with pytest.raises(InputError, match="404"):
+        data.download(site.url + "/gone.json", tmp_path)
+
+
+@pytest.mark.parametrize("share", [0.5, 1])
+def test_a_stopped_download_resumes(site, tmp_path, share):
+    archive = site.files["/val2014.zip"]
+    fetched = int(share * len(archive))
+    (tmp_path / "val2014.zip.part").write_bytes(archive[:fetched])
+    data.download(site.url + "/val2014.zip", tmp_path)
+    assert site.starts == [fetched - 1] and unpacked(tmp_path) == MEMBERS
+
+
+def test_an_archive_shrinks_as_it_is_unpacked_and_a_damaged_member_is_fetched_again(site, tmp_path):
+    damaged = site.files["/val2014.zip"].replace(MEMBERS["val2014/2.jpg"], bytes(20_000))
+    (tmp_path / "val2014.zip").write_bytes(damaged)
+    with pytest.raises(InputError, match="CRC"):
+        data.download(site.url + "/val2014.zip", tmp_path)
+    assert 40_000 < (tmp_path / "val2014.zip.part").stat().st_size < 41_000  # two members are left
+    data.download(site.url + "/val2014.zip", tmp_path)
+    assert unpacked(tmp_path) == MEMBERS and site.starts[0] > 40_000
+
+
+def test_a_download_says_what_room_it_needs_before_it_starts(tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=10**10))
+    monkeypatch.setattr(data, "download", lambda url, folder: pytest.fail("it started"))
+    monkeypatch.setattr(sys, "argv", ["data.py", "coco_ee", "--data-dir", str(tmp_path)])
+    with pytest.raises(InputError, match="needs 20.5 GB, and 10.0 GB are free"):
+        data.main()

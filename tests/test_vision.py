@@ -1,0 +1,338 @@
+"""The backbones, and the cache of what they compute."""
+
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from filelock import FileLock
+from PIL import Image
+
+import backbones
+import cache
+import vision
+from cli import ROOT, InputError
+from vision import DINO, SIGLIP, Backbone
+
+PHOTO = ROOT / "assets" / "example.jpg"
+ROW = 5 * 768 * 2 + 64  # bytes, with the `pixels` backbone
+
+
+@pytest.fixture(autouse=True)
+def own_cache_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "default_dir", lambda: tmp_path / "user")
+
+
+@pytest.fixture
+def settled(monkeypatch):
+    """Files count as written long ago."""
+    monkeypatch.setattr(cache, "_SETTLED", -1)
+
+
+@pytest.fixture
+def paths(tmp_path):
+    paths = [tmp_path / f"{i}.bmp" for i in range(3)]
+    for path, colour in zip(paths, ["red", "green", "blue"]):
+        Image.new("RGB", (8, 8), colour).save(path)
+    return paths
+
+
+@pytest.fixture
+def pixels():
+    return Backbone("pixels", 0)
+
+
+@pytest.fixture(scope="module")
+def siglip():
+    return Backbone(SIGLIP, 3)
+
+
+def calls_to(monkeypatch, owner, name):
+    """A list that takes the first argument of each call."""
+    calls, function = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda first, *rest: calls.append(first) or function(first, *rest))
+    return calls
+
+
+def are_live(tokens, backbone, paths):
+    return list(tokens) == paths and all(
+        (tokens[path] == live.numpy()).all() for path, live in backbone.features(paths)
+    )
+
+
+# SigLIP and DINOv2
+
+
+def test_siglip_agrees_with_transformers(siglip):
+    transformers = pytest.importorskip("transformers")
+    revision = backbones.PINNED[SIGLIP].revision
+    theirs = transformers.SiglipModel.from_pretrained(SIGLIP, revision=revision)
+    tokenizer = transformers.SiglipTokenizer(backbones.hub_file(SIGLIP, "spiece.model"))
+    text = "An astronaut, in an ORANGE suit."
+    ids = tokenizer([text], padding="max_length", max_length=64, return_tensors="pt").input_ids
+    resized = np.array(Image.open(PHOTO).convert("RGB").resize((224, 224), Image.Resampling.BICUBIC))
+    with torch.no_grad():
+        out = theirs(input_ids=ids, pixel_values=torch.from_numpy(resized).permute(2, 0, 1)[None] / 127.5 - 1)
+    tokens = siglip([siglip.pixels(PHOTO)])
+    assert list(tokens.shape[1:]) == siglip.spec["shape"] == [10, 768]
+    assert F.cosine_similarity(tokens[:, 0].float(), out.image_embeds) >= 0.999
+    assert F.cosine_similarity(siglip.embed([text]), out.text_embeds) >= 0.999
+
+
+def test_siglips_grid_of_one_is_the_photos_embedding_alone(siglip):
+    alone = Backbone(SIGLIP, 1)
+    tokens = alone([alone.pixels(PHOTO)])
+    assert list(tokens.shape[1:]) == alone.spec["shape"] == [1, 768]
+    assert torch.equal(tokens, siglip([siglip.pixels(PHOTO)])[:, :1])
+
+
+@pytest.mark.parametrize("name", [SIGLIP, DINO])
+def test_a_local_copy_of_pinned_weights_is_the_same_backbone(name):
+    file = backbones.hub_file(name)
+    local = Backbone(name, 0, file)
+    assert local.spec == Backbone(name, 0).spec
+    assert list(local([local.pixels(PHOTO)]).shape[1:]) == local.spec["shape"]
+    assert vision.is_dinov2(file) == (name == DINO)
+
+
+def test_another_networks_file_is_refused_at_load(tmp_path):
+    for file in backbones.hub_file(DINO), PHOTO, tmp_path / "gone":
+        with pytest.raises(InputError, match="no weights for google/siglip.*--backbone-weights"):
+            Backbone(SIGLIP, 3, str(file))
+    assert not any(map(vision.is_dinov2, [PHOTO, tmp_path / "gone", tmp_path]))
+
+
+def test_cached_work_loads_no_network_and_asks_no_server(siglip, tmp_path):
+    vision.cached(siglip, [PHOTO], tmp_path)
+    siglip.embed(["a dog"], tmp_path)
+    code = f"""
+import pathlib, socket, sys
+socket.socket.connect = socket.getaddrinfo = lambda *args: sys.exit("went online")
+import vision
+backbone = vision.Backbone(vision.SIGLIP, 3)
+assert vision.cached(backbone, [pathlib.Path({str(PHOTO)!r})], pathlib.Path({str(tmp_path)!r}))
+backbone.embed(["a dog"], pathlib.Path({str(tmp_path)!r}))
+assert not {{"open_clip", "timm"}} & set(sys.modules)
+"""
+    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_first_download_is_announced_and_a_failed_one_names_the_flag(monkeypatch, capsys):
+    def offline(name, file, revision):
+        raise ConnectionError(f"no way to {revision}\nand more lines")
+
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *args, **kwargs: None)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
+    with pytest.raises(InputError, match=r"no way to 7fd15f06\w+\). Pass a local file with --backbone-weights"):
+        Backbone(SIGLIP, 3)
+    assert "813 MB" in capsys.readouterr().err
+
+
+def test_each_text_is_embedded_once_and_cached_rows_equal_live_ones(tmp_path):
+    backbone, seen = Backbone(SIGLIP, 3), []
+
+    def tower(texts, quick):
+        seen.extend(texts)
+        return F.normalize(torch.stack([torch.arange(768.0).mul(len(text) + quick).cos() for text in texts]))
+
+    backbone._text_tower = tower
+    texts = ["a long text", "short", "a long text", "half \ud83d"]
+    live = backbone.embed(texts)
+    assert seen == ["short", "half ?", "a long text"] and torch.equal(live[0], live[2])
+    assert live.dtype == torch.float32 and torch.allclose(live.norm(dim=1), torch.ones(4), atol=1e-3)
+    for _ in range(2):
+        assert torch.equal(backbone.embed(texts, tmp_path), live)
+    assert len(seen) == 6
+    assert not torch.equal(backbone.embed(texts, tmp_path, quick=True), live)
+    assert backbone.embed([], tmp_path).shape == (0, 768)
+
+
+def test_a_backbone_without_a_text_tower_refuses_text(pixels):
+    with pytest.raises(InputError, match="no text tower"):
+        pixels.embed(["a dog"])
+    assert not pixels.has_text
+
+
+def test_only_siglip_takes_bf16_on_a_cpu_that_has_it(monkeypatch):
+    dino = Backbone(DINO, 3)
+    photo = [dino.pixels(PHOTO)]
+    plain = dino(photo)
+    monkeypatch.setattr(vision, "has_bf16", lambda device: True)
+    assert torch.equal(Backbone(DINO, 3)(photo), plain)
+    assert Backbone(SIGLIP, 3)._dtype == torch.bfloat16
+
+
+# Other backbones
+
+
+@pytest.fixture
+def clip(tmp_path, monkeypatch):
+    """Makes a tiny open_clip model, tagged `mine`, and gives its file."""
+    import open_clip
+
+    def make(name, mean=(0.5, 0.5, 0.5), **vision_cfg):
+        text_cfg = dict(width=8, heads=1, layers=1, vocab_size=8)
+        config = dict(embed_dim=8, vision_cfg=dict(image_size=32) | vision_cfg, text_cfg=text_cfg)
+        (tmp_path / f"{name}.json").write_text(json.dumps(config))
+        open_clip.add_model_config(tmp_path / f"{name}.json")
+        monkeypatch.setitem(open_clip.pretrained._PRETRAINED, name, dict(mine=dict(mean=mean, std=mean)))
+        torch.save(open_clip.create_model(name).state_dict(), tmp_path / f"{name}.pt")
+        return str(tmp_path / f"{name}.pt")
+
+    return make
+
+
+VIT = dict(layers=1, width=64, patch_size=16)
+
+
+@pytest.mark.parametrize(
+    ("name", "tower", "shape"),
+    [
+        ("ViT-test", VIT, [5, 64]),
+        ("RN-test", dict(layers=[1, 1, 1, 1], width=4, patch_size=None), [2, 128]),
+        (
+            "SigLIP-test",
+            dict(timm_model_name="test_vit3", timm_pool="map", timm_proj="linear", image_size=160),
+            [5, 96],
+        ),
+        ("timm-test", dict(timm_model_name="test_resnet"), [2, 96]),
+    ],
+)
+def test_an_open_clip_backbone_has_its_tags_preprocessing(clip, name, tower, shape):
+    file = clip(name, **tower)
+    for spelling in f"{name}:mine", name:
+        spec = Backbone(spelling, 2, file).spec
+        assert (spec["shape"], spec["mean"]) == (shape, [0.5] * 3)
+
+
+def test_a_model_trained_with_openais_mean_for_a_local_file_keeps_it(clip):
+    backbone = Backbone("ViT-test", 0, clip("ViT-test", **VIT))
+    again = Backbone.of(backbone.stored | dict(mean=backbones.OPENAI_MEAN), None, "cpu")
+    assert again.spec["mean"] == backbones.OPENAI_MEAN == pytest.approx(again.mean.flatten().tolist())
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("ViT-B-16-SigLIP", "webli"), ("RN50:nothing", "openai, yfcc15m"), ("nonsense", "no such backbone")],
+)
+def test_an_unknown_backbone_or_tag_is_refused_with_the_choices(name, cause):
+    with pytest.raises(InputError, match=cause):
+        Backbone(name, 0)
+
+
+@pytest.mark.parametrize(("name", "shape"), [("test_resnet", [5, 96]), ("cait_xxs24_224", [5, 192])])
+def test_a_timm_backbone_loads_from_a_local_file(tmp_path, name, shape):
+    import timm
+
+    torch.save(timm.create_model(name).state_dict(), tmp_path / "weights.pt")
+    assert Backbone(name, 2, str(tmp_path / "weights.pt")).spec["shape"] == shape
+
+
+def test_local_weights_are_hashed_once_and_other_weights_are_refused(clip, settled, monkeypatch):
+    file = clip("ViT-test", **VIT)
+    hashed = calls_to(monkeypatch, backbones, "digest")
+    stored = Backbone("ViT-test", 0, file).stored
+    assert Backbone.of(stored, None, "cpu").stored == stored and len(hashed) == 1
+    clip("ViT-test", **VIT)  # new random weights, in the same file
+    with pytest.raises(InputError, match="not this model's backbone"):
+        Backbone.of(stored, None, "cpu")
+    Path(file).unlink()
+    with pytest.raises(InputError, match="--backbone-weights"):
+        Backbone.of(stored, None, "cpu")
+
+
+# The cache
+
+
+def test_the_cache_resumes_and_is_never_stale(pixels, paths, tmp_path, monkeypatch):
+    vision.cached(pixels, paths, tmp_path)
+    [file] = tmp_path.glob("*.features")
+    os.truncate(file, file.stat().st_size - 100)  # killed in the last row
+    stat = paths[0].stat()
+    Image.new("RGB", (8, 8), "yellow").save(paths[0])
+    os.utime(paths[0], ns=(stat.st_atime_ns, stat.st_mtime_ns))  # another photo, of the same size and date
+    for each in pixels, Backbone("pixels", 1):
+        assert are_live(vision.cached(each, paths, tmp_path), each, paths)
+    assert file.stat().st_size == 4 * ROW  # the middle photo was not done again
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=10))
+    with pytest.raises(InputError, match="no room"):
+        vision.cached(pixels, paths, tmp_path / "elsewhere")
+
+
+def test_a_copied_or_moved_photo_is_not_embedded_again(pixels, paths, tmp_path):
+    features = cache.Features(pixels, tmp_path)
+    features.of([*paths, shutil.copy(paths[0], tmp_path / "copy.bmp")])
+    moved = [path.rename(path.with_name(f"moved {path.name}")) for path in paths]
+    assert are_live(cache.Features(pixels, tmp_path).of(moved), pixels, moved)
+    assert features.file.stat().st_size == 3 * ROW
+    assert features.file.read_bytes()[-64:].decode() == hashlib.sha256(moved[2].read_bytes()).hexdigest()
+
+
+def test_a_photo_is_read_again_only_once_it_has_changed(pixels, paths, settled, tmp_path, monkeypatch):
+    vision.cached(pixels, paths, tmp_path)
+    read = calls_to(monkeypatch, cache, "_digest")
+    Image.new("RGB", (9, 9), "yellow").save(paths[1])
+    assert are_live(vision.cached(pixels, paths, tmp_path), pixels, paths) and read == [paths[1]]
+
+
+def test_a_photo_rewritten_while_it_is_embedded_leaves_no_wrong_row(pixels, paths, tmp_path, monkeypatch):
+    open_it = pixels.pixels
+    monkeypatch.setattr(pixels, "pixels", lambda path: Image.new("RGB", (9, 9)).save(path) or open_it(path))
+    features = cache.Features(pixels, tmp_path)
+    assert features.of(paths[:1]) == {} and "changed" in features.problems[paths[0]]
+    assert features.file.stat().st_size == 0
+
+
+def test_rows_cached_under_a_photos_stamp_are_still_used(pixels, paths, tmp_path):
+    features = cache.Features(pixels, tmp_path)
+    features.file.write_bytes(np.full((5, 768), 7, np.float16).tobytes() + vision.photo_stamp(paths[0]))
+    assert (features.of(paths)[paths[0]] == 7).all()
+
+
+def test_each_photo_that_fails_has_its_cause_and_the_others_are_done(pixels, paths, tmp_path, capsys):
+    bad = {tmp_path / "a.jpg": "not an image", tmp_path / "b.jpg": "not an image"}
+    for path in bad:
+        path.write_text("the same text")
+    bad |= {tmp_path / "gone.jpg": "No such file", tmp_path: "not a file"}
+    features = cache.Features(pixels, tmp_path / "cache")
+    assert list(features.of([*bad, *paths])) == paths and not capsys.readouterr().err
+    for path, cause in bad.items():
+        assert features.problems[path].startswith(f"{path}: ") and cause in features.problems[path]
+    vision.cached(pixels, list(bad), tmp_path / "cache")
+    assert len(capsys.readouterr().err.splitlines()) == 4
+
+
+def test_several_users_of_one_cache_embed_each_photo_once(pixels, paths, tmp_path):
+    users = [cache.Features(pixels, tmp_path) for _ in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda user: [user.of([path]) for path in paths] and user.of(paths), users))
+    assert all(are_live(tokens, pixels, paths) for tokens in results)
+    assert users[0].file.stat().st_size == 3 * ROW
+
+
+def test_a_run_that_must_wait_for_the_cache_says_so(pixels, paths, tmp_path, monkeypatch):
+    other = FileLock(f"{cache.Features(pixels, tmp_path).file}.lock")
+    other.acquire()
+    monkeypatch.setattr(cache, "warn", lambda message: other.release())
+    assert list(vision.cached(pixels, paths, tmp_path)) == paths and not other.is_locked
+
+
+def test_a_large_call_maps_its_rows_instead_of_copying_them(pixels, paths, tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "_MANY", 2)
+    tokens = vision.cached(pixels, paths, tmp_path)
+    assert are_live(tokens, pixels, paths) and not tokens[paths[0]].flags.writeable
+
+
+def test_a_cache_folder_that_cannot_be_written_is_named(pixels, paths):
+    with pytest.raises(InputError, match="0.bmp.*--cache-dir"):
+        vision.cached(pixels, paths, paths[0] / "cache")
