@@ -31,7 +31,7 @@ const STATUSES = {
   mismatch: "This caption seems to be about another photo.",
   kept: "",
   written: "",
-  unjudged: "DECap could not judge this caption.",
+  unjudged: "DECap did not judge this caption.",
   failed: "DECap could not check this row.",
 };
 const DECISIONS = {

@@ -132,7 +132,7 @@ def captions(tab):
 
 def bring_in(tab, path, answer):
     with tab.expect_file_chooser() as chooser:
-        press(tab, "i")
+        tab.click("#import")
     chooser.value.set_files(path)
     tab.locator("#message", has_text=answer).wait_for()
 
