@@ -1,0 +1,201 @@
+"""BLEU, ROUGE-L and CIDEr-D, with the same values as pycocoevalcap and no Java. evaluate.py is their command.
+
+An item is one candidate caption with its references. The metrics are on their own scale; papers print them times 100.
+
+    corpus = Corpus(["a dog runs", "a cat"], [["a dog runs fast", "the dog"], ["a cat sleeps"]])
+    bleu(corpus, 2), cider(corpus).mean(), rouge_l(["a", "cat"], [["a", "cat", "sleeps"]])
+"""
+
+import functools
+import math
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from noise import common_length
+
+LONGEST_NGRAM = 4
+
+
+# The metrics
+
+
+def bleu(corpus: "Corpus", n: int = LONGEST_NGRAM) -> float:
+    """BLEU-n (Papineni et al., 2002): the geometric mean of the precisions of 1- to n-grams, pooled over all items."""
+    product = 1.0
+    for ngrams in corpus.ngrams[:n]:
+        # A candidate's n-gram is right at most as often as any one reference has it.
+        guessed = ngrams.candidates.times
+        allowed = np.zeros_like(guessed)
+        np.maximum.at(allowed, ngrams.in_candidate, ngrams.references.times[ngrams.in_reference])
+        right = np.minimum(guessed, allowed)
+        product *= (right.sum() + 1e-15) / (guessed.sum() + 1e-9)  # the two small terms are pycocoevalcap's
+    return float(_brevity_penalty(corpus) * product ** (1 / n))
+
+
+def _brevity_penalty(corpus: "Corpus") -> float:
+    """Below 1 where the candidates are shorter, in all, than the references closest to them in length."""
+    written = corpus.candidate_lengths.sum()
+    gaps = abs(corpus.reference_lengths - corpus.candidate_lengths[corpus.item_of])
+    order = np.lexsort((corpus.reference_lengths, gaps, corpus.item_of))  # by item; then the closest; then the shorter
+    _, firsts = np.unique(corpus.item_of[order], return_index=True)
+    expected = corpus.reference_lengths[order[firsts]].sum()
+    if written >= expected:
+        return 1.0
+    return math.exp(1 - expected / (written + 1e-15))
+
+
+def rouge_l(candidate: list[str], references: list[list[str]], beta: float = 1.2) -> float:
+    """ROUGE-L (Lin, 2004) of one item: an F-measure of the longest common subsequence."""
+    precision = recall = 0.0  # each is the best over the references, by itself
+    for reference in references:
+        common = common_length(candidate, reference)
+        if common:
+            precision = max(precision, common / len(candidate))
+            recall = max(recall, common / len(reference))
+    if not precision:
+        return 0.0
+    return (1 + beta**2) * precision * recall / (recall + beta**2 * precision)
+
+
+def cider(corpus: "Corpus", sigma: float = 6.0) -> np.ndarray:
+    """CIDEr-D (Vedantam et al., 2015) of each item: how like its references the candidate is, in rare n-grams."""
+    item_of = corpus.item_of
+    similarity = np.zeros(len(item_of))  # of each reference to its candidate
+    for ngrams in corpus.ngrams:
+        similarity += _cosines(corpus, ngrams) / LONGEST_NGRAM
+    gaps = corpus.reference_lengths - corpus.candidate_lengths[item_of]
+    similarity *= np.exp(-(gaps**2) / (2 * sigma**2))
+    return 10 * np.bincount(item_of, similarity) / np.bincount(item_of)  # the mean over an item's references
+
+
+def _cosines(corpus: "Corpus", ngrams: "_Ngrams") -> np.ndarray:
+    """Between each reference and its candidate, as vectors of TF-IDF weights."""
+    candidates, references = ngrams.candidates, ngrams.references
+    items, item_of = len(corpus.candidates), corpus.item_of
+
+    # An n-gram weighs less, the more items have it in their references.
+    holders = _tally(item_of[references.sentence], references.gram, ngrams.kinds)
+    frequency = np.bincount(holders.gram, minlength=ngrams.kinds)
+    rarity = np.log(items / np.maximum(frequency, 1))
+    candidate_weights = candidates.times * rarity[candidates.gram]
+    reference_weights = references.times * rarity[references.gram]
+
+    # The candidate's weight is clipped to the reference's, so saying a good word twice gains nothing.
+    ours = candidate_weights[ngrams.in_candidate]
+    theirs = reference_weights[ngrams.in_reference]
+    dots = np.bincount(references.sentence[ngrams.in_reference], np.minimum(ours, theirs) * theirs, len(item_of))
+
+    candidate_norms = np.sqrt(np.bincount(candidates.sentence, candidate_weights**2, items))
+    reference_norms = np.sqrt(np.bincount(references.sentence, reference_weights**2, len(item_of)))
+    return dots / np.maximum(candidate_norms[item_of] * reference_norms, 1e-30)
+
+
+# The count of n-grams that BLEU and CIDEr share. It is in arrays, as a Counter for each sentence is too slow.
+
+
+class _Counts(NamedTuple):
+    """A table, as its three columns: this sentence has this n-gram so many times. Both go by numbers."""
+
+    sentence: np.ndarray
+    gram: np.ndarray
+    times: np.ndarray
+
+
+class _Ngrams(NamedTuple):
+    """The n-grams of one length."""
+
+    candidates: _Counts
+    references: _Counts
+    kinds: int  # the n-grams' numbers are below this
+    # Wherever a reference has an n-gram of its own candidate: the row in each of the two tables.
+    in_candidate: np.ndarray
+    in_reference: np.ndarray
+
+
+class Corpus:
+    """The items to score, as tokens, with their n-grams counted. Each item needs one reference or more."""
+
+    def __init__(self, candidates: Sequence[str], references: Sequence[Sequence[str]]) -> None:
+        self.candidates = [tokenize(caption) for caption in candidates]
+        self.references = [list(map(tokenize, many)) for many in references]
+        all_references = list(chain.from_iterable(self.references))
+        self.item_of = np.repeat(np.arange(len(candidates)), list(map(len, references)))  # of each reference
+        self.candidate_lengths = np.array(list(map(len, self.candidates)))
+        self.reference_lengths = np.array(list(map(len, all_references)))
+        self.ngrams = [self._count(*found) for found in _occurrences(self.candidates + all_references)]
+
+    def _count(self, sentence: np.ndarray, gram: np.ndarray, kinds: int) -> _Ngrams:
+        items = len(self.candidates)
+        ours = sentence < items  # the candidates come first
+        candidates = _tally(sentence[ours], gram[ours], kinds)
+        references = _tally(sentence[~ours] - items, gram[~ours], kinds)
+
+        offered = candidates.sentence * kinds + candidates.gram  # sorted
+        wanted = self.item_of[references.sentence] * kinds + references.gram
+        row = np.searchsorted(offered, wanted)
+        shared = np.append(offered, -1)[row] == wanted  # `row` may be one past the end
+        return _Ngrams(candidates, references, kinds, row[shared], np.flatnonzero(shared))
+
+
+def _tally(sentence: np.ndarray, gram: np.ndarray, kinds: int) -> _Counts:
+    """How many times each (sentence, gram) occurs, in sorted order. The pair is packed into one number to sort it."""
+    pairs, times = np.unique(sentence * kinds + gram, return_counts=True)
+    return _Counts(pairs // kinds, pairs % kinds, times)
+
+
+def _occurrences(sentences: list[list[str]]) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
+    """For n = 1, 2 ...: the sentence and the number of every n-gram in the text, and a bound on those numbers."""
+    text = list(chain.from_iterable(sentences))
+    numbers = {word: i for i, word in enumerate(dict.fromkeys(text))}
+    word = np.array([numbers[each] for each in text], np.int64)
+    sentence = np.repeat(np.arange(len(sentences)), list(map(len, sentences)))  # of each word
+    yield sentence, word, len(numbers) + 1
+
+    gram = word  # the number of the n-gram that starts at each word
+    for n in range(2, LONGEST_NGRAM + 1):
+        # An n-gram is a shorter one and the next word.
+        distinct, gram = np.unique(gram[:-1] * len(numbers) + word[n - 1 :], return_inverse=True)
+        first, last = sentence[: len(gram)], sentence[n - 1 :]
+        within = first == last  # it doesn't run on into the next sentence
+        yield first[within], gram[within], len(distinct) + 1
+
+
+# Tokens: the Penn Treebank's, as far as captions need them. What no branch matches is punctuation, and is dropped.
+
+CLITIC = re.compile(r"(?<=\w)(n't|'(?:s|re|ve|ll|d|m))\b|(?<=\bcan)not\b|(?<=\b(?:gon|wan))na\b")
+_BRANCHES = [
+    r"(?:[a-z]\.){2,}(?!\w)",  # u.s.
+    r"[a-z]\.(?= )",  # an initial
+    r"(?:mr|mrs|ms|dr|st|mt|jr|vs|etc|inc|co|ave)\.(?!\w)",
+    r"n't\b|'(?:s|re|ve|ll|d|m|\d0s|em)\b|'n'",  # what CLITIC split off; '80s
+    r"\d+(?:[.,:]\d+)+(?:-\w+)*",  # 3.5-inch
+    r"\b[odl]'\w{2,}",  # o'clock
+    r"\w+(?:(?:[-/]|\.(?=[a-z]))\w+)*",  # dog, t-shirt, black/white
+    r"[?!]{2,}",
+    r"[^\w\s.,:;?!'\"`“”‘–—…-]",  # a symbol or a bracket
+]
+TOKEN = re.compile("|".join(_BRANCHES))
+BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
+
+
+def tokenize(caption: str) -> list[str]:
+    text, pattern = caption.lower(), TOKEN
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text).replace("’", "'")
+        pattern = _token_with_marks()
+    if "'" in text or "nn" in text:  # only then can it match, and it is slow
+        text = CLITIC.sub(r" \g<0>", text)
+    return [BRACKETS.get(token, token) for token in pattern.findall(text)]
+
+
+@functools.cache
+def _token_with_marks() -> re.Pattern:
+    """TOKEN, with accents and vowel signs, such as Hindi's, as part of their words. To `re` they are not letters."""
+    characters = map(chr, range(0x300, 0xAC00))
+    marks = "".join(each for each in characters if unicodedata.category(each) in ("Mn", "Mc"))
+    return re.compile(TOKEN.pattern.replace(r"\w+", rf"[\w{marks}\u200c\u200d]+"))
