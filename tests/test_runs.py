@@ -1,0 +1,136 @@
+"""Training runs: being killed and resumed, several processes, fine-tuning, and checkpoints."""
+
+import errno
+import functools
+import socket
+import subprocess
+import sys
+import time
+from itertools import islice
+from pathlib import Path
+
+import pytest
+import torch
+
+import train
+from batches import Batches
+from cli import ROOT, InputError
+from model import load_checkpoint, save_checkpoint
+from settings import SIZES, Settings
+
+
+def same_weights(a, b):
+    a, b = (load_checkpoint(path)[0].state_dict() for path in (a, b))
+    return all(torch.equal(a[name], b[name]) for name in a)
+
+
+def test_a_killed_run_resumes_to_the_same_weights(fit, own, tmp_path):
+    own += ["--epochs", 12]
+    fit(*own, "--out-dir", tmp_path / "whole")
+    script = "import train; train.SAVE_EVERY = 0; train.train(train.arguments())"  # so that kills land inside saves too
+    last, steps = tmp_path / "broken" / "last.pt", [0]
+    for wait in 0.0, 0.23:
+        flags = [*map(str, own), "--device", "cpu", "--resume", "--out-dir", last.parent]
+        with subprocess.Popen([sys.executable, "-c", script, *flags], cwd=ROOT, stderr=subprocess.DEVNULL) as process:
+            while process.poll() is None and not (last.exists() and load_checkpoint(last)[1]["step"] > steps[-1]):
+                time.sleep(0.05)
+            time.sleep(wait)
+            process.kill()
+        steps.append(load_checkpoint(last)[1]["step"])
+    assert 0 < steps[1] < 12 * 7
+    fit(*own, "--out-dir", last.parent, "--resume")
+    assert all(same_weights(tmp_path / "whole" / name, last.parent / name) for name in ("last.pt", "best.pt"))
+    assert (tmp_path / "whole" / "log.csv").read_text() == (last.parent / "log.csv").read_text()
+
+
+@pytest.mark.filterwarnings("ignore:.*(pin_memory|worker processes)")
+def test_batches_resume_from_any_step_and_are_the_same_from_workers(unseen):
+    model, rows, tokens = unseen
+    make = functools.partial(
+        Batches, [r.caption.split() for r in rows], [*tokens.values()], model.vocabulary, Settings(batch_size=6)
+    )
+    whole = [parts[0][1].tolist() for parts in islice(make(), 80)]
+    for first in 5, 16, 21, 34, 51:
+        assert [parts[0][1].tolist() for parts in islice(make(first), 80 - first)] == whole[first:]
+    assert [parts[0][1].tolist() for parts in islice(make(5).loader(cuda=True), 75)] == whole[5:]
+
+
+def test_an_earlier_run_is_never_overwritten_or_resumed_differently(fit, own, tmp_path):
+    fit(*own, "--out-dir", tmp_path, "--max-steps", 1)
+    for flags, cause in (
+        ([], "--resume"),
+        (["--resume", "--lr", 1], "lr"),
+        (["--resume", "--recipe", "paper"], "changed"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            fit(*own, "--out-dir", tmp_path, *flags)
+    own[1].write_text(own[1].read_text().replace("red", "pink"))
+    with pytest.raises(InputError, match="other captions"):
+        fit(*own, "--out-dir", tmp_path, "--resume")
+
+
+def test_a_full_disk_or_a_loss_that_is_not_finite_leaves_the_good_checkpoint(fit, own, tmp_path, monkeypatch):
+    def full(path, content):
+        path.write_text("half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    fit(*own, "--out-dir", tmp_path, "--max-steps", 2)
+    before, step = (tmp_path / "last.pt").read_bytes(), train.Trainer.step
+    for owner, name, fault, cause in [
+        (Path, "write_bytes", full, "No space"),
+        (train.Trainer, "step", lambda self, parts, lr: step(self, parts, 1e30), "not finite"),
+    ]:
+        with monkeypatch.context() as patch, pytest.raises(InputError, match=cause):
+            patch.setattr(owner, name, fault)
+            fit(*own, "--out-dir", tmp_path, "--resume")
+        assert (tmp_path / "last.pt").read_bytes() == before and not list(tmp_path.glob("*.part"))
+
+
+def test_two_processes_and_accumulation_give_one_process_gradient(fit, own, tmp_path):
+    """After one step, Adam's first moment is the gradient, scaled."""
+    own += ["--max-steps", 1, "--dropout", 0, "--batch-size", 9, "--device", "cpu"]
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
+    flags = ["--master-port", port, "train.py", *own, "--accumulate", 2, "--out-dir", tmp_path / "two"]
+    subprocess.run([*map(str, launch + flags)], cwd=ROOT, check=True, timeout=200)
+    fit(*own, "--out-dir", tmp_path / "one")
+    one, two = (load_checkpoint(tmp_path / name / "last.pt")[1]["optimizer"]["state"] for name in ("one", "two"))
+    assert all(torch.allclose(one[i]["exp_avg"], two[i]["exp_avg"], atol=1e-6) for i in one)
+    assert one[0]["exp_avg"].abs().max() > 1e-4
+
+
+def test_fine_tuning_keeps_the_old_words_and_takes_new_ones(fit, own, shapes, tmp_path):
+    own[1].write_text(own[1].read_text().replace("circle", "disc"))
+    fit(*own, "--init", shapes / "best.pt", "--out-dir", tmp_path, "--lr", 0, "--max-steps", 1)
+    old, new = (load_checkpoint(folder / "best.pt")[0] for folder in (shapes, tmp_path))
+    assert new.vocabulary.words == [*old.vocabulary.words, "disc"]
+    assert torch.equal(new.language_fc.weight[:-1], old.language_fc.weight)
+
+
+def test_a_checkpoint_describes_itself_and_a_newer_format_is_refused(unseen, tmp_path):
+    save_checkpoint(tmp_path / "x.pt", unseen[0])
+    state = torch.load(tmp_path / "x.pt", weights_only=True)
+    assert state["format"] == 1 and "red" in state["vocabulary"] and state["backbone"]["name"] == "pixels"
+    torch.save(state | dict(format=99), tmp_path / "x.pt")
+    with pytest.raises(InputError, match="newer"):
+        load_checkpoint(tmp_path / "x.pt")
+
+
+def test_a_training_pass_compiles_whole_and_reads_no_value_back(unseen):
+    """Meta tensors have no values, so whatever would make a GPU's host wait fails on them."""
+    _, rows, tokens = unseen
+    captions, s = [row.caption.split() for row in rows], Settings(**SIZES["tiny"])
+    model = train.new_model(s, captions, unseen[0].backbone, None).to("meta")
+    [part] = next(iter(Batches(captions, [*tokens.values()], model.vocabulary, s)))
+    edit, word = torch.compile(model, backend="eager", fullgraph=True)(*(x.to("meta") for x in part[:4]))
+    (edit.sum() + word.sum()).backward()
+    assert len(word) == len(part[-1]) and all(p.grad is not None for p in model.parameters())
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize("flags", [[], ["--compile"]])
+def test_training_on_cuda_learns(own, tmp_path, flags):
+    train.train(train.arguments([*map(str, own), "--out-dir", str(tmp_path), "--device", "cuda", *flags]))
+    log = load_checkpoint(tmp_path / "last.pt")[1]["log"]
+    assert log[-1]["word_loss"] < log[0]["word_loss"]
