@@ -126,6 +126,7 @@ def dinov2(weights: str | None) -> Any:
 
 def network(name: str, weights: str | None) -> _Network:
     """A backbone, its function from pixels to (class token, grid of patch tokens), and its input size, mean and std."""
+    net: Any
     if name == "pixels":
         return nn.Identity(), _pixel_tokens, 32, [1.0] * 3, [1.0] * 3
     if name == DINO:
@@ -152,7 +153,8 @@ def _timm_tokens(net: Any, x: Tensor) -> tuple[Tensor, Tensor]:
     """The last layer. Where it has no class token (a ResNet, CaiT), its mean stands for the whole photo."""
     last_layer = partial(net.forward_intermediates, x, indices=1, norm=True, intermediates_only=True)
     offers_prefix = "return_prefix_tokens" in inspect.signature(net.forward_intermediates).parameters
-    if offers_prefix and getattr(net, "num_prefix_tokens", 0):
+    prefix_tokens = getattr(net, "num_prefix_tokens", 0)
+    if offers_prefix and prefix_tokens > 0:
         grid, prefix = last_layer(return_prefix_tokens=True)[0]
         return prefix[:, 0], grid
     grid = last_layer()[0]
@@ -175,12 +177,17 @@ def _open_clip(name: str, weights: str | None) -> _Network:
     """open_clip's NAME:TAG. The tag says how the weights want their pixels, which a file of weights doesn't."""
     import open_clip
 
-    has_own_config = name.startswith(("hf-hub:", "local-dir:"))
-    model, _, tag = (name, "", "") if has_own_config else name.replace("/", "-").partition(":")
-    config = {} if has_own_config else _tag_config(model, tag, weights)
+    if name.startswith(("hf-hub:", "local-dir:")):
+        if weights:  # open_clip would pass over the file
+            raise InputError(f"--backbone {name}: it brings its own weights, so leave out --backbone-weights")
+        model, tag, source, config = name, "", None, {}
+    else:
+        model, _, tag = name.replace("/", "-").partition(":")
+        source = weights or tag or "openai"
+        config = _tag_config(model, tag, weights)
     net = open_clip.create_model_from_pretrained(
         model,
-        None if has_own_config else weights or tag or "openai",
+        source,
         force_quick_gelu=bool(tag) and config.get("quick_gelu", False),
         image_mean=config.get("mean"),
         image_std=config.get("std"),

@@ -212,12 +212,7 @@ def remembered_digest(name: str, file: Path, compute: Callable[[], str]) -> str:
         return compute()
     key = key_of(name + photo_stamp(file).decode())
     rows = Rows(default_dir() / "weights.digests", f"S{_KEY}")
-    known = rows.get([key], lambda _: []) if os.access(rows.file, os.R_OK | os.W_OK) else {}
-    if known:
-        return known[key].decode()
-    digest = compute()
     try:
-        rows.get([key], lambda missing: [(key, digest) for key in missing])
-    except (InputError, OSError):  # a read-only home folder costs only time
-        pass
-    return digest
+        return rows.get([key], lambda missing: [(key, compute()) for key in missing])[key].decode()
+    except (InputError, OSError):  # a read-only home folder costs only time, and a bad file fails again
+        return compute()

@@ -44,7 +44,7 @@ def shapes(folder: Path) -> list[Record]:
     """One or two coloured shapes in the quarters of a picture, drawn into `folder` unless they are there already."""
     folder.mkdir(parents=True, exist_ok=True)
     rng = random.Random(0)
-    records = []
+    records: list[Record] = []
     for split, count in zip(SPLITS, (4000, 200, 200), strict=True):
         for _ in range(count):
             image, caption = _scene(rng)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from noise import DELETE, INSERT, REPLACE, Edit
 from text import STOPS, is_abbreviated, sentences, typed_words, words
 
-_PAIRS = ["()", "[]", "{}", "“”", "‘’", "«»", "„“", "<>", '""', "''", "**"]
+_PAIRS = list(zip("([{<“‘«„\"'*", ")]}>”’»“\"'*", strict=True))
 _CLOSERS = ")]}”»"
 _PAUSES = ",;:/&-–— \t\r\n\xa0"  # what only separates two words, and so goes with either
 _PREFIXES = "$£€#@"

@@ -68,15 +68,18 @@ class Backbone:
         self._on_cpu = torch.device(device).type == "cpu"
         self._weights = weights and str(weights)
         self._text_rows: dict[Path, cache.Rows] = {}
+        mean: Sequence[float]
+        std: Sequence[float]
         with _loading(name, weights):
             if weights and name != "pixels" and not os.path.isfile(weights):
                 raise FileNotFoundError("there is no such file")
             if name in PINNED:  # its network is loaded only once there is a photo to look at
                 self._weights = self._weights or backbones.hub_file(name)
-                self.size, mean, std = PINNED[name].size, PINNED[name].mean, PINNED[name].std
+                size, mean, std = PINNED[name].size, PINNED[name].mean, PINNED[name].std
             else:
-                self.size, mean, std = self._network[2:]
+                size, mean, std = self._network[2:]
             sha256 = self._sha256(local=bool(weights))
+        self.size = size
         self._normalise_by(mean, std)
         # All that the features depend on. It names their cache.
         self.spec: dict[str, Any] = dict(name=name, sha256=sha256, grid=grid, shape=self._shape(), resize="squash")

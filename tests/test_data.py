@@ -5,6 +5,7 @@ import http.server
 import io
 import json
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -71,6 +72,13 @@ def test_a_few_missing_photos_are_skipped_and_most_missing_is_an_error(tmp_path,
         data.features_of(records, tmp_path / "nowhere", backbone, tmp_path / "cache")
     with pytest.raises(InputError, match="2 of 3 photos"):
         data.features_of(records[2:], tmp_path, backbone, tmp_path / "cache")
+
+
+def test_training_counts_missing_photos_and_empty_captions(fit, own, tmp_path, capsys):
+    with own[1].open("a") as file:
+        file.write("\ngone.png,a red circle\n4300.png,.")
+    fit(*own, "--out-dir", tmp_path / "out", "--max-steps", 1)
+    assert re.search(r"(?s)1 of 62 photos.*gone\.png.*left out 1 captions", capsys.readouterr().err)
 
 
 # Downloads

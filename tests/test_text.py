@@ -1,6 +1,7 @@
 """Typed captions: their words and sentences, and edits put back into them."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -13,6 +14,17 @@ def test_kept_words_keep_their_spelling():
     assert retype("“A Dog, RUNNING on the Grass.”", steps) == "“The cat, RUNNING on Grass today.”"
     assert retype("a dog", [[Edit(DELETE, 2)], [Edit(INSERT, 0, "just")]]) == "just a"
     assert words("A Dog’s  T-shirt,\nCafe\u0301 3.5") == ["a", "dog's", "t-shirt", "café", "3.5"]
+
+
+def test_a_typed_caption_gets_the_edits_of_its_clean_form(unseen):
+    import sample
+
+    model, rows, tokens = unseen
+    for row in rows[:10]:
+        typed = "“" + row.caption.title().replace(" ", ",  ", 1).replace(" The ", "\nThe ") + ".”"
+        clean, messy = sample.run(model, [replace(row, given=text) for text in (row.caption, typed)], tokens)
+        assert words(messy.caption) == clean.caption.split()
+        assert (messy.caption == typed) == (clean.caption == row.caption)
 
 
 @pytest.mark.parametrize("text", ["एक कुत्ता घास पर दौड़ता है", "ஒரு நாய் ஓடுகிறது", "كَلْبٌ يَجْرِي", "می\u200cدود"])

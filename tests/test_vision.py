@@ -76,7 +76,8 @@ def test_siglip_agrees_with_transformers(siglip):
     transformers = pytest.importorskip("transformers")
     revision = backbones.PINNED[SIGLIP].revision
     theirs = transformers.SiglipModel.from_pretrained(SIGLIP, revision=revision)
-    tokenizer = transformers.SiglipTokenizer(backbones.hub_file(SIGLIP, "spiece.model"))
+    pieces = backbones.hub_file(SIGLIP, "tokenizer.json")
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=pieces, pad_token="</s>")
     text = "An astronaut, in an ORANGE suit."
     ids = tokenizer([text], padding="max_length", max_length=64, return_tensors="pt").input_ids
     resized = np.array(Image.open(PHOTO).convert("RGB").resize((224, 224), Image.Resampling.BICUBIC))
@@ -249,6 +250,33 @@ def test_local_weights_are_hashed_once_and_other_weights_are_refused(clip, settl
     Path(file).unlink()
     with pytest.raises(InputError, match="--backbone-weights"):
         Backbone.of(stored, None, "cpu")
+
+
+def test_coco_ee_goes_from_its_files_to_scores_with_local_clip_weights(command, fit, clip, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folder = Path("data/coco_ee")
+    (folder / "val2014").mkdir(parents=True)
+    rows = []
+    for i, colour in enumerate(["red", "green", "blue", "yellow", "purple", "black"]):
+        Image.new("RGB", (32, 32), colour).save(folder / f"val2014/COCO_val2014_{i:012}.jpg")
+        for thing in "wall", "door":
+            rows.append({"image_id": i, "Ref-Cap": "a dog", "GT-Cap": f"a {colour} {thing}", "sample_id": len(rows)})
+    for split in "train", "val", "test":
+        (folder / f"COCO_EE_{split}.json").write_text(json.dumps(rows))
+    other = shutil.move(clip("ViT-test", **VIT), "other.pt")
+    file = clip("ViT-test", **VIT)
+    recipe = "--dataset coco_ee --size tiny --recipe paper --epochs 2 --backbone ViT-test".split()
+    fit(*recipe, "--backbone-weights", file)
+
+    model = "--checkpoint out/best.pt --steps 6 --cache-dir cache".split()
+    flags = ["--input", folder / "COCO_EE_test.json", "--images", folder, *model]
+    assert command("sample.py", *flags, "--output", "out.json")[2] == 0
+    assert [row["sample_id"] for row in json.loads(Path("out.json").read_text())] == list(range(12))
+    scores = command("evaluate.py", "--predictions", "out.json", "--references", flags[1], "--json")[0]
+    assert "CIDEr" in scores and scores == command("evaluate.py", "--dataset", "coco_ee", *model, "--json")[0]
+    assert "not this model's backbone" in command("sample.py", *flags, "--backbone-weights", other)[2]
+    Path(file).unlink()
+    assert "--backbone-weights" in command("sample.py", *flags)[2]
 
 
 # The cache
