@@ -1,184 +1,211 @@
-"""The denoising loop (paper, section 3.4), and the careful edit. From visual tokens and words to each pass's edits."""
+"""Sampling (paper, sections 3.2 and 3.4): the paper's loop first, then the same loop with our additions.
 
+Shapes: B captions, L positions, D the width, W words in the vocabulary. tensors.py has `Captions` and `Edits`.
+"""
+
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
-from batches import padded
+import moved
 from model import DECap
-from noise import DELETE, INSERT, KEEP, REPLACE, Edit, apply
-from text import MAX_WORDS, PAD, RANDOM, SPECIALS, START, UNKNOWN
-
-# Chosen on Flickr8k's dev photos. A given word is flagged when its log-odds of being wrong pass DOUBT, and is then
-# favoured to be written back, by FAVOUR less those log-odds. A caption whose misfit passes MISFIT adds STRAY to them.
-DOUBT, FAVOUR, MISFIT, STRAY = 2, 10, 0.2, 7
-SURE = 0.25  # an edit this confident need not wait for a later pass
-DOUBLED = 0.97  # the confidence that a word twice in a row is wrong: noise seldom makes one, so Edit-FC misses it
-Trace = list[list[Edit]]  # what each pass did
+from settings import Settings
+from tensors import NOWHERE, Captions, Edits, Effects, allowed, apply_edits
+from text import MAX_WORDS, PAD, SPECIALS
 
 
-class Flagged(str):
-    """A word that is taken to be random. The model is shown <random> in its place."""
+def paper_loop(model: DECap, photos: Tensor, x: Captions, times: Tensor, fixed: bool = False) -> list[Edits]:
+    """Equation 6: at each step t, predict an edit for every word of x_t, and apply them all to get x_{t-1}."""
+    effects = Effects.on(photos.device)
+    evidence = _evidence_for(model, photos, x)[:, None]  # zeros, in the paper's recipe
+    passes = []
+    for t in times:
+        h = model.encode(photos, x.shown(), t[None])  # (B, L, D)
 
-    favour = 0.0  # added to the log-probability of writing this same word back
+        op_chances = model.edit_fc(h).float().softmax(-1)  # (B, L, 4)
+        op_chance, ops = allowed(x, op_chances, effects).max(-1)  # E_t, (B, L)
 
+        word_logits = model.word_logits(h, evidence).float()  # (B, L, W)
+        word_chance, words = _likeliest_word(word_logits)  # C_t, (B, L)
 
-class Pinned(str):
-    """A word that may not be replaced or deleted."""
-
-
-def encoded(model: DECap, xs: Sequence[Sequence[str]]) -> Tensor:
-    ids = model.vocabulary.ids
-    rows = [[START, *(RANDOM if isinstance(w, Flagged) else ids.get(w, UNKNOWN) for w in x)] for x in xs]
-    return padded(rows, PAD).to(model.segment.device)
-
-
-def hidden(model: DECap, photos: Tensor, ids: Tensor, t: int = 1) -> Tensor:
-    """(B, L, D). One photo may serve all the captions."""
-    return model.encode(photos.expand(len(ids), -1, -1), ids, ids.new_full([1], t))
-
-
-def new_words(model: DECap, h: Tensor, ids: Tensor, xs: list[list[str]], wanted: list[tuple[int, Edit]]) -> list[Edit]:
-    """Language-FC's word for each wanted edit, as (caption number, edit), and its confidence with that word."""
-    vocabulary = model.vocabulary
-    rows, places = ids.new_tensor([(b, edit.at) for b, edit in wanted]).T
-    scores = model.language_fc(h[rows, places])  # (wanted, vocabulary)
-    old = [xs[b][edit.at - 1] if edit.at else "" for b, edit in wanted]
-    favours = scores.new_tensor([getattr(word, "favour", 0.0) for word in old])
-    scores.scatter_add_(1, ids.new_tensor(vocabulary.encode(old))[:, None], favours[:, None])
-    if repeat := model.settings.repeat:  # against a word that the caption has already, and never one beside this place
-        used = ids[rows]
-        scores.scatter_(1, used, scores.gather(1, used) - repeat * model.content[used])
-        beside = ids.new_tensor([[e.at - (e.op != INSERT), e.at, min(e.at + 1, ids.shape[1] - 1)] for _, e in wanted])
-        scores.scatter_(1, used.gather(1, beside), -1e4)
-    sureness, best = (x.tolist() for x in scores[:, len(SPECIALS) :].softmax(-1).max(-1))
-    edits = []
-    for (_, edit), p, i, was in zip(wanted, sureness, best, old, strict=True):
-        word = vocabulary.words[i + len(SPECIALS)]
-        word = Pinned(word) if word == was and isinstance(was, Flagged) else word  # doubted once is enough
-        edits.append(edit if edit.op == DELETE else Edit(edit.op, edit.at, word, edit.confidence * p))
-    return edits
+        writes = effects.new[ops] != NOWHERE  # only INSERT and REPLACE use their word
+        confidence = torch.where(writes, op_chance * word_chance, op_chance)
+        x, edits = apply_edits(x, Edits(ops, words, confidence), effects, fixed)
+        passes.append(edits)
+    return passes
 
 
-def propose(model: DECap, photos: Tensor, xs: list[list[str]], t: int = 1) -> list[list[Edit]]:
-    """One pass: the edits that the two heads predict for each caption."""
-    ids, wanted = encoded(model, xs), []
-    h = hidden(model, photos, ids, t)
-    for b, chances in enumerate(model.edit_fc(h).softmax(-1).tolist()):
-        for at, (word, (keep, delete, insert, replace)) in enumerate(zip([Pinned(), *xs[b]], chances, strict=False)):
-            options = [] if isinstance(word, Flagged) else [(keep, KEEP), (insert, INSERT)]
-            p, op = max(options + [(delete, DELETE), (replace, REPLACE)] * (not isinstance(word, Pinned)))
-            if op != KEEP:
-                wanted.append((b, Edit(op, at, None, p)))
-    proposals: list[list[Edit]] = [[] for _ in xs]
-    for (b, _), edit in zip(wanted, new_words(model, h, ids, xs, wanted) if wanted else [], strict=True):
-        proposals[b].append(edit)
-    return proposals
+def _likeliest_word(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """Its chance and its id. <pad>, <unk> and their like are never written."""
+    chance, index = logits[..., len(SPECIALS) :].softmax(-1).max(-1)
+    return chance, index + len(SPECIALS)
 
 
-def surest(edits: list[Edit], count: int) -> list[Edit]:
-    """The `count` surest edits, or more if they are SURE.
+def _evidence_for(model: DECap, photos: Tensor, x: Captions) -> Tensor:
+    """(B, W). It is computed once for a photo's drafts, and for all passes."""
+    return model.word_evidence(photos).repeat_interleave(len(x.ids) // len(photos), 0)
 
-    Words chosen in one pass don't know of each other, so an edit yields to a surer one beside it or of its word.
+
+def times_for(steps: int, first_t: int, device: torch.device) -> Tensor:
+    """The t of each of `steps` passes, falling evenly from `first_t` to 1."""
+    later = [1 + round((first_t - 1) * left / (steps - 1)) for left in reversed(range(steps - 1))]
+    return torch.tensor([first_t, *later], device=device)
+
+
+# Our additions. docs/method.md says why each is here, and docs/results.md measures it.
+
+SURE = 0.25  # an edit this confident need not wait for a later pass; chosen on validation photos
+ROOM = 12  # words that a caption may grow by, where shapes are fixed
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How to sample. As it stands, it is the paper's way; `Decoding.of` gives a checkpoint's defaults."""
+
+    length: int = 10  # the random words that writing starts from
+    drafts: int = 1  # starting lengths to try
+    flag: bool = False  # hide the words that are known or thought to be random
+    doubt: bool = False  # before editing, flag the suspect words and pin the others
+    paced: bool = False  # apply the surest edits first
+    repeat: float = 0.0  # the penalty on writing a word again
+    fixed: bool = False  # for a GPU: no shape changes, and nothing is read back before the end
+    compiled: bool = False  # run each pass as one graph; it needs `fixed`
+
+    @classmethod
+    def of(cls, s: Settings) -> "Decoding":
+        flag = bool(s.told)
+        return cls(s.length, s.drafts, flag, doubt=flag and bool(s.blind), paced=bool(s.paced), repeat=s.repeat)
+
+
+def decode(model: DECap, photos: Tensor, x: Captions, times: Tensor, options: Decoding) -> list[Edits]:
+    """Each pass's edits: by the paper's loop, unless the options add to it."""
+    if options.fixed:
+        length = 16 * math.ceil((x.ids.shape[1] + ROOM) / 16)  # few sizes, so few graphs
+        x = x.resized(min(length, MAX_WORDS + 1))
+    if options.paced or options.repeat or options.doubt:
+        return our_loop(model, photos, x, times, options)
+    return paper_loop(model, photos, x, times, options.fixed)
+
+
+def our_loop(model: DECap, photos: Tensor, x: Captions, times: Tensor, options: Decoding) -> list[Edits]:
+    effects = Effects.on(photos.device)
+    evidence = _evidence_for(model, photos, x)
+    passes_left = torch.arange(len(times), 0, -1, device=photos.device)
+    one_pass = _compiled_pass() if options.compiled else our_pass
+    passes = []
+    for t, left in zip(times, passes_left, strict=True):
+        x, edits = one_pass(model, photos, evidence, x, t, left, effects, options)
+        if options.compiled:  # a captured graph writes its next results over these
+            x, edits = Captions(*map(torch.clone, x)), Edits(*map(torch.clone, edits))
+        passes.append(edits)
+        if not (options.fixed or model.settings.timed or edits.changing().any()):
+            break  # a model that isn't told t would find nothing next time either
+    return passes
+
+
+@functools.cache
+def _compiled_pass() -> Callable[..., tuple[Captions, Edits]]:
+    return torch.compile(our_pass, fullgraph=True, mode="reduce-overhead")
+
+
+def our_pass(
+    model: DECap,
+    photos: Tensor,
+    evidence: Tensor,
+    x: Captions,
+    t: Tensor,
+    passes_left: Tensor,
+    effects: Effects,
+    options: Decoding,
+) -> tuple[Captions, Edits]:
+    """A step of the paper's loop. Each line marked `ours`, here and below, can be taken out by itself."""
+    edits = predict(model, photos, evidence, x, t, effects, options)
+    if options.paced:
+        edits = surest_first(edits, passes_left, options.fixed)  # ours
+    return apply_edits(x, edits, effects, options.fixed)
+
+
+def predict(
+    model: DECap, photos: Tensor, evidence: Tensor, x: Captions, t: Tensor, effects: Effects, options: Decoding
+) -> Edits:
+    """The edit that the two heads give for each position."""
+    h = model.encode(photos, x.shown(), t[None])  # (B, L, D)
+    op_chances = model.edit_fc(h).float().softmax(-1)
+    op_chance, ops = allowed(x, op_chances, effects).max(-1)  # (B, L)
+
+    writes = effects.new[ops] != NOWHERE
+    rows, places = _positions(writes, options.fixed)  # (N): where a word is wanted
+    logits = model.word_logits(h[rows, places], evidence[rows]).float()  # (N, W)
+    favour_given_words(logits, x, rows, places)  # ours
+    if options.repeat:
+        captions = x.shown()[rows]  # (N, L)
+        penalise_repeats(logits, captions, model.content, options.repeat)  # ours
+        forbid_neighbours(logits, captions, places + effects.new[ops[rows, places]])  # ours
+    word_chance, word = _likeliest_word(logits)
+
+    words = torch.zeros_like(ops).index_put((rows, places), word)
+    with_word = op_chance.index_put((rows, places), op_chance[rows, places] * word_chance)
+    return Edits(ops, words * writes, torch.where(writes, with_word, op_chance))
+
+
+def _positions(wanted: Tensor, fixed: bool) -> tuple[Tensor, Tensor]:
+    """Language-FC is costly, so a CPU asks it only where needed. A GPU would have to stop and count: it asks at all."""
+    if fixed:
+        every = torch.arange(wanted.numel(), device=wanted.device)
+        return every // wanted.shape[1], every % wanted.shape[1]
+    rows, places = wanted.nonzero().T
+    return rows, places
+
+
+def favour_given_words(logits: Tensor, x: Captions, rows: Tensor, places: Tensor) -> None:
+    """A doubted word is hidden from the model, but may have been right: give it a head start."""
+    logits.scatter_add_(1, x.ids[rows, places, None], x.favour[rows, places, None])
+
+
+def penalise_repeats(logits: Tensor, captions: Tensor, content: Tensor, penalty: float) -> None:
+    """Against a content word that the caption (N, L) has already."""
+    logits.scatter_(1, captions, logits.gather(1, captions) - penalty * content[captions])
+
+
+def forbid_neighbours(logits: Tensor, captions: Tensor, landing: Tensor) -> None:
+    """A new word is never the one that it replaces, nor one that stands beside the place where it lands."""
+    distance = torch.arange(captions.shape[1], device=captions.device) - landing[:, None]
+    logits.scatter_(1, captions.masked_fill(distance.abs() > 1, PAD), -1e4)
+
+
+def surest_first(edits: Edits, passes_left: Tensor, fixed: bool = False) -> Edits:
+    """This pass's share of the edits, the surest ones; or more of them, if they are SURE.
+
+    Words chosen in one pass don't know of each other. So an edit yields to a surer one beside it or of the same word,
+    unless that one yields too.
     """
-    first: list[Edit] = []
-    others: list[Edit] = []
-    for edit in sorted(edits, key=lambda edit: -edit.confidence):
-        (others if any(abs(e.at - edit.at) == 1 or e.word == edit.word for e in first) else first).append(edit)
-    return (first + others)[: max(count, sum(edit.confidence > SURE for edit in first))]
+    wanted = edits.changing()  # (B, L)
+    at = torch.arange(wanted.shape[1], device=wanted.device)
+    rank = _ranks(edits.confidence.masked_fill(~wanted, -1))
+    beside = (at - at[:, None]).abs() == 1  # (L, L)
+    same_word = (edits.words[:, None] == edits.words[..., None]) & (edits.words[:, None] != PAD)  # (B, L, L)
+    yields_to = (beside | same_word) & (rank[:, None] < rank[..., None])
 
-
-def denoise(model: DECap, photos: Tensor, xs: list[list[str]], steps: int, first_t: int) -> list[Trace]:
-    """Each caption's edits at each of `steps` passes, as t falls from `first_t` to 1."""
-    s, xs, active = model.settings, list(xs), list(range(len(xs)))
-    traces: list[Trace] = [[] for _ in xs]
-    for left in range(steps, 0, -1):
-        t = first_t if left == steps else 1 + round((first_t - 1) * (left - 1) / (steps - 1))
-        proposals = propose(model, photos, [xs[b] for b in active], t)
-        for b, edits in zip(active, proposals, strict=True):
-            x = xs[b]
-            if s.paced:
-                edits = surest(edits, math.ceil(len(edits) / left))
-            if not 0 < len(apply(x, edits)) <= MAX_WORDS:
-                edits = [edit for edit in edits if edit.op == REPLACE]
-            xs[b] = apply(x, edits)
-            changes = [edit for edit in edits if edit.op != REPLACE or edit.word != x[edit.at - 1]]
-            traces[b].append(sorted(changes, key=lambda edit: edit.at))
-        going = [i for i, edits in enumerate(proposals) if edits or s.timed]  # without t, a settled caption stays so
-        if not going:
+    free = wanted
+    for _ in range(len(at)):  # each round settles at least one more edit
+        before = free
+        free = wanted & ~(yields_to & free[:, None]).any(-1)
+        if not fixed and torch.equal(free, before):
             break
-        if len(going) < len(active):
-            photos, active = photos[going], [active[i] for i in going]
-    return traces
+
+    share = (wanted.sum(1) / passes_left).ceil()
+    sure = (free & (edits.confidence > SURE)).sum(1)
+    turn = _ranks(free * len(at) - rank)  # the free ones, then the others
+    return edits.only(turn < torch.maximum(share, sure)[:, None])
 
 
-def doubt(model: DECap, photos: Tensor, blank: Tensor, xs: list[list[str]]) -> list[list[str]]:
-    """The captions with their suspect words flagged, and the others pinned."""
-    ids = encoded(model, xs)
-    seen, blind = (model.edit_fc(hidden(model, view, ids)[:, 1:]).softmax(-1) for view in (photos, blank))
-    keep, delete, _, replace = seen.unbind(-1)  # (B, L)
-    real = ids[:, 1:] != PAD
-    # A caption that looks worse beside its photo than alone is about another photo.
-    misfit = ((blind[..., 0] - keep) * real).sum(1, keepdim=True) / real.sum(1, keepdim=True)
-    odds = (delete + replace).logit(1e-6) + STRAY * (misfit > MISFIT)
-    odds[(ids[:, 1:] == ids[:, :-1]) & (ids[:, 1:] != UNKNOWN)] = FAVOUR  # a word twice in a row
-
-    def judged(word: str, log_odds: float) -> str:
-        if log_odds <= DOUBT or isinstance(word, Pinned):
-            return Pinned(word)
-        flagged = Flagged(word)
-        flagged.favour = max(0, FAVOUR - log_odds)
-        return flagged
-
-    return [list(map(judged, x, row)) for x, row in zip(xs, odds.tolist(), strict=True)]
+def _ranks(values: Tensor) -> Tensor:
+    """0 for the highest of each row, 1 for the next, and so on."""
+    return values.argsort(dim=1, descending=True, stable=True).argsort(1)
 
 
-def likeliest_slips(model: DECap, photo: Tensor, blank: Tensor, x: list[str]) -> list[Edit]:
-    """Flag each content word in turn, all in one batch, and ask what belongs there: a REPLACE for each.
-
-    By Bayes, the odds that the given word w is a slip for v are p(v) / p(w) times the chance of slipping from v to w.
-    A rare word has a low p(w), but it is a rare slip too, so it isn't suspect for being rare.
-    """
-    ids = encoded(model, [x])
-    places = [at for at in model.content[ids[0]].nonzero()[:, 0].tolist() if not isinstance(x[at - 1], Pinned)]
-    given, rows, ids = ids[0, places], list(range(len(places))), ids.repeat(len(places) + 1, 1)
-    ids[rows, places] = RANDOM  # the last row has no flag
-    views = [hidden(model, view, ids) for view in (photo, blank)]
-    seen, blind = (model.language_fc(h[rows, places]).log_softmax(-1) for h in views)  # (places, vocabulary)
-    keep, _, _, replace = model.edit_fc(views[0][-1, places]).unbind(-1)
-    embeddings = model.language_fc.weight - model.language_fc.weight.mean(0)
-    norms = embeddings.norm(dim=1)
-    likeness = embeddings[given] @ embeddings.T / norms / norms[given, None]
-    # A slip is a frequent word, that suits the sentence, and is like the right one. Edit-FC has a say as well.
-    slip = 0.7 * model.log_frequency[given] + 0.3 * blind[rows, given] + 0.4 * (replace - keep)
-    odds = seen + (slip - seen[rows, given])[:, None] + 5 * likeness
-    odds[rows, given] = odds[:, ~model.content] = -math.inf
-    sureness, best = (column.tolist() for column in odds.sigmoid().max(-1))
-    return [Edit(REPLACE, at, model.vocabulary.words[i], p) for at, i, p in zip(places, best, sureness, strict=True)]
-
-
-def careful(model: DECap, photo: Tensor, blank: Tensor, x: list[str], caution: float) -> tuple[Trace, float]:
-    """Up to three edits, one a pass, each more confident than `caution`; and the confidence of the first candidate."""
-    x = [w if w in model.vocabulary.ids else Pinned(w) for w in x]  # the model can't judge what it doesn't know
-    s, trace, suspicions = model.settings, [], []
-    for _ in range(3):
-        edits = propose(model, photo, [x])[0]
-        if s.told and s.blind:
-            twice = [at for at in range(2, len(x) + 1) if x[at - 1] == x[at - 2] and not isinstance(x[at - 1], Pinned)]
-            edits += likeliest_slips(model, photo, blank, x) + [Edit(DELETE, at, None, DOUBLED) for at in twice]
-        edits = surest([edit for edit in edits if 0 < len(apply(x, [edit])) <= MAX_WORDS], 1)[:1]
-        suspicions.append(edits[0].confidence if edits else 0.0)
-        if suspicions[-1] <= caution:
-            break
-        trace.append(edits)
-        x = apply(x, [edits[0]._replace(word=Pinned(edits[0].word))])
-        caution = (1 + caution) / 2  # a second fault is rarer than a first
-    return trace, suspicions[0]
-
-
-def best_slot(model: DECap, photo: Tensor, x: list[str], word: str, slots: range) -> int:
-    """Where among `slots` the model most expects a word."""
-    h = hidden(model, photo, encoded(model, [x]), model.settings.T)[0]
-    chances = model.language_fc(h).softmax(-1)[:, model.vocabulary.encode([word])[0]].tolist()
-    return max(slots, key=chances.__getitem__)
+__getattr__ = moved.forward("denoise")

@@ -1,6 +1,7 @@
 """The network (paper, section 3.3): a Transformer encoder with Edit-FC and Language-FC, and its checkpoint.
 
-Shapes: B captions, L positions ([START] and the words), V visual tokens, D the width, H heads.
+Shapes: B captions, L positions ([START] and the words), W words in the vocabulary, D the width, H heads;
+P photos of V visual tokens with C channels. Each photo serves B / P captions in a row, so that drafts can share it.
 """
 
 import io
@@ -13,17 +14,29 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cli import InputError, atomic, chunks
+from cli import InputError, atomic, some
+from evidence import Evidence
 from noise import OPS
-from settings import Settings
+from settings import BEFORE_IT_EXISTED, Settings
 from text import GLUE, PAD, SPECIALS, Vocabulary
 
-FORMAT = 1  # of the checkpoint: docs/reference.md
+FORMAT = 2  # of the checkpoint: docs/reference.md
 
 
 def sinusoid(n: Tensor, width: int) -> Tensor:
-    angles = n[..., None] * torch.exp(torch.arange(0, width, 2, device=n.device) * (-math.log(10_000) / width))
+    """The usual encoding (..., width) of positions, or of steps."""
+    exponents = torch.arange(0, width, 2, device=n.device)
+    frequencies = torch.exp(exponents * (-math.log(10_000) / width))
+    angles = n[..., None] * frequencies
     return torch.cat([angles.sin(), angles.cos()], -1)
+
+
+def _photo_then_words(photo: Tensor, words: Tensor, heads: int) -> Tensor:
+    """Keys or values (B, H, V + L, D/H), from the photos' (P, V, D) and the words' (B, L, D)."""
+    words = words.unflatten(0, (len(photo), -1))  # (P, B/P, L, D)
+    photo = photo[:, None].expand(-1, words.shape[1], -1, -1)  # (P, B/P, V, D)
+    both = torch.cat([photo, words], 2).flatten(0, 1)  # (B, V + L, D)
+    return both.unflatten(-1, (heads, -1)).transpose(1, 2)
 
 
 class Block(nn.Module):
@@ -31,14 +44,19 @@ class Block(nn.Module):
 
     def __init__(self, s: Settings) -> None:
         super().__init__()
-        self.norm1, self.norm2 = nn.LayerNorm(s.width), nn.LayerNorm(s.width)
-        self.qkv, self.out = nn.Linear(s.width, 3 * s.width, bias=False), nn.Linear(s.width, s.width, bias=False)
-        self.up, self.down = nn.Linear(s.width, s.mlp, bias=False), nn.Linear(s.mlp, s.width, bias=False)
+        self.norm1 = nn.LayerNorm(s.width)
+        self.norm2 = nn.LayerNorm(s.width)
+        self.qkv = nn.Linear(s.width, 3 * s.width, bias=False)
+        self.out = nn.Linear(s.width, s.width, bias=False)
+        self.up = nn.Linear(s.width, s.mlp, bias=False)
+        self.down = nn.Linear(s.mlp, s.width, bias=False)
 
     def forward(self, x: Tensor, photo_k: Tensor, photo_v: Tensor, bias: Tensor) -> Tensor:
+        heads = bias.shape[1]
         q, k, v = self.qkv(self.norm1(x)).chunk(3, -1)  # (B, L, D)
-        k, v = torch.cat([photo_k, k], 1), torch.cat([photo_v, v], 1)  # (B, V + L, D)
-        q, k, v = (z.unflatten(-1, (bias.shape[1], -1)).transpose(1, 2) for z in (q, k, v))  # (B, H, ..., D/H)
+        q = q.unflatten(-1, (heads, -1)).transpose(1, 2)  # (B, H, L, D/H)
+        k = _photo_then_words(photo_k, k, heads)
+        v = _photo_then_words(photo_v, v, heads)
         y = F.scaled_dot_product_attention(q, k, v, bias)
         x = x + self.out(y.transpose(1, 2).flatten(2))
         return x + self.down(self.up(self.norm2(x)).relu_())
@@ -46,17 +64,21 @@ class Block(nn.Module):
 
 class DECap(nn.Module):
     def __init__(self, s: Settings, vocabulary: Vocabulary, backbone: dict[str, Any]) -> None:
-        super().__init__()
-        self.settings, self.vocabulary, self.backbone = s, vocabulary, backbone
+        super().__init__()  # Adam's saved state goes by position, so new layers go last
+        self.settings = s
+        self.vocabulary = vocabulary
+        self.backbone = backbone
+        self.judge: dict[str, Tensor] | None = None  # the weights of judge.py, once they are fitted
         self.heads = max(4, s.width // 64)
         tokens, channels = backbone["shape"]
+
         self.visual = nn.Sequential(
             nn.LayerNorm(channels, elementwise_affine=False),
             nn.Dropout(s.dropout),
             nn.Linear(channels, s.width),
             nn.ReLU(),
         )
-        self.visual_position = nn.Parameter(0.1 * torch.randn(tokens, s.width))
+        self.visual_position = nn.Parameter(0.1 * torch.randn(tokens if s.regions else 1, s.width))
         self.visual_norm = nn.LayerNorm(s.width)
         self.visual_kv = nn.Linear(s.width, (2 * s.layers + 1) * s.width, bias=False)
         self.segment = nn.Parameter(torch.zeros(s.width))  # the words'; the photo's is part of visual_position
@@ -64,47 +86,116 @@ class DECap(nn.Module):
         self.norm = nn.LayerNorm(s.width)
         self.edit_fc = nn.Linear(s.width, len(OPS))
         self.language_fc = nn.Linear(s.width, len(vocabulary.words))  # its weights are the word embeddings too
+
         counts = torch.tensor([1] * len(SPECIALS) + list(vocabulary.counts.values()))
         self.log_frequency = nn.Buffer((counts / counts.sum()).log(), persistent=False)
         self.content = nn.Buffer(torch.tensor([w not in GLUE for w in vocabulary.words]), persistent=False)
         self.language_fc.bias.data.copy_(self.log_frequency)
 
+        self.evidence = Evidence(len(vocabulary.words), tokens, channels) if s.evidence else None
+        if self.evidence:
+            self.evidence_in = nn.Linear(1, s.width, bias=False)  # tells a word how well it suits the photo
+            self.evidence_out = nn.Linear(s.width, 1)  # how much the evidence counts in choosing a new word
+            nn.init.zeros_(self.evidence_out.weight)
+            nn.init.ones_(self.evidence_out.bias)
+
     def see(self, features: Tensor) -> Tensor:
-        """The photos' side, computed once for all steps: (B, V, each block's keys and values, then the gist)."""
-        return self.visual_kv(self.visual_norm(self.visual(features.float()) + self.visual_position))
+        """The photos' side (P, V, ...), computed once for all steps.
+
+        A token holds each block's key and value, then the gist, then (with `evidence`) its own centred features.
+        """
+        features = features[:, : len(self.visual_position)].float()
+        if self.evidence:
+            features = self.evidence.centred_photos(features)
+        tokens = self.visual_norm(self.visual(features) + self.visual_position)  # (P, V, D)
+        seen = self.visual_kv(tokens)
+        if self.evidence:
+            seen = torch.cat([seen, features.to(seen.dtype)], -1)
+        return seen
 
     def attention_bias(self, ids: Tensor) -> Tensor:
-        """Hides the padding. With `local`, heads look left and right in turn, each pair further than the last."""
-        at, head = torch.arange(ids.shape[1], device=ids.device), torch.arange(self.heads, device=ids.device)
-        head = head[:, None, None]
-        bias = (at - at[:, None] + 1 - head % 2 * 2).abs() * 0.2 ** (head // 2) * -self.settings.local  # (H, L, L)
+        """(B, H, L, V + L). Hides the padding. With `local`, heads look left and right in turn, ever further."""
+        at = torch.arange(ids.shape[1], device=ids.device)
+        head = torch.arange(self.heads, device=ids.device)[:, None, None]
+        favourite = at[:, None] - 1 + 2 * (head % 2)  # (H, L, 1): the word before, or the word after
+        slope = self.settings.local * 0.2 ** (head // 2)
+        bias = -slope * (at - favourite).abs()  # (H, L, L)
         bias = torch.where(ids[:, None, None] == PAD, -math.inf, bias)
-        return F.pad(bias, (len(self.visual_position), 0))  # (B, H, L, V + L)
+        return F.pad(bias, (len(self.visual_position), 0))
 
     def encode(self, photos: Tensor, ids: Tensor, t: Tensor) -> Tensor:
-        """Hidden states (B, L, D) of the word ids (B, L) at the steps t (B)."""
-        width, bias = self.settings.width, self.attention_bias(ids)
-        *kv, gist = photos.split(width, -1)
-        x = F.embedding(ids, self.language_fc.weight) * width**0.5 + gist[:, :1] * self.settings.gist
-        x = x + (sinusoid(torch.arange(ids.shape[1], device=ids.device), width) + self.segment)
-        if self.settings.timed:
-            x = x + sinusoid(t, width).flip(-1)[:, None]  # flipped, or step 3 at word 5 would equal step 5 at word 3
-        for block, (k, v) in zip(self.blocks, chunks(kv, 2), strict=True):
+        """Hidden states (B, L, D) of the word ids (B, L) at the steps t (B), beside the photos that `see` gave."""
+        s = self.settings
+        *kv, gist = photos[..., : self.visual_kv.out_features].split(s.width, -1)
+        drafts = len(ids) // len(photos)
+        positions = torch.arange(ids.shape[1], device=ids.device)
+
+        x = F.embedding(ids, self.language_fc.weight) * s.width**0.5
+        if s.gist:
+            x = x + gist[:, :1].repeat_interleave(drafts, 0)
+        x = x + (sinusoid(positions, s.width) + self.segment)
+        if s.timed:
+            x = x + sinusoid(t, s.width).flip(-1)[:, None]  # flipped, or step 3 at word 5 would equal step 5 at word 3
+        if self.evidence:
+            centred = self._centred(photos).repeat_interleave(drafts, 0)
+            x = x + self.evidence_in(self.evidence.of(centred, ids))
+
+        bias = self.attention_bias(ids)
+        for block, k, v in zip(self.blocks, kv[0::2], kv[1::2], strict=True):
             x = block(x, k, v, bias)
         return self.norm(x)
 
+    def _centred(self, photos: Tensor) -> Tensor:
+        return photos[:, 0, self.visual_kv.out_features :]  # (P, C)
+
+    def word_evidence(self, photos: Tensor) -> Tensor:
+        """(P, W): how well each word suits each photo. A model without `evidence` gives zeros, (P, 1)."""
+        if self.evidence:
+            return self.evidence(self._centred(photos))
+        return photos.new_zeros(len(photos), 1)
+
+    def word_logits(self, h: Tensor, evidence: Tensor) -> Tensor:
+        """Language-FC: (..., W), from hidden states (..., D) and the `word_evidence` of their photos."""
+        logits = self.language_fc(h)
+        if self.evidence:
+            logits = torch.addcmul(logits, self.evidence_out(h), evidence)
+        return logits
+
     def forward(self, features: Tensor, ids: Tensor, t: Tensor, asked: Tensor) -> tuple[Tensor, Tensor]:
         """Edit logits at all B·L positions, and word logits at those of them that are `asked`."""
-        x = self.encode(self.see(features), ids, t).flatten(0, 1)
-        return self.edit_fc(x), self.language_fc(x.index_select(0, asked))
+        photos = self.see(features)
+        h = self.encode(photos, ids, t).flatten(0, 1)  # (B·L, D)
+        evidence = self.word_evidence(photos).index_select(0, asked // ids.shape[1])
+        return self.edit_fc(h), self.word_logits(h.index_select(0, asked), evidence)
 
 
 def save_checkpoint(path: Path, model: DECap, **training: Any) -> None:
-    state = dict(format=FORMAT, settings=asdict(model.settings), vocabulary=model.vocabulary.counts)
+    state = dict(
+        format=FORMAT,
+        settings=asdict(model.settings),
+        vocabulary=model.vocabulary.counts,
+        backbone=model.backbone,
+        weights=model.state_dict(),
+        judge=model.judge,
+        training=training,
+    )
     buffer = io.BytesIO()  # so that a full disk is an OSError, which torch.save would disguise
-    torch.save(state | dict(backbone=model.backbone, weights=model.state_dict(), training=training), buffer)
+    torch.save(state, buffer)
     with atomic(path) as part:
         part.write_bytes(buffer.getbuffer())
+
+
+def _model_of(state: dict[str, Any], path: Path) -> DECap:
+    if state["format"] > FORMAT:
+        raise InputError(f"{path}: checkpoint format {state['format']} needs a newer DECap")
+    foreign = [name for name in state["settings"] if name not in Settings.__dataclass_fields__]
+    if foreign:
+        raise InputError(f"{path}: has the setting {some(foreign)}, which this DECap lacks. Is it from a fork?")
+    settings = Settings(**BEFORE_IT_EXISTED | state["settings"])
+    model = DECap(settings, Vocabulary(state["vocabulary"]), state["backbone"])
+    model.load_state_dict(state["weights"])
+    model.judge = state.get("judge")
+    return model.eval()
 
 
 def load_checkpoint(path: Path) -> tuple[DECap, dict[str, Any]]:
@@ -112,11 +203,7 @@ def load_checkpoint(path: Path) -> tuple[DECap, dict[str, Any]]:
     with path.open("rb") as file:
         try:
             state = torch.load(file, map_location="cpu", weights_only=True)
-            if state["format"] > FORMAT:
-                raise InputError(f"{path}: checkpoint format {state['format']} needs a newer DECap")
-            model = DECap(Settings(**state["settings"]), Vocabulary(state["vocabulary"]), state["backbone"])
-            model.load_state_dict(state["weights"])
-            return model.eval(), state["training"]
+            return _model_of(state, path), state["training"]
         except InputError:
             raise
         except Exception as error:  # a damaged file can raise nearly anything

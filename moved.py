@@ -7,10 +7,26 @@ from typing import Any
 # The old module: {the new module: its names}. Those in `compat` are adapters for names that were replaced.
 MOVED: dict[str, dict[str, str]] = {
     "data": {},
-    "denoise": {},
+    "denoise": {
+        "compat": """Flagged Pinned encoded hidden new_words propose surest
+            denoise doubt likeliest_slips careful best_slot""",
+        "doubting": "DOUBT FAVOUR MISFIT STRAY",
+        "noise": "Edit apply",
+        "slips": "DOUBLED",
+        "tensors": "Trace",
+    },
     "evaluate": {},
     "records": {},
-    "sample": {},
+    "sample": {
+        "cli": "MAX_STEPS",
+        "compat": "Flagged Pinned best_slot careful denoise doubt random_start given_start result_of",
+        "data": "features_of",
+        "noise": "Edit",
+        "records": "Record find_photos photos_in read",
+        "review.batch": "stream",
+        "review.command": "main",
+        "vision": "Backbone cached",
+    },
     "show": {
         "noise": "ANSI Edit",
         "records": "Record",
@@ -18,7 +34,7 @@ MOVED: dict[str, dict[str, str]] = {
         "review.outputs": "as_json inert results_file",
     },
     "text": {"retyping": "retype"},
-    "train": {},
+    "train": {"compat": "_FirstBatches", "corpus": "training_set", "vision": "DINO"},
     "vision": {"backbones": "dinov2 network", "cache": "photo_stamp", "photos": "MAX_PIXELS"},
 }
 

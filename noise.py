@@ -1,21 +1,40 @@
 """The four edit operations (paper, section 3.2): noising a caption, the targets that undo it, applying edits.
 
-    python noise.py "a dog runs on the grass"
+    python noise.py "a dog runs on the grass" --alpha 0.5 --beta 0.25 --gamma 0.25 --T 6
 
 A noised caption x_t is a list in which a number i stands for the original word x_0[i], and a string is a random word.
 """
 
 import argparse
 import random
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
+import cli
 from settings import Settings
 
-OPS = KEEP, DELETE, INSERT, REPLACE = "KEEP", "DELETE", "INSERT", "REPLACE"
 Noised = list[int | str]
 Draw = Callable[[str, str, random.Random], str]  # (word on the left, word on the right, rng) -> a random word
+
+
+class Effect(NamedTuple):
+    """Where an operation puts the word that it acts on, and a new word: so far to the right, or None for nowhere."""
+
+    old: float | None
+    new: float | None
+
+
+KEEP, DELETE, INSERT, REPLACE = "KEEP", "DELETE", "INSERT", "REPLACE"
+EFFECTS = {  # the model's head, the sampler and the trace all follow this table
+    KEEP: Effect(old=0, new=None),
+    DELETE: Effect(old=None, new=None),
+    INSERT: Effect(old=0, new=0.5),  # between this word and the next
+    REPLACE: Effect(old=None, new=0),
+}
+OPS = tuple(EFFECTS)
 
 
 class Edit(NamedTuple):
@@ -27,15 +46,16 @@ class Edit(NamedTuple):
 
 def apply(x: Sequence, edits: Sequence[Edit]) -> list:
     """Apply one step's edits, at most one a position. A word without an edit is kept."""
-    out = list(x)
-    for op, at, word, _ in sorted(edits, key=lambda edit: -edit.at):  # from the right, so that positions hold
-        if op == INSERT:
-            out.insert(at, word)
-        elif op == REPLACE:
-            out[at - 1] = word
-        elif op == DELETE:
-            del out[at - 1]
-    return out
+    placed: dict[float, Any] = dict(enumerate(x, 1))
+    for edit in edits:
+        effect = EFFECTS[edit.op]
+        if edit.at > 0:
+            old = placed.pop(edit.at)
+            if effect.old is not None:
+                placed[edit.at + effect.old] = old
+        if effect.new is not None:
+            placed[edit.at + effect.new] = edit.word
+    return [placed[place] for place in sorted(placed)]
 
 
 def spell(x: Noised, x0: Sequence[str]) -> list[str]:
@@ -43,67 +63,117 @@ def spell(x: Noised, x0: Sequence[str]) -> list[str]:
 
 
 def schedule(t: int, k: int, s: Settings) -> tuple[float, float, float]:
-    """α, β and γ of equation 5 at step t, for a caption of k words.
+    """Equation 5: α, β and γ at step t, for a caption of k words.
 
     Step 1 takes away one original word on average, and the other steps share the rest evenly. INSERT takes none
     away, so it gives way at step T, where α + β = 1 leaves nothing but random words.
     """
-    lost = 1.0 if t == s.T else 1 / k if t == 1 else 1 / (s.T - t + 1)
+    if t == s.T:
+        lost = 1.0  # the share of the remaining original words that this step takes away
+    elif t == 1:
+        lost = 1 / k
+    else:
+        lost = 1 / (s.T - t + 1)
     scale = lost / (s.alpha + s.beta)
-    return s.alpha * scale, lost - s.alpha * scale, min(s.gamma * scale, 1 - lost)
+    alpha = s.alpha * scale
+    beta = lost - alpha
+    gamma = min(s.gamma * scale, 1 - lost)
+    return alpha, beta, gamma
 
 
 def noising_edits(x: Noised, x0: Sequence[str], t: int, s: Settings, draw: Draw, rng: random.Random) -> list[Edit]:
-    """The edits that take x_{t-1} to x_t (equation 4). A random word is never noised again."""
+    """Equation 4: draw an edit for each word of x_{t-1}. Applying them gives x_t."""
     alpha, beta, gamma = schedule(t, len(x0), s)
+    spelled = ["", *spell(x, x0), ""]
     edits = []
     for at, w in enumerate(x, 1):
-        if isinstance(w, int) and (u := rng.random()) < alpha + beta + gamma:
-            left, word, right = ["", *spell(x, x0), ""][at - 1 : at + 2]
-            if u < alpha:
-                edits.append(Edit(REPLACE, at, draw(left, right, rng)))
-            elif u < alpha + beta:
-                edits.append(Edit(DELETE, at))
-            else:
-                edits.append(Edit(INSERT, at, draw(word, right, rng)))
+        if isinstance(w, str):
+            continue  # a random word is never noised again
+        u = rng.random()
+        if u < alpha:
+            edits.append(Edit(REPLACE, at, draw(spelled[at - 1], spelled[at + 1], rng)))
+        elif u < alpha + beta:
+            edits.append(Edit(DELETE, at))
+        elif u < alpha + beta + gamma:
+            edits.append(Edit(INSERT, at, draw(spelled[at], spelled[at + 1], rng)))
     return edits
 
 
 def noise(x0: Sequence[str], t: int, s: Settings, draw: Draw, rng: random.Random) -> Noised:
+    """x_t: the caption after t steps of equation 4."""
     x: Noised = list(range(len(x0)))
     for step in range(1, t + 1):
-        x = apply(x, noising_edits(x, x0, step, s, draw, rng))
+        edits = noising_edits(x, x0, step, s, draw, rng)
+        x = apply(x, edits)
     return x
 
 
 def targets(x: Noised, k: int) -> list[Edit]:
-    """The edits from x_t towards x_0, which has k words. Each new word is given as its index in x_0.
+    """E^G and C^G of equation 7: the edits from x_t towards x_0, which has k words. A new word is its index in x_0.
 
     Between two original words, random words are replaced by the missing ones from the left, and those left over are
     deleted. A word carries one operation, so a gap is filled by INSERT one word a step, once no random word is in it.
     """
-    edits, anchor, missing = [], 0, 0  # the position of the last original word, and the index that should follow it
-    for at, w in enumerate([*x, k], 1):
-        if isinstance(w, int):
-            for index, spare in enumerate(range(anchor + 1, at), missing):
-                edits.append(Edit(REPLACE, spare, index) if index < w else Edit(DELETE, spare))
-            if at == anchor + 1 and missing < w:
-                edits.append(Edit(INSERT, anchor, missing))
-            anchor, missing = at, w + 1
+    edits = []
+    anchor = 0  # the position of the last original word
+    expected = 0  # the index in x_0 that should follow it
+    for at, w in enumerate([*x, k], 1):  # k stands for the caption's end
+        if isinstance(w, str):
+            continue
+        spare = range(anchor + 1, at)  # the positions of the random words since the anchor
+        missing = range(expected, w)  # the original words that belong there
+        for place, index in zip(spare, missing, strict=False):
+            edits.append(Edit(REPLACE, place, index))
+        for place in spare[len(missing) :]:
+            edits.append(Edit(DELETE, place))
+        if missing and not spare:
+            edits.append(Edit(INSERT, anchor, missing[0]))
+        anchor = at
+        expected = w + 1
     return edits
 
 
+def common_length(a: Sequence[str], b: Sequence[str]) -> int:
+    """The length of the longest common subsequence, with a row of the usual table held in the bits of one integer."""
+    places: dict[str, int] = {}
+    for i, word in enumerate(a):
+        places[word] = places.get(word, 0) | (1 << i)
+    ones = (1 << len(a)) - 1
+    row = ones
+    for word in b:
+        matches = row & places.get(word, 0)
+        row = ((row + matches) | (row - matches)) & ones
+    return len(a) - row.bit_count()
+
+
+def ratio(a: Sequence[str], b: Sequence[str]) -> float:
+    """Equation 8, the Levenshtein ratio. With REPLACE costing 2, ldist counts the words that a and b don't share."""
+    total = len(a) + len(b)
+    ldist = total - 2 * common_length(a, b)
+    return (total - ldist) / total if total else 1.0
+
+
+# Where random words come from. The paper draws them evenly; `plausible` and `borrowed` are ours.
+
+
+def _sample_of(captions: Sequence[Sequence[str]]) -> Sequence[Sequence[str]]:
+    """At most some 100,000 of them, which is plenty to draw words from."""
+    return captions[:: len(captions) // 100_000 + 1]
+
+
 def random_words(captions: Sequence[Sequence[str]], plausible: bool) -> Draw:
-    """Where random words come from: evenly from all words, or as the captions use them beside the same neighbours.
+    """Draws evenly from all words or, if `plausible`, as the captions use them beside the same neighbours.
 
     Even noise teaches a model that a rare or clumsy word is a wrong one. Real mistakes read well.
     """
     if not plausible:
         words = sorted({word for caption in captions for word in caption})
         return lambda left, right, rng: rng.choice(words)
+
     seen: dict[tuple, list[str]] = defaultdict(list)
-    for caption in captions[:: len(captions) // 100_000 + 1]:  # a sample of a large set will do
-        for left, word, right in zip(["", *caption], caption, [*caption[1:], ""], strict=False):
+    for caption in _sample_of(captions):
+        edged = ["", *caption, ""]
+        for left, word, right in zip(edged, edged[1:], edged[2:], strict=False):
             for context in (left, right), (left,), ():
                 seen[context].append(word)
 
@@ -114,42 +184,87 @@ def random_words(captions: Sequence[Sequence[str]], plausible: bool) -> Draw:
     return draw
 
 
-def common_length(a: Sequence[str], b: Sequence[str]) -> int:
-    """The length of the longest common subsequence, with a row of the usual table held in the bits of one integer."""
-    places: dict[str, int] = {}
-    for i, word in enumerate(a):
-        places[word] = places.get(word, 0) | 1 << i
-    row = ones = (1 << len(a)) - 1
-    for word in b:
-        matches = row & places.get(word, 0)
-        row = (row + matches | row - matches) & ones
-    return len(a) - row.bit_count()
+class Lender:
+    """Noise that is a whole sentence: a similar caption, in which the words that x_0 lacks count as random."""
+
+    TRIES = 24  # the nearest of so many shares about half its words with x_0
+
+    def __init__(self, captions: Sequence[Sequence[str]]) -> None:
+        self.holding: dict[tuple, list[Sequence[str]]] = defaultdict(list)  # three words in a row: their captions
+        for caption in _sample_of(captions):
+            for phrase in self._phrases(caption):
+                self.holding[phrase].append(caption)
+
+    @staticmethod
+    def _phrases(caption: Sequence[str]) -> list[tuple]:
+        return list(zip(caption, caption[1:], caption[2:], strict=False))
+
+    def borrow(self, x0: Sequence[str], rng: random.Random) -> Noised | None:
+        """x_t, or None if no other caption shares three words in a row with x_0."""
+        groups = [self.holding.get(phrase, ()) for phrase in self._phrases(x0)]
+        groups = [group for group in groups if len(group) > 1]
+        if not groups:
+            return None
+        tried = [rng.choice(group) for group in rng.choices(groups, k=self.TRIES)]
+        others = [caption for caption in tried if caption != x0]
+        if not others:
+            return None
+        nearest = max(others, key=lambda caption: ratio(x0, caption))
+        x: Noised = list(nearest)
+        for here, there, size in SequenceMatcher(None, nearest, x0).get_matching_blocks():
+            x[here : here + size] = range(there, there + size)
+        return x
 
 
-def ratio(a: Sequence[str], b: Sequence[str]) -> float:
-    """The Levenshtein ratio (equation 8). With REPLACE costing 2, ldist counts the words that a and b don't share."""
-    return 2 * common_length(a, b) / (len(a) + len(b)) if a or b else 1.0
+# Looking at it.
+
+ANSI = {REPLACE: 34, DELETE: 31, INSERT: 35}  # blue, red and purple, as in the paper
+
+
+def marked(x: Sequence[str], edits: Sequence[Edit]) -> str:
+    """A caption with its edits, as in: a [cat>dog] [-sleeps] runs [+fast]."""
+    shown = ["", *map(cli.printable, x)]
+    for op, at, word, _ in edits:
+        old = shown[at]
+        new = cli.printable(word)
+        marks = {REPLACE: f"[{old}>{new}]", DELETE: f"[-{old}]", INSERT: f"[+{new}]"}
+        mark = marks.get(op, f"[{op} {old}]")
+        if sys.stdout.isatty():
+            mark = f"\033[{ANSI.get(op, 32)}m{mark}\033[0m"
+        shown[at] = f"{old} {mark}" if op == INSERT else mark
+    return " ".join(shown).strip()
 
 
 def main() -> None:
-    from show import marked
-
     parser = argparse.ArgumentParser(description="Print a caption's noising, and the targets that undo it.")
     parser.add_argument("caption")
+    parser.add_argument("--alpha", type=float, default=Settings.alpha, help="REPLACE's share of the noise")
+    parser.add_argument("--beta", type=float, default=Settings.beta, help="DELETE's share")
+    parser.add_argument("--gamma", type=float, default=Settings.gamma, help="INSERT's share")
+    parser.add_argument("--T", type=int, default=Settings.T, help="noising steps")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
-    x0, s, rng = args.caption.split() or parser.error("the caption is empty"), Settings(), random.Random(args.seed)
+    x0 = args.caption.split()
+    if not x0:
+        parser.error("the caption is empty")
+    s = Settings(alpha=args.alpha, beta=args.beta, gamma=args.gamma, T=args.T)
+    rng = random.Random(args.seed)
     draw = random_words(["apple blue boat chair cloud jumps old quietly seven under window".split()], plausible=False)
+
     x: Noised = list(range(len(x0)))
     for t in range(1, s.T + 1):
         edits = noising_edits(x, x0, t, s, draw, rng)
         print(f"noise t={t:<2}", marked(spell(x, x0), edits))
         x = apply(x, edits)
-    while edits := targets(x, len(x0)):
-        print("target    ", marked(spell(x, x0), [e if e.word is None else e._replace(word=x0[e.word]) for e in edits]))
+
+    edits = targets(x, len(x0))
+    while edits:
+        spelled = [edit if edit.word is None else edit._replace(word=x0[edit.word]) for edit in edits]
+        print("target    ", marked(spell(x, x0), spelled))
         x = apply(x, edits)
+        edits = targets(x, len(x0))
     print("x_0       ", marked(spell(x, x0), []))
 
 
 if __name__ == "__main__":
-    main()
+    cli.run(main)

@@ -2,243 +2,297 @@
 
 python sample.py --image x.jpg --steps 10
 python sample.py --image x.jpg --caption "a cat runs on the grass" --trace
-python sample.py --input captions.csv --images photos/ --output fixed.csv --html review.html
+python sample.py --input captions.csv --images photos/ --html review.html
 """
 
-import argparse
 import math
-import random
-import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 import cli
-import show
-from cli import BUNDLED, CAUTION, InputError, chunks, printable, some, warn
-from denoise import Flagged, Pinned, Trace, best_slot, careful, denoise, doubt
+import judge
+import moved
+import slips
+import vision
+from cli import BUNDLED, CAUTION, FLICKR8K, InputError, chunks
+from denoise import Decoding, decode, times_for
+from doubting import flag_suspects
+from evidence import Embed
 from model import DECap, load_checkpoint
-from noise import INSERT, Edit
-from records import Record, find_photos, photos_in, read
-from show import Result
-from text import MAX_WORDS, retype, words
-from vision import Backbone, cached
+from result import CHANGED, KEPT, MISMATCH, UNJUDGED, Result
+from retyping import retype
+from starts import Row, Start, as_tensors, from_caption, from_noise
+from starts import controls as controls
+from tensors import Trace, mask_of, traces_of
+from text import MAX_WORDS, is_tag_list, lacks_spaces, sentences, words
+from traces import joined, with_articles_mended
 
 BATCH = 64
-MAX_STEPS = 1000
 Tokens = dict[Any, np.ndarray]  # the features (V, C) of each image_id
 
 
-def controls(row: Record) -> list[tuple[int, str]]:
-    """The row's control words as (slot, word), with 0 for any slot. Refuses a row that the model can't take."""
-    if len(words(row.given)) + len(row.control) > MAX_WORDS:
-        raise InputError(f"{row.image_id}: the caption is over the limit of {MAX_WORDS} words")
-    parsed, earliest = [], 1
-    for control in row.control:
-        number, word = re.findall(r"(?s)\A(?:(\d{1,9}):)?(.*)", control)[0]
-        slot = int(number) if number else earliest
-        if len(words(word)) != 1 or not earliest <= slot <= MAX_WORDS:
-            raise InputError(
-                f"{row.image_id}: {control!r} must be one word, with any slot from {earliest} to {MAX_WORDS}"
-            )
-        parsed.append((slot if number else 0, word.strip()))
-        earliest = slot + 1
-    return parsed
-
-
-def random_start(model: DECap, photo: Tensor, row: Record, length: int, seed: int) -> tuple[str, list[str]]:
-    """Where writing starts, as typed and as words: `length` random words, with the control words among them."""
-    wanted, at = controls(row), 0
-    if wanted:  # a control word in the last slot would leave the sentence hanging
-        length = max(length + 1, *(max(slot, i + 1) + len(wanted) - i for i, (slot, _) in enumerate(wanted)))
-    typed = random.Random(seed).choices(list(model.vocabulary.counts), k=length)
-    x = [Flagged(word) if model.settings.told else word for word in typed]
-    for i, (slot, word) in enumerate(wanted):
-        last = min((later or length - 1) - j for j, (later, _) in enumerate(wanted[i:]))  # leaves room for the rest
-        at = slot or best_slot(model, photo, x, words(word)[0], range(at + 1, last + 1))
-        typed[at - 1], x[at - 1] = word, Pinned(words(word)[0])
-    return " ".join(typed), x
-
-
-def given_start(row: Record) -> tuple[str, list[str]]:
-    """Where correcting starts: the given caption, with each control word pinned where it stands, or else added."""
-    text, x, at = row.given, words(row.given), 0
-    for slot, typed in controls(row):
-        [word] = words(typed)
-        if word in x[at:] and (not slot or x[slot - 1 : slot] == [word]):
-            at = x.index(word, max(at, slot - 1)) + 1
-        else:
-            at = min(max(slot or MAX_WORDS, at + 1), len(x) + 1)
-            text = retype(text, [[Edit(INSERT, at - 1, typed)]])
-            x.insert(at - 1, word)
-        x[at - 1] = Pinned(word)
-    return text, x
-
-
-def result_of(start: tuple[str, list[str]], trace: Trace, suspicion: float | None = None) -> Result:
-    return Result(list(map(str, start[1])), trace, retype(start[0], trace), suspicion)
-
-
-def write(model: DECap, photos: Tensor, rows: list[Record], steps: int | None, seed: int) -> list[Result]:
-    """The starting length all but fixes the final one, so several are tried, and the surest draft wins."""
-
-    def sureness(draft: Result) -> float:
-        return sum(math.log(edit.confidence + 1e-9) for edits in draft.edits for edit in edits) / len(draft.start)
-
+def write(
+    model: DECap, photos: Tensor, rows: Sequence[Row], steps: int | None, seed: int, options: Decoding | None = None
+) -> list[Result]:
+    """Denoise random words. Their number all but fixes the caption's length, so several drafts are tried."""
     s = model.settings
-    lengths = [max(1, s.length + i - s.drafts // 2) for i in range(s.drafts)]
-    starts = [random_start(model, photos[i, None], row, n, seed) for i, row in enumerate(rows) for n in lengths]
-    traces = denoise(model, photos.repeat_interleave(s.drafts, 0), [x for _, x in starts], steps or s.T, s.T)
-    return [max(drafts, key=sureness) for drafts in chunks(list(map(result_of, starts, traces)), s.drafts)]
+    options = options or Decoding.of(s)
+    shortest = options.length - options.drafts // 2
+    starts = []
+    for photo, row in zip(photos.split(1), rows, strict=True):
+        for length in range(shortest, shortest + options.drafts):
+            starts.append(from_noise(model, photo, row, min(max(1, length), MAX_WORDS), seed, options.flag))
+
+    x = as_tensors(model, starts, options.flag)
+    passes = decode(model, photos, x, times_for(steps or s.T, s.T, photos.device), options)
+    traces = traces_of([start.words for start in starts], passes, model.vocabulary, bool(s.timed))
+
+    drafts = list(zip(starts, traces, strict=True))
+    return [_result(*max(few, key=_sureness), given="") for few in chunks(drafts, options.drafts)]
 
 
-def correct(model: DECap, photos: Tensor, rows: list[Record], steps: int | None, caution: float) -> list[Result]:
-    s, starts = model.settings, [given_start(row) for row in rows]
-    xs, blank = [x for _, x in starts], model.see(photos.new_zeros(1, *model.backbone["shape"]))
-    if not steps:
-        return [result_of(starts[i], *careful(model, photos[i, None], blank, x, caution)) for i, x in enumerate(xs)]
-    if s.told and s.blind:
-        xs = doubt(model, photos, blank, xs)
-    return list(map(result_of, starts, denoise(model, photos, xs, steps, min(steps, s.T))))
+def _sureness(draft: tuple[Start, Trace]) -> float:
+    start, trace = draft
+    total = sum(math.log(edit.confidence + 1e-9) for edits in trace for edit in edits)
+    return total / len(start.words)
+
+
+def _result(start: Start, trace: Trace, given: str) -> Result:
+    caption = retype(start.text, trace)
+    return Result(start.words, trace, caption, status=KEPT if caption == given else CHANGED)
+
+
+def _spans(model: DECap, start: Start) -> list[range]:
+    """The parts of a caption that are edited apart. A model without a judge takes it whole, if it can."""
+    if model.judge is None and len(start.words) <= MAX_WORDS:
+        return [range(len(start.words))]
+    return sentences(start.text)
+
+
+def _blank(model: DECap) -> Tensor:
+    """What the model sees of no photo at all."""
+    return model.see(model.segment.new_zeros(1, *model.backbone["shape"]))
+
+
+def _edit_in_steps(model: DECap, photos: Tensor, starts: list[Start], steps: int, options: Decoding) -> list[Trace]:
+    """Denoise the given captions, from t = min(steps, T)."""
+    s = model.settings
+    parts = []
+    owners = []
+    for i, start in enumerate(starts):
+        for span in _spans(model, start):
+            parts.append(start.part(span))
+            owners.append(i)
+    photos = photos[owners]
+
+    x = as_tensors(model, parts)
+    if options.doubt:
+        doubled = mask_of([part.doubled for part in parts], x.ids)
+        x = flag_suspects(model, photos, _blank(model), x, doubled)
+    passes = decode(model, photos, x, times_for(steps, min(steps, s.T), photos.device), options)
+    xs = [part.words for part in parts]
+    traces = traces_of(xs, passes, model.vocabulary, bool(s.timed))
+
+    whole = []
+    for i in range(len(starts)):
+        own = slice(owners.index(i), owners.index(i) + owners.count(i))
+        whole.append(joined(xs[own], traces[own]))
+    return whole
+
+
+def _verdict_by_rule(model: DECap, photo: Tensor, start: Start, caution: float, options: Decoding) -> judge.Verdict:
+    xs, traces, doubts = [], [], []
+    for span in _spans(model, start):
+        part = start.part(span)
+        trace, found = slips.careful_edit(model, photo, _blank(model), part, caution, options)
+        xs.append(part.words)
+        traces.append(trace)
+        doubts += [replace(doubt, at=doubt.at + span.start) for doubt in found]
+    suspicion = max((doubt.suspicion for doubt in doubts), default=0.0)
+    unknown = [word for word in start.words if word not in model.vocabulary.ids]
+    return judge.Verdict(joined(xs, traces), suspicion, doubts, unknown)
+
+
+def correct(
+    model: DECap,
+    photos: Tensor,
+    rows: Sequence[Row],
+    steps: int | None,
+    caution: float,
+    options: Decoding | None = None,
+    embed: Embed | None = None,
+) -> list[Result]:
+    """Edit the rows' captions: in so many steps, or else carefully."""
+    options = options or Decoding.of(model.settings)
+    starts = [from_caption(row) for row in rows]
+    if steps:
+        traces = _edit_in_steps(model, photos, starts, steps, options)
+        verdicts = [judge.Verdict(trace) for trace in traces]
+    elif model.judge is not None:
+        verdicts = judge.verdicts(model, photos, starts, caution, embed)
+    else:
+        pairs = zip(photos.split(1), starts, strict=True)
+        verdicts = [_verdict_by_rule(model, photo, start, caution, options) for photo, start in pairs]
+
+    results = []
+    for i, (row, start, verdict) in enumerate(zip(rows, starts, verdicts, strict=True)):
+        trace = with_articles_mended(start.words, verdict.trace, start.pinned, steps or cli.MAX_STEPS)
+        result = _result(start, trace, row.given)
+        result.suspicion = verdict.suspicion
+        result.doubts = verdict.doubts
+        result.unjudged = list(dict.fromkeys(verdict.unjudged))
+        if verdict.mismatch:
+            result.status = MISMATCH
+            result.proposal = write(model, photos[i, None], [row], None, 0, options)[0].caption
+        results.append(result)
+    return results
+
+
+def _can_edit(model: DECap, row: Row, steps: int | None) -> bool:
+    """Not a tag list. Nor, for a careful edit, a caption whose words are mostly unknown, as in another language."""
+    if is_tag_list(row.given) or lacks_spaces(row.given):
+        return False
+    x = words(row.given)
+    known = [word for word in x if word in model.vocabulary.ids]
+    return bool(steps) or len(known) >= len(x) / 2
+
+
+def _left_unjudged(row: Row, steps: int | None) -> Result:
+    start = from_caption(row)
+    suspicion = None if steps else judge.WRONG_SHARE  # as likely to be wrong as any caption that no one has read
+    return Result(start.words, [], start.text, suspicion, UNJUDGED, unjudged=list(dict.fromkeys(start.words)))
+
+
+def _precision(device: torch.device) -> AbstractContextManager:
+    if device.type != "cuda":
+        return nullcontext()
+    return torch.autocast("cuda", torch.bfloat16 if vision.has_bf16(device) else torch.float16)
 
 
 @torch.inference_mode()
 def run(
-    model: DECap, rows: list[Record], tokens: Tokens, steps: int | None = None, caution: float = CAUTION, seed: int = 0
+    model: DECap,
+    rows: Sequence[Row],
+    tokens: Tokens,
+    steps: int | None = None,
+    caution: float = CAUTION,
+    seed: int = 0,
+    options: Decoding | None = None,
+    embed: Embed | None = None,
 ) -> list[Result]:
-    """Edit each row's given caption, or write one where it has none."""
-    if not (steps is None or 1 <= steps <= MAX_STEPS) or not 0 <= caution <= 1:
-        raise InputError(f"--steps must be from 1 to {MAX_STEPS}, and --caution from 0 to 1")
+    """Edit each row's given caption, or write one where it has none.
+
+    `options` default to the checkpoint's. A judge that has no `embed` loads the text tower of the model's backbone.
+    """
+    cli.check_options(steps, caution)
+    device = model.segment.device
+    options = options or replace(Decoding.of(model.settings), fixed=device.type == "cuda")
+    embed = embed or partial(_embed_for, model)
+
     results: dict[int, Result] = {}
-    for writing in True, False:
-        for batch in chunks([i for i, row in enumerate(rows) if writing != bool(words(row.given))], BATCH):
-            features = torch.from_numpy(np.stack([tokens[rows[i].image_id] for i in batch]))
-            job = model, model.see(features.to(model.segment.device)), [rows[i] for i in batch], steps
-            results.update(zip(batch, write(*job, seed) if writing else correct(*job, caution), strict=True))
+    to_write, to_edit = [], []
+    for i, row in enumerate(rows):
+        if not words(row.given):
+            to_write.append(i)
+        elif _can_edit(model, row, steps):
+            to_edit.append(i)
+        else:
+            results[i] = _left_unjudged(row, steps)
+
+    for batch in chunks(to_write, BATCH) + chunks(to_edit, BATCH):
+        few = [rows[i] for i in batch]
+        features = torch.from_numpy(np.stack([tokens[row.image_id] for row in few]))
+        with _precision(device):
+            photos = model.see(features.to(device))
+            if words(few[0].given):
+                done = correct(model, photos, few, steps, caution, options, embed)
+            else:
+                done = write(model, photos, few, steps, seed, options)
+        results.update(zip(batch, done, strict=True))
     return [results[i] for i in range(len(rows))]
+
+
+_backbones: dict[tuple[str, str], vision.Backbone] = {}  # for callers of `run` who have a model but no Captioner
+
+
+def _embed_for(model: DECap, texts: Sequence[str]) -> Tensor:
+    key = str(model.backbone), str(model.segment.device)
+    if key not in _backbones:
+        _backbones[key] = vision.Backbone.of(model.backbone, None, str(model.segment.device))
+    return _backbones[key].embed(texts)
 
 
 @dataclass
 class Captioner:
     model: DECap
-    backbone: Backbone
+    backbone: vision.Backbone
+    compiled: bool = False
 
     def __call__(self, photo: str | Path, caption: str = "", control: Sequence[str] = (), **options: Any) -> Result:
-        """The options are those of `run`: steps, caution and seed."""
-        tokens = {0: self.backbone([self.backbone.pixels(Path(photo))])[0].numpy()}
-        return run(self.model, [Record(0, given=caption, control=tuple(control))], tokens, **options)[0]
+        """One photo. The options are those of `run`."""
+        control = control.split() if isinstance(control, str) else control
+        row = SimpleNamespace(image_id=str(photo), given=caption, control=tuple(control))
+        [features] = self.backbone([self.backbone.pixels(Path(photo))])
+        return self.run([row], {row.image_id: features.numpy()}, **options)[0]
+
+    def run(
+        self,
+        rows: Sequence[Row],
+        tokens: Tokens,
+        steps: int | None = None,
+        caution: float = CAUTION,
+        seed: int = 0,
+        cache_dir: Path | None = None,
+        options: Decoding | None = None,
+    ) -> list[Result]:
+        """Many rows, from their photos' features. The sentences that a judge embeds are kept under `cache_dir`."""
+        if self.compiled:
+            options = replace(options or Decoding.of(self.model.settings), fixed=True, compiled=True)
+        embed = partial(self.backbone.embed, cache_dir=cache_dir)
+        return run(self.model, rows, tokens, steps, caution, seed, options, embed)
+
+    def compile(self) -> None:
+        """Run each pass as one graph from now on. That pays on a GPU, after a wait at each new batch shape."""
+        self.compiled = True
 
 
 def best_device(device: str | None = None) -> str:
-    device = device or ("cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu")
+    if device is None:
+        return "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
     try:
-        torch.zeros(1, device=device)
-    except (RuntimeError, AssertionError) as error:
+        chosen = torch.device(device)
+        if chosen.type == "cuda":  # asked without opening it: under torchrun, each process may open only its own
+            assert (chosen.index or 0) < torch.cuda.device_count()
+        else:
+            torch.zeros(1, device=chosen)
+    except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(f"--device {device}: there is none here") from error
     return device
 
 
-def load(checkpoint: str | Path = BUNDLED, device: str | None = None, backbone_weights: str | None = None) -> Captioner:
-    model, device = load_checkpoint(Path(checkpoint))[0], best_device(device)
-    return Captioner(model.to(device), Backbone.of(model.backbone, backbone_weights, device))
+def load(
+    checkpoint: str | Path | None = None, device: str | None = None, backbone_weights: str | None = None
+) -> Captioner:
+    """Without a checkpoint, the bundled model; or the Flickr8k one, if the weights given are its backbone's."""
+    if checkpoint is None:
+        checkpoint = FLICKR8K if backbone_weights and vision.is_dinov2(backbone_weights) else BUNDLED
+    model, _ = load_checkpoint(Path(checkpoint))
+    device = best_device(device)
+    return Captioner(model.to(device), vision.Backbone.of(model.backbone, backbone_weights, device))
 
 
-def features_of(records: list[Record], folder: Path, backbone: Backbone, cache_dir: Path) -> Tokens:
-    """A data set's cached tokens by image_id. A few missing photos are a warning, and most missing is an error."""
-    ids, paths = dict.fromkeys(record.image_id for record in records), find_photos(records, folder)
-    tokens: dict[Any, Any] = paths
-    if len(paths) >= len(ids) / 2:  # or else it would fail only after a long wait
-        found = cached(backbone, list(dict.fromkeys(paths.values())), cache_dir)
-        tokens = {i: found[path] for i, path in paths.items() if path in found}
-    if lost := [i for i in ids if i not in tokens]:
-        message = f"{len(lost)} of {len(ids)} photos are missing or broken in {folder}: {some(lost)}"
-        if len(lost) > len(ids) / 2:
-            raise InputError(f"{message}. Name their folder with --images; `python data.py NAME` downloads COCO's")
-        warn(f"{message}. Going on without them")
-    return tokens
-
-
-def stream(captioner: Captioner, rows: list[Record], paths: dict[Any, Path], *options: Any) -> Iterator[Result | None]:
-    """Each row's result, from its photo's file. A row that can't be done is named in a warning, and gives None."""
-    for batch in chunks(rows, BATCH):
-        good = {}
-        for i, row in enumerate(batch):
-            try:
-                controls(row)
-                good[i] = paths[row.image_id]
-            except InputError as error:
-                warn(error)
-            except KeyError:
-                warn(f"{row.image_id}: no such photo")
-        found = dict(captioner.backbone.features(list(dict.fromkeys(good.values()))))
-        ready = {i: batch[i] for i, path in good.items() if path in found}
-        tokens = {row.image_id: found[paths[row.image_id]].numpy() for row in ready.values()}
-        results = dict(zip(ready, run(captioner.model, list(ready.values()), tokens, *options), strict=True))
-        yield from map(results.get, range(len(batch)))
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description="Write a caption for a photo, or correct one.")
-    add, source = parser.add_argument, parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("--image", metavar="PATH", type=Path, nargs="+", help="photos, or folders of them")
-    source.add_argument("--input", metavar="FILE", type=Path, help="a caption file; its captions are corrected")
-    add("--images", metavar="DIR", type=Path, help="the photos of --input, if not beside it")
-    add("--caption", metavar="TEXT", default="", help="correct this, instead of writing from scratch")
-    add("--control", metavar="[SLOT:]WORD", nargs="+", default=[], help="words to hold, in this order")
-    cli.add_model_arguments(parser)
-    add("--trace", action="store_true", help="print each pass's edits")
-    add("--json", action="store_true", help="print a line of JSON for each photo")
-    add("--output", metavar="FILE", type=Path, help="write COCO results, or a sheet if it ends in .csv")
-    add("--html", metavar="FILE", type=Path, help="write a page to review the edits")
-    args = parser.parse_args()
-
-    if args.input:
-        if args.caption or args.control:
-            parser.error("with --input, captions and control words come from its rows")
-        rows, folder = read(args.input), args.images or (args.input if args.input.is_dir() else args.input.parent)
-        if not (paths := find_photos(rows, folder)):
-            raise InputError(f"{args.input}: none of its photos is in {folder}. Name their folder with --images")
-    else:
-        photos = [photo for path in args.image for photo in (photos_in(path) if path.is_dir() else [path])]
-        rows = [Record(str(photo), given=args.caption, control=tuple(args.control)) for photo in photos]
-        if not (paths := {str(photo): photo for photo in photos}):
-            raise InputError(f"{some(args.image)}: no photos here")
-    for target in filter(None, [args.output, args.html]):
-        if not target.parent.is_dir():
-            raise InputError(f"{target}: there is no such folder")
-        if target.resolve() in (args.input and args.input.resolve(), args.checkpoint.resolve()):
-            raise InputError(f"{target}: is an input, and would be overwritten")
-    captioner = load(args.checkpoint, args.device, args.backbone_weights)
-
-    typed = [w for row in rows for w in words(" ".join([row.given, *(c.split(":")[-1] for c in row.control)]))]
-    if unknown := [word for word in typed if word not in captioner.model.vocabulary.ids]:
-        share = f" ({len(unknown) / len(typed):.1%} of the words)" if args.input else ""
-        warn(f"the model doesn't know, so can't judge: {some(list(dict.fromkeys(unknown)), 20)}{share}")
-    alone, done = bool(args.image and len(args.image) == 1 and not args.image[0].is_dir()), []
-    results = stream(captioner, rows, paths, args.steps, args.caution, args.seed)
-    with show.results_file(args.output) as keep:
-        for row, result in zip(tqdm(rows, disable=not args.output or alone, mininterval=2), results, strict=True):
-            keep(row, result)
-            if result is None:
-                continue
-            done.append((row, paths[row.image_id], result))
-            if args.json:
-                print(show.as_json(paths[row.image_id], result), flush=True)
-            elif args.trace or not args.output:
-                line = printable(result.caption, "\n" * alone)
-                line = line if alone else f"{printable(paths[row.image_id])}\t{line}"
-                print(f"{show.trace(result)}\n{line}" if args.trace else line, flush=True)
-    if args.html:
-        show.write_page(args.html, done)
-    if len(done) < len(rows):
-        raise SystemExit(1 if len(rows) == 1 else f"error: {len(rows) - len(done)} of {len(rows)} could not be done")
-
+__getattr__ = moved.forward("sample")
 
 if __name__ == "__main__":
+    from review.command import main
+
     cli.run(main)

@@ -15,7 +15,7 @@ class Settings:
     layers: int = setting(3, "Transformer blocks", 1)
     width: int = setting(256, "hidden size, a multiple of 64", 64)
     mlp: int = setting(512, "inner size of a block's MLP", 1)
-    T: int = setting(10, "noising steps", 1)
+    T: int = setting(10, "noising steps", 1, 1000)
     alpha: float = setting(0.8, "REPLACE's share of the noise", 0.01)
     beta: float = setting(0.1, "DELETE's share")
     gamma: float = setting(0.1, "INSERT's share")
@@ -24,7 +24,7 @@ class Settings:
     lr: float = setting(2e-3, "Adam's peak learning rate")
     warmup: int = setting(100, "steps to reach it", 1)
     min_count: int = setting(1, "rarer words are unknown", 1)
-    seed: int = setting(0, "of the weights, the order and the noise")
+    seed: int = setting(0, "of the weights, the order and the noise", 0, 2**63 - 1)
     length: int = setting(10, "random words that writing starts from", 1, 100)
     # What we add to the paper. PAPER turns each off; docs/results.md measures each.
     paced: int = setting(1, "1: apply the surest edits first; 0: all at once", 0, 1)
@@ -38,6 +38,10 @@ class Settings:
     blind: float = setting(0.12, "share of examples without their photo", 0, 1)
     repeat: float = setting(3.0, "penalty on writing a word again")
     drafts: int = setting(3, "starting lengths to try; the surest wins", 1, 9)
+    evidence: int = setting(0, "1: the backbone weighs each word against the photo", 0, 1)
+    regions: int = setting(1, "0: the encoder reads only the photo's first token", 0, 1)
+    borrowed: float = setting(0.0, "share of unflagged examples that are a similar caption", 0, 1)
+    judged: int = setting(0, "validation captions to fit the judge on", 0)
 
     def __post_init__(self) -> None:
         for name, declared in self.__dataclass_fields__.items():
@@ -48,8 +52,26 @@ class Settings:
             raise InputError("--width must be a multiple of 64")
 
 
-PAPER: dict[str, Any] = dict(paced=0, plausible=0, told=0, timed=1, local=0, gist=0, dropout=0, decay=0, blind=0)
-PAPER |= dict(repeat=0, drafts=1)
+PAPER: dict[str, Any] = dict(
+    paced=0,
+    plausible=0,
+    told=0,
+    timed=1,
+    local=0,
+    gist=0,
+    dropout=0,
+    decay=0,
+    blind=0,
+    repeat=0,
+    drafts=1,
+    evidence=0,
+    borrowed=0,
+    judged=0,
+)
+# The defaults where the backbone has a text tower.
+WITH_TEXT_TOWER: dict[str, Any] = dict(evidence=1, regions=0, borrowed=0.5, judged=600, dropout=0.2, decay=0.1)
+# What a checkpoint from before a setting behaved as. A new setting gets a row here, so that its default is free to change.
+BEFORE_IT_EXISTED: dict[str, Any] = dict(evidence=0, regions=1, borrowed=0.0, judged=0)
 SIZES: dict[str, dict[str, Any]] = {
     "tiny": dict(layers=2, width=128, mlp=256, lr=3e-3),
     "small": dict(),

@@ -1,40 +1,46 @@
-"""Train DECap on photos and their right captions.
+"""Train DECap on photos and their right captions. trainer.py has the loss; this file has the loop around it.
 
 python train.py --dataset shapes --out-dir out/shapes
-python train.py --dataset captions.csv --images photos/ --init assets/flickr8k.pt
+python train.py --dataset captions.csv --images photos/ --init assets/everyday.pt
 torchrun --nproc-per-node 8 train.py --dataset coco
 """
 
 import argparse
 import csv
-import hashlib
 import os
-import re
+import random
+import shutil
 import time
-from contextlib import nullcontext
 from dataclasses import asdict, fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed as dist
-import torch.nn.functional as F
-from torch import Tensor, nn
 from tqdm import tqdm
 
 import cli
+import corpus
 import data
 import evaluate
+import moved
 import sample
-from batches import Batches
+from batches import WORKERS, Batches
 from cli import InputError, atomic, warn
+from evidence import Embed, Evidence
 from model import DECap, load_checkpoint, save_checkpoint
 from records import Record
-from settings import DATASETS, PAPER, SIZES, Settings
-from text import MAX_WORDS, Vocabulary, words
-from vision import CLIP, DINO, Backbone
+from settings import DATASETS, PAPER, SIZES, WITH_TEXT_TOWER, Settings
+from standin import StandIns
+from text import Vocabulary
+from trainer import PRECISIONS, Trainer, best_precision, learning_rate
+from vision import CLIP, SIGLIP, Backbone
 
 SAVE_EVERY = 300  # seconds, and at the end of each epoch
+_SHAPE = "layers", "width", "mlp", "regions"
+_NOISE = "T", "alpha", "beta", "gamma"
 
 
 def arguments(argv: list[str] | None = None) -> argparse.Namespace:
@@ -45,111 +51,114 @@ def arguments(argv: list[str] | None = None) -> argparse.Namespace:
     )
     add = parser.add_argument
     data.add_arguments(parser)
-    add("--out-dir", metavar="DIR", type=Path, help="default: out")
+    corpus.add_arguments(parser)
+    add("--out-dir", metavar="DIR", type=Path, default=Path("out"), help="default: out")
     add("--resume", action="store_true", help="go on from last.pt in --out-dir")
     add("--init", metavar="FILE", type=Path, help="fine-tune this checkpoint")
     add("--size", choices=SIZES, help="default: by data set")
     add("--recipe", choices=["default", "paper"], help="paper: nothing added to its text")
-    add("--backbone", metavar="NAME", help=f"default: CLIP; {DINO}; timm's")
+    add("--backbone", metavar="NAME", help=f"default: CLIP; or {SIGLIP}")
     add("--backbone-weights", metavar="FILE", help="a local copy of its weights")
     add("--grid", metavar="N", type=int, help="pool patches to N by N; 0 keeps all")
     add("--max-steps", metavar="N", type=int, help="stop early; --epochs sets the schedule")
     add("--accumulate", metavar="N", type=int, default=1, help="take each batch in N parts")
     add("--device", help="default: the best one present")
+    add("--precision", choices=PRECISIONS, help="default: the device's best")
+    add("--workers", metavar="N", type=int, help=f"that prepare batches; default: {WORKERS} on a GPU")
     add("--compile", action="store_true", help="use torch.compile")
     group = parser.add_argument_group("settings (their defaults are in settings.py)")
     for f in fields(Settings):
         group.add_argument("--" + f.name.replace("_", "-"), metavar="N", type=type(f.default), help=f.metadata["help"])
-    parser.set_defaults(out_dir=Path("out"))
     args = parser.parse_args(argv)
-    return args if args.dataset else parser.error("--dataset is required")
+    if not args.dataset:
+        parser.error("--dataset is required")
+    return args
 
 
-def settings_for(args: argparse.Namespace, earlier: Settings | None, resuming: bool) -> Settings:
+def settings_for(
+    args: argparse.Namespace, earlier: Settings | None, resuming: bool, has_text: bool | None = None
+) -> Settings:
     """The data set's defaults, or a checkpoint's settings, under the flags that were given."""
-    defaults: dict[str, Any] = {"size": "small"} | DATASETS.get(args.dataset, {})
-    size = defaults.pop("size")
-    values = SIZES[args.size or size] | defaults
-    given: dict[str, Any] = dict(PAPER if args.recipe == "paper" else {})
-    given |= {name: value for name in asdict(Settings()) if (value := getattr(args, name)) is not None}
-    if earlier:
-        old, shape = asdict(earlier), ["layers", "width", "mlp"]
-        given = {name: asdict(Settings(**values))[name] for name in shape if args.size} | given
-        fixed = [name for name in old if name != "epochs"] if resuming else shape
-        if changed := [name for name in fixed if given.get(name, old[name]) != old[name]]:
-            raise InputError(f"the checkpoint has {changed[0]} = {old[changed[0]]}, which can't be changed")
-        values = old if resuming else values | {k: old[k] for k in [*shape, "T", *PAPER]} | dict(lr=earlier.lr / 3)
-    return Settings(**values | given)
+    by_dataset: dict[str, Any] = {"size": "small"} | DATASETS.get(args.dataset, {})
+    size = by_dataset.pop("size")
+    if has_text is None:
+        has_text = args.backbone == SIGLIP
+    values = (WITH_TEXT_TOWER if has_text else {}) | SIZES[args.size or size] | by_dataset
+
+    given = dict(PAPER) if args.recipe == "paper" else {}
+    for name in asdict(Settings()):
+        if getattr(args, name, None) is not None:
+            given[name] = getattr(args, name)
+    if earlier is None:
+        if args.recipe == "paper":
+            values["regions"] = 1
+        return Settings(**values | given)
+
+    old = asdict(earlier)
+    if args.size:
+        given = {name: getattr(Settings(**values), name) for name in ("layers", "width", "mlp")} | given
+    fixed = [name for name in old if name != "epochs"] if resuming else _SHAPE
+    for name in fixed:
+        if given.get(name, old[name]) != old[name]:
+            raise InputError(f"the checkpoint has {name} = {old[name]}, which can't be changed")
+    if resuming:
+        return Settings(**old | given)
+    inherited = [*_SHAPE, *_NOISE] if args.recipe == "default" else [*_SHAPE, *_NOISE, *PAPER]
+    values |= {name: old[name] for name in inherited}
+    return Settings(**values | dict(lr=earlier.lr / 3) | given)
 
 
 def backbone_for(args: argparse.Namespace, s: Settings, earlier: DECap | None, device: str) -> Backbone:
-    if not earlier:
-        grid = args.grid if args.grid is not None else 0 if s.layers >= 12 else 3
-        name = args.backbone or ("pixels" if args.dataset == "shapes" else CLIP)
-        return Backbone(name, grid, args.backbone_weights, device)
-    if args.backbone not in (None, earlier.backbone["name"]) or args.grid not in (None, earlier.backbone["grid"]):
-        raise InputError("--backbone and --grid come from the checkpoint, and can't be changed")
-    return Backbone.of(earlier.backbone, args.backbone_weights, device)
-
-
-def learning_rate(s: Settings, step: int, total: int) -> float:
-    """Up in a straight line, then down in one."""
-    warmup = min(s.warmup, total // 10 + 1)
-    return s.lr * min(step / warmup, (total - step + 1) / (total - warmup + 1))
-
-
-def training_set(records: list[Record]) -> tuple[list[list[str]], list[int | str]]:
-    """Each right caption's words, and its image_id. A caption that stands in several EE rows counts once."""
-    pairs = dict.fromkeys((r.caption, r.image_id) for r in records)
-    spaced = re.compile(r" (?='s\b|n't\b)")  # Flickr writes "dog 's"
-    kept = [(x, i) for caption, i in pairs if 0 < len(x := words(spaced.sub("", caption))) <= MAX_WORDS]
-    if len(kept) < len(pairs):
-        warn(f"left out {len(pairs) - len(kept)} captions that are empty or over {MAX_WORDS} words")
-    return [x for x, _ in kept], [i for _, i in kept]
+    if earlier:
+        if args.backbone not in (None, earlier.backbone["name"]) or args.grid not in (None, earlier.backbone["grid"]):
+            raise InputError("--backbone and --grid come from the checkpoint, and can't be changed")
+        return Backbone.of(earlier.backbone, args.backbone_weights, device)
+    name = args.backbone or ("pixels" if args.dataset == "shapes" else CLIP)
+    if args.grid is not None:
+        grid = args.grid
+    else:
+        grid = 0 if s.layers >= 12 and s.regions else 3
+    return Backbone(name, grid, args.backbone_weights, device)
 
 
 def new_model(s: Settings, captions: list[list[str]], backbone: dict[str, Any], init: DECap | None) -> DECap:
+    """With random weights, or with those of `init` and a vocabulary that has grown."""
     torch.manual_seed(s.seed)
-    model = DECap(s, (init.vocabulary if init else Vocabulary({})).grown(captions, s.min_count), backbone)
+    vocabulary = (init.vocabulary if init else Vocabulary({})).grown(captions, s.min_count)
+    if not vocabulary.counts:
+        raise InputError(f"no word occurs {s.min_count} times: lower --min-count")
+    model = DECap(s, vocabulary, backbone)
+    weights = model.state_dict()
     for name, old in init.state_dict().items() if init else ():
-        model.state_dict()[name][: len(old)] = old  # the rows of new words come after these
+        if name in weights:
+            weights[name][: len(old)] = old  # the rows of new words come after these
     return model
 
 
-class Trainer:
-    """The model with its optimizer, its precision, and its twins in the other processes."""
+def _fit_evidence(evidence: Evidence, model: DECap, photos: list[np.ndarray], embed: Embed, init: DECap | None) -> None:
+    some = np.stack(photos[:: len(photos) // 2000 + 1])  # plenty to find their centre
+    evidence.fit(model.vocabulary.words, torch.from_numpy(some), embed, init.evidence if init else None)
 
-    def __init__(self, model: DECap, device: str, compiled: bool = False) -> None:
-        self.model, self.device, cuda = model.to(device), device, device.startswith("cuda")
-        self.net: Any = nn.parallel.DistributedDataParallel(model) if dist.is_initialized() else model
-        self.forward = torch.compile(self.net, dynamic=True) if compiled else self.net
-        groups = [dict(params=[p for p in model.parameters() if (p.ndim > 1) == wide]) for wide in (True, False)]
-        self.optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0.0, fused=True)
-        self.optimizer.param_groups[0]["weight_decay"] = model.settings.decay
-        fp16 = cuda and not torch.cuda.is_bf16_supported(including_emulation=False)
-        self.autocast = torch.autocast("cuda", torch.float16 if fp16 else torch.bfloat16) if cuda else nullcontext()
-        self.scaler = torch.GradScaler(enabled=fp16)
 
-    def step(self, parts: list[tuple[Tensor, ...]], lr: float) -> Tensor:
-        """One update. Returns this process's share of the edit loss and the word loss, still on the device."""
-        losses, world = torch.zeros(2, device=self.device), dist.get_world_size() if dist.is_initialized() else 1
-        self.optimizer.zero_grad()
-        for part in parts:
-            *inputs, ops, wanted = (x.to(self.device, non_blocking=True) for x in part)
-            with self.net.no_sync() if world > 1 and part is not parts[-1] else nullcontext():
-                with self.autocast:  # equation 7, for an average caption of the batch
-                    pairs = zip(self.forward(*inputs), (ops, wanted), strict=True)
-                    loss = torch.stack([F.cross_entropy(logits, y, reduction="sum") for logits, y in pairs])
-                    loss = loss / self.model.settings.batch_size
-                self.scaler.scale(loss.sum() * world).backward()  # DDP averages over processes what should be summed
-            losses += loss.detach()
-        self.scaler.unscale_(self.optimizer)
-        nn.utils.clip_grad_norm_(self.model.parameters(), 10.0, foreach=self.device != "mps")
-        for group in self.optimizer.param_groups:
-            group["lr"] = lr
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
-        return losses
+def prepared_model(s: Settings, texts: corpus.Corpus, backbone: Backbone, embed: Embed, init: DECap | None) -> DECap:
+    """A new model that has read its vocabulary with the text tower, if it weighs word evidence."""
+    model = new_model(s, texts.captions, backbone.stored, init)
+    if model.evidence:
+        _fit_evidence(model.evidence, model, texts.photos, embed, init)
+        if init is None:
+            model.evidence.start_embeddings(model.language_fc.weight)
+    return model
+
+
+def stand_ins_for(model: DECap, texts: corpus.Corpus, embed: Embed) -> StandIns | None:
+    if len(texts.photos) == len(texts.captions):
+        return None
+    evidence = model.evidence
+    if evidence is None:  # the stand-ins need the words' vectors all the same
+        evidence = Evidence(len(model.vocabulary.words), *model.backbone["shape"])
+        _fit_evidence(evidence, model, texts.photos, embed, None)
+    encoded = [model.vocabulary.encode(caption) for caption in texts.captions]
+    return StandIns(encoded, texts.owners, texts.photos, evidence)
 
 
 def validate(model: DECap, records: list[Record], tokens: dict, editing: bool) -> float:
@@ -164,76 +173,162 @@ def validate(model: DECap, records: list[Record], tokens: dict, editing: bool) -
     return evaluate.score([result.caption for result in results], truths)["CIDEr"]
 
 
-def train(args: argparse.Namespace) -> None:
-    last, best, device = args.out_dir / "last.pt", args.out_dir / "best.pt", sample.best_device(args.device)
+def _check(args: argparse.Namespace) -> None:
+    """The refusals that need no data."""
+    last, best = args.out_dir / "last.pt", args.out_dir / "best.pt"
     if (last.exists() or best.exists()) and not args.resume:
         raise InputError(f"{args.out_dir} holds an earlier run: add --resume, or choose another --out-dir")
-    rank, world = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+    if best.exists() and not last.exists():
+        raise InputError(f"{last}: missing, so {best} can't be resumed. Use --init {best} and another --out-dir")
+    if args.resume and not last.exists():
+        warn(f"{args.out_dir} holds no run to resume: starting one")
+    for flag, least in ("max_steps", 1), ("workers", 0), ("grid", 0):
+        value = getattr(args, flag, None)
+        if value is not None and value < least:
+            raise InputError(f"--{flag.replace('_', '-')} must be at least {least}")
+
+
+def _own_device(asked: str | None, world: int) -> str:
+    device = sample.best_device(asked)
     if world > 1 and device.startswith("cuda"):
-        torch.cuda.set_device(device := f"cuda:{os.environ['LOCAL_RANK']}")
+        device = f"cuda:{os.environ['LOCAL_RANK']}"
+        torch.cuda.set_device(device)
+    return device
+
+
+def _workers(asked: int | None, batches: Batches, cuda: bool) -> int | None:
+    """Workers pass batches through shared memory, and hang without a word where there is too little."""
+    count = asked if asked is not None else WORKERS if cuda else 0
+    need = 3 * count * batches.s.batch_size * batches.photos[0].nbytes  # two batches waiting, and one being made
+    if count and os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free < need:
+        cause = f"{count} workers need {need / 1e6:.0f} MB of shared memory (in Docker: --shm-size)"
+        if asked:
+            raise InputError(f"{cause}. Pass fewer --workers")
+        warn(f"{cause}: going on with --workers 0, which is slower")
+        return 0
+    return asked
+
+
+def train(args: argparse.Namespace) -> None:
+    """Read the data, make or load the model, run the loop, and fit the judge."""
+    _check(args)
+    rank = int(os.environ.get("RANK", 0))
+    world = int(os.environ.get("WORLD_SIZE", 1))
+    device = _own_device(args.device, world)
+
+    last = args.out_dir / "last.pt"
     resuming = last.exists()
-    earlier, state = load_checkpoint(last if resuming else args.init) if resuming or args.init else (None, {})
-    s = settings_for(args, earlier.settings if earlier else None, resuming)
+    earlier, state = None, {}
+    if resuming or args.init:
+        earlier, state = load_checkpoint(last if resuming else args.init)
+    has_text = (earlier.backbone["name"] if earlier else args.backbone) == SIGLIP
+    s = settings_for(args, earlier.settings if earlier else None, resuming, has_text)
     if not 1 <= world * args.accumulate <= s.batch_size:
         raise InputError(f"a batch of {s.batch_size} can't be cut into {world * args.accumulate} parts")
+    if s.evidence and not has_text:
+        raise InputError(f"--evidence needs a backbone with a text tower, such as {SIGLIP}")
 
-    (train_records, val_records), folder = data.load(args, "train", "val")
+    sources = corpus.Sources.read(args)
     backbone = backbone_for(args, s, earlier, device)
-    tokens = sample.features_of(train_records + val_records, folder, backbone, args.cache_dir)
-    captions, image_ids = training_set([r for r in train_records if r.image_id in tokens])
-    val_records = [r for r in val_records if r.image_id in tokens and words(r.caption)]
-    if not captions or len({r.image_id for r in val_records}) < 2:
+    embed = partial(backbone.embed, cache_dir=args.cache_dir)
+    texts = sources.corpus(backbone, args.cache_dir)
+    if not texts.photos or len({record.image_id for record in texts.val}) < 2:
         raise InputError(f"{args.dataset}: too few photos. It takes one to train on and two to validate")
-    fingerprint = hashlib.sha256(ascii(captions).encode()).hexdigest()
-    if resuming and state.get("captions") != fingerprint:
-        raise InputError(f"{last} was trained on other captions. To go on from it with these, use --init")
+
+    if earlier and resuming:
+        if state.get("captions") != texts.fingerprint():
+            raise InputError(f"{last} was trained on other captions. To go on from it with these, use --init")
+        model = earlier
+        model.settings = s
+    else:
+        model = prepared_model(s, texts, backbone, embed, earlier)
+        state = dict(step=0, log=[], losses=torch.zeros(2), captions=texts.fingerprint())
+        state["dropout_seed"] = random.Random(s.seed).getrandbits(31)  # the CPU's generator keeps only 32 bits
+        state["precision"] = best_precision(device, s)
+
+    # A run that version 0.1 began goes on with that version's batches.
+    kind = Batches if "dropout_seed" in state else moved.forward("train")("_FirstBatches")
+    stand_ins = stand_ins_for(model, texts, embed)
+    batches = kind(texts.captions, texts.photos, model.vocabulary, s, state["step"], rank, world, args.accumulate)
+    batches.stand_ins = stand_ins
 
     if world > 1:  # only now, as a process group gives up on a peer that spends an hour on features
         dist.init_process_group("nccl" if device.startswith("cuda") else "gloo")
-    model = earlier if earlier and resuming else new_model(s, captions, backbone.stored, earlier)
-    model.settings = s
-    trainer = Trainer(model.train(), device, args.compile)
-    if resuming:
-        trainer.optimizer.load_state_dict(state["optimizer"])
-        trainer.scaler.load_state_dict(state["scaler"] or trainer.scaler.state_dict())
-    else:
-        state = dict(step=0, log=[], losses=torch.zeros(2), captions=fingerprint)
-    photos = [tokens[image_id] for image_id in image_ids]
-    batches = Batches(captions, photos, model.vocabulary, s, state["step"], rank, world, args.accumulate)
-    loader = batches.loader(device.startswith("cuda"))
-    total = s.epochs * batches.per_epoch
-    end = min(total, args.max_steps or total)
-    args.out_dir.mkdir(parents=True, exist_ok=True)
-    size = sum(p.numel() for p in model.parameters()) / 1e6
-    if rank == 0:
-        warn(f"{len(captions)} captions, {len(model.vocabulary.counts)} words, {size:.1f}M parameters, on {device}")
-
-    losses, log, saved = state["losses"].to(device), state["log"], time.monotonic()
-    steps = range(state["step"] + 1, end + 1)
-    for step in tqdm(steps, "train", end, initial=state["step"], disable=rank > 0, mininterval=2, smoothing=0):
-        torch.manual_seed((s.seed << 40) + step * world + rank)  # for dropout, so there is no random state to store
-        losses += trainer.step(next(loader), learning_rate(s, step, total))
-        validating = step % batches.per_epoch == 0 or step == end
-        saving = rank == 0 and (validating or time.monotonic() - saved > SAVE_EVERY)
-        if (saving or step % 50 == 0) and not all(x.isfinite().all() for x in [losses, *model.parameters()]):
-            raise InputError(f"the loss is not finite by step {step}; {args.out_dir} is as it was. Try a lower --lr")
-        if saving and validating:
-            cider = validate(model, val_records, tokens, editing=args.dataset in ("coco_ee", "flickr30k_ee"))
-            if all(cider > row["val_cider"] for row in log):
-                save_checkpoint(best, model, step=step)
-            edit, word = (losses * world / (step - (log[-1]["step"] if log else 0))).tolist()
-            log.append(dict(step=step, epoch=step / batches.per_epoch, edit_loss=edit, word_loss=word, val_cider=cider))
-            warn(", ".join(f"{name} {round(value, 2)}" for name, value in log[-1].items()))
-            losses.zero_()
-            with atomic(args.out_dir / "log.csv") as part, part.open("w", newline="") as file:
-                csv.writer(file).writerows([log[0].keys(), *(row.values() for row in log)])
-        if saving:
-            state.update(step=step, losses=losses, optimizer=trainer.optimizer.state_dict())
-            save_checkpoint(last, model, **state | dict(scaler=trainer.scaler.state_dict()))
-            saved = time.monotonic()
+    _loop(args, _trainer_for(args, model, device, state), batches, texts, state)
     if world > 1:
         dist.destroy_process_group()
 
+
+def _trainer_for(args: argparse.Namespace, model: DECap, device: str, state: dict[str, Any]) -> Trainer:
+    """A resumed run keeps its precision, where the device allows."""
+    best = best_precision(device, model.settings)
+    earlier = state.get("precision", best if device.startswith("cuda") else "fp32")
+    state["precision"] = getattr(args, "precision", None) or (earlier if earlier == "fp32" else best)
+    trainer = Trainer(model.train(), device, args.compile, state["precision"])
+    if "optimizer" in state:
+        trainer.optimizer.load_state_dict(state["optimizer"])
+        trainer.scaler.load_state_dict(state["scaler"] or trainer.scaler.state_dict())
+    return trainer
+
+
+def _loop(args: argparse.Namespace, trainer: Trainer, batches: Batches, texts: corpus.Corpus, state: dict) -> None:
+    model, s = trainer.model, trainer.model.settings
+    leading = batches.rank == 0  # one process speaks, validates and saves
+    total = s.epochs * batches.per_epoch
+    end = min(total, args.max_steps or total)
+    loader = batches.loader(trainer.cuda, _workers(getattr(args, "workers", None), batches, trainer.cuda))
+    dropout_seed = state.get("dropout_seed", s.seed << 40)
+    args.out_dir.mkdir(parents=True, exist_ok=True)
+    if leading:
+        size = sum(p.numel() for p in model.parameters()) / 1e6
+        words = len(model.vocabulary.counts)
+        warn(f"{len(texts.captions)} captions, {words} words, {size:.1f}M parameters, on {trainer.device}")
+        _save_best(args.out_dir, model, state)  # a run may have been killed between its two files
+
+    losses = state["losses"].to(trainer.device)  # since the last row of the log
+    saved = time.monotonic()
+    steps = range(state["step"] + 1, end + 1)
+    for step in tqdm(steps, "train", end, initial=state["step"], disable=not leading, mininterval=2, smoothing=0):
+        torch.manual_seed(dropout_seed + step * batches.world + batches.rank)  # so there is no random state to store
+        losses += trainer.step(next(loader), learning_rate(s, step, total))
+
+        validating = leading and (step % batches.per_epoch == 0 or step == end)
+        saving = validating or (leading and time.monotonic() - saved > SAVE_EVERY)
+        if (saving or step % 50 == 0) and not trainer.is_sound(losses):
+            raise InputError(f"the loss is not finite by step {step}; {args.out_dir} is as it was. Try a lower --lr")
+        if validating:
+            cider = validate(model, texts.val, texts.tokens, editing=args.dataset in ("coco_ee", "flickr30k_ee"))
+            _add_to_log(state["log"], step, batches, losses, cider)
+            losses.zero_()
+        if saving:
+            state.update(step=step, losses=losses)
+            state.update(optimizer=trainer.optimizer.state_dict(), scaler=trainer.scaler.state_dict())
+            save_checkpoint(args.out_dir / "last.pt", model, **state)
+            _save_best(args.out_dir, model, state)
+            saved = time.monotonic()
+
+
+def _add_to_log(log: list[dict], step: int, batches: Batches, losses: torch.Tensor, cider: float) -> None:
+    steps = step - (log[-1]["step"] if log else 0)
+    edit, word = (losses * batches.world / steps).tolist()
+    log.append(dict(step=step, epoch=step / batches.per_epoch, edit_loss=edit, word_loss=word, val_cider=cider))
+    warn(", ".join(f"{name} {round(value, 2)}" for name, value in log[-1].items()))
+
+
+def _save_best(out_dir: Path, model: DECap, state: dict[str, Any]) -> None:
+    """log.csv, and best.pt if the model has just had its best score. They follow last.pt, which can make them again."""
+    log = state["log"]
+    if not log:
+        return
+    if max(log, key=lambda row: row["val_cider"])["step"] == state["step"]:
+        save_checkpoint(out_dir / "best.pt", model, step=state["step"])
+    with atomic(out_dir / "log.csv") as part, part.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(log[0]))
+        writer.writeheader()
+        writer.writerows(log)
+
+
+__getattr__ = moved.forward("train")
 
 if __name__ == "__main__":
     cli.run(lambda: train(arguments()))

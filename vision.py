@@ -140,7 +140,7 @@ class Backbone:
                 if opened:
                     yield from zip(opened, self(list(opened.values())), strict=True)
 
-    def embed(self, texts: Sequence[str], cache_dir: Path | None = None, quick: bool = False) -> Tensor:
+    def embed(self, texts: Sequence[str], cache_dir: Path | None = None) -> Tensor:
         """Unit vectors (texts, C) in the photos' space. They pass through float16, so cached and live ones agree."""
         if not self.has_text:
             raise InputError(f"the backbone {self.name} has no text tower. {SIGLIP} has one")
@@ -153,21 +153,21 @@ class Backbone:
             with tqdm(desc="texts", total=len(missing), disable=len(missing) < 500, mininterval=1) as bar:
                 for chunk in chunks(missing, 16 if self._on_cpu else 256):
                     batch = [text_of[key].encode(errors="replace").decode() for key in chunk]  # no lone surrogates
-                    yield from zip(chunk, self._text_tower(batch, quick).half().numpy(), strict=True)
+                    yield from zip(chunk, self._text_tower(batch).half().numpy(), strict=True)
                     bar.update(len(chunk))
 
         if cache_dir is None:
             vectors = dict(compute(list(text_of)))
         else:
-            file = self.text_file(cache_dir, quick)
+            file = self.text_file(cache_dir)
             rows = self._text_rows.setdefault(file, cache.Rows(file, np.float16, [width]))
             vectors = rows.get(text_of, compute)
         table = np.array([vectors[key] for key in keys], np.float32)
         return torch.from_numpy(table.reshape(len(keys), width))
 
-    def text_file(self, cache_dir: Path, quick: bool = False) -> Path:
+    def text_file(self, cache_dir: Path) -> Path:
         """Where `embed` keeps its rows. They don't depend on the grid."""
-        return cache.file_for([self.name, self.spec["sha256"], quick], cache_dir, ".texts")
+        return cache.file_for([self.name, self.spec["sha256"]], cache_dir, ".texts")
 
     # The networks, each loaded when it is first needed.
 

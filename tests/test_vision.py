@@ -142,9 +142,9 @@ def test_a_first_download_is_announced_and_a_failed_one_names_the_flag(monkeypat
 def test_each_text_is_embedded_once_and_cached_rows_equal_live_ones(tmp_path):
     backbone, seen = Backbone(SIGLIP, 3), []
 
-    def tower(texts, quick):
+    def tower(texts):
         seen.extend(texts)
-        return F.normalize(torch.stack([torch.arange(768.0).mul(len(text) + quick).cos() for text in texts]))
+        return F.normalize(torch.stack([torch.arange(768.0).mul(len(text)).cos() for text in texts]))
 
     backbone._text_tower = tower
     texts = ["a long text", "short", "a long text", "half \ud83d"]
@@ -154,7 +154,6 @@ def test_each_text_is_embedded_once_and_cached_rows_equal_live_ones(tmp_path):
     for _ in range(2):
         assert torch.equal(backbone.embed(texts, tmp_path), live)
     assert len(seen) == 6
-    assert not torch.equal(backbone.embed(texts, tmp_path, quick=True), live)
     assert backbone.embed([], tmp_path).shape == (0, 768)
 
 
