@@ -1,33 +1,31 @@
-"""Caption files, in the layouts that people have, become records; and a record's id finds its photo."""
+"""Caption files, in the layouts that people have, become records; and a record's id finds its photo.
 
-import csv
-import io
+sheets.py and json_layouts.py turn a file into rows, headers.py says which cell means what, and photo_ids.py finds the
+photos. docs/files.md describes the layouts.
+"""
+
 import json
-import os
+import posixpath
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import lru_cache
-from pathlib import Path
+from dataclasses import dataclass, field
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import ftfy
 
-from cli import InputError, some
+import moved
+from cli import InputError, some, warn
+from headers import NO_CAPTIONS, SPLIT_NAMES, Meaning, Place, Row, ask_for_captions, ask_for_photos, meaning
+from json_layouts import Document, texts_in
+from photo_ids import coco_number, file_name, is_photo_name, locate, photo_key, walk
+from sheets import Sheet
 
-SUFFIXES = ".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".heic", ".avif"
-COLUMNS = {  # a record's field: the headers that fill it, best first, without case, spaces or punctuation
-    "image_id": "imageid filename imagename image imagefile imagepath file filepath path photo picture img".split(),
-    "caption": "gtcap caption captions text comment description raw sentence alttext".split(),
-    "given": "refcap caption captions text comment description raw sentence alttext".split(),
-    "split": ["split"],
-    "sample_id": ["sampleid"],
-    "control": ["control"],
-}
-SPLIT_NAMES = dict.fromkeys(["train", "training", "restval"], "train") | {"": "", "test": "test", "testing": "test"}
-SPLIT_NAMES |= dict.fromkeys(["val", "dev", "valid", "validation"], "val")
+_METADATA = "metadata.jsonl", "metadata.csv"
+_SIDECARS = ".txt", ".caption"
+_WORKBOOKS = ".xlsx", ".xls", ".ods", ".numbers", ".parquet"
 
 
 @dataclass(slots=True)
@@ -38,149 +36,429 @@ class Record:
     split: str = ""
     sample_id: int | str | None = None
     control: tuple[str, ...] = ()
+    id: int | str | None = None  # the file's own id for the photo, where image_id is its file name
+    line: int | None = field(default=None, compare=False)
+    problem: str | None = None  # why the row can't be used, with its file and line
 
 
-def text_of(path: Path) -> str:
-    return ftfy.guess_bytes(path.read_bytes())[0].lstrip("\ufeff")
+@dataclass
+class CaptionFile:
+    """One file as it was read. `places` says where each record's `given` stands in it, for writing back."""
+
+    path: Path
+    layout: Sheet | Document | None = None  # None for a sidecar, which need not exist yet
+    records: list[Record] = field(default_factory=list)
+    places: list[Place | None] = field(default_factory=list)
 
 
-@lru_cache(64)
-def columns(headers: tuple[str, ...]) -> dict[str, str]:
-    """Which header fills which field."""
-    plain = {re.sub(r"[\W_]", "", header.lower()): header for header in reversed(headers)}
-    return {field: plain[name] for field, names in COLUMNS.items() for name in reversed(names) if name in plain}
+def read(
+    path: Path, image_column: str | None = None, caption_column: str | None = None, lenient: bool = False
+) -> list[Record]:
+    """A caption file, or a folder that holds metadata files or an x.txt beside each x.jpg.
 
-
-def json_rows(text: str) -> list[dict]:
-    if re.match(r"\s*\{.*\}\s*\n\s*\{", text):  # JSON lines, as in Hugging Face's metadata.jsonl
-        return [json.loads(line) for line in text.split("\n") if line.strip()]
-    content = json.loads(text, parse_float=lambda number: number.removesuffix(".0"))  # pandas writes id 42 as 42.0
-    if isinstance(content, list):  # COCO results, the EE files
-        return content
-    if "annotations" in content:  # COCO annotations, whose ids need not be in the file names
-        names = {image["id"]: image.get("file_name", image["id"]) for image in content.get("images", [])}
-        return [row | {"file": names.get(row["image_id"])} for row in content["annotations"]]
-    if "images" in content:  # Karpathy's splits
-        photos = [(dict(file=i["filename"], split=i.get("split")), i["sentences"]) for i in content["images"]]
-        return [photo | dict(caption=s.get("raw") or " ".join(s["tokens"])) for photo, many in photos for s in many]
-    return [content]
-
-
-def table_rows(text: str) -> Iterator[dict]:
-    """CSV and its kin. The header is the first line that names a photo column; Flickr's token file has none."""
-    lines = io.StringIO(text, newline=None).readlines()
-    for skip, line in enumerate(lines[:20]):
-        if delimiter := re.match(r"(?i)[^\t,;|]+\.(?:jpe?g|png|webp)(?:#\d+)?([\t,;|])", line):
-            header, mark = ["image", "caption"], delimiter[1]
-            break
-        header, mark = max(((next(csv.reader([line], delimiter=m)), m) for m in ",\t;|"), key=lambda h: len(h[0]))
-        if "image_id" in columns(tuple(header)) and (len(header) > 1 or not re.search("[,;|\t]", text)):
-            skip += 1
-            break
-    else:
-        raise ValueError("no header row with a photo column, such as image,caption")
-    known = columns(tuple(header))
-    if "given" not in known and (others := [name for name in header if name and name not in known.values()]):
-        raise ValueError(f"which of {some(others)} holds the captions? Head that column: caption")
-    caption = known.get("caption")
-    # Quotes that open a cell but don't enclose it, as in: "Stop" says a sign. They are text.
-    stray = re.compile(rf'(?<=[{mark}]) *("[^"{mark}\n]+" *[^"{mark}\s][^{mark}\n]*)')
-    body = (stray.sub(lambda cell: '"' + cell[1].replace('"', '""') + '"', line) for line in lines[skip:])
-    reader = csv.reader(body, delimiter=mark, strict=True)
-    try:
-        for cells in reader:
-            if not "".join(cells).strip() or cells == header:
-                continue
-            if len(cells) > len(header) and caption:  # an unquoted caption that holds the delimiter
-                first, last = header.index(caption), header.index(caption) + len(cells) - len(header) + 1
-                cells[first:last] = [mark.join(cells[first:last]).rstrip(mark)]
-            if len(cells) == 2 and header[-1] == caption and (lost := re.match(r" \d   (.*)", cells[1])):
-                cells = [cells[0], "", lost[1]]  # Kaggle's Flickr30k has a row without its second bar
-            yield dict(zip(header, (cell.strip() for cell in cells), strict=False))
-    except csv.Error as error:
-        raise ValueError(f"a quote is out of place at or before line {skip + reader.line_num}") from error
-
-
-def to_records(row: dict[str, Any]) -> Iterator[Record]:
-    found = {field: row[header] for field, header in columns(tuple(row)).items() if row[header] not in (None, "")}
-    if not isinstance(image_id := found.get("image_id"), int | str):
-        raise ValueError(f"a row names no photo: {str(row)[:100]}")
-    if isinstance(image_id, str):
-        image_id = re.sub(r"#\d+$", "", image_id)
-    elif row.get("file") and photo_key(row["file"]) != str(image_id):
-        image_id = row["file"]
-    if (split := SPLIT_NAMES.get(str(found.get("split", "")).lower())) is None:
-        raise ValueError(f"the split {found['split']!r} is not train, val or test")
-    control, captions = found.get("control", []), found.get("caption", "")
-    control = tuple(control.split() if isinstance(control, str) else map(str, control))
-    for caption in captions if isinstance(captions, list) else [captions]:
-        given = caption if found.get("given") is captions else found.get("given", "")
-        if not (isinstance(caption, str) and isinstance(given, str)):
-            raise ValueError(f"the caption of {image_id} is not text")
-        yield Record(image_id, caption, given, split, found.get("sample_id"), control)
-
-
-def read(path: Path) -> list[Record]:
-    """A caption file, or a folder that holds a metadata file or an x.txt beside each x.jpg."""
-    if path.is_dir() and (metadata := [*path.glob("metadata.jsonl"), *path.glob("metadata.csv")]):
-        path = metadata[0]
-    try:
-        if path.is_dir():
-            notes = {photo: note for photo in photos_in(path) if (note := photo.with_suffix(".txt")).exists()}
-            lines = {photo.relative_to(path).as_posix(): text_of(note).splitlines() for photo, note in notes.items()}
-            rows = [dict(file=name, caption=line.strip()) for name in lines for line in lines[name] if line.strip()]
-        elif path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
-            raise ValueError("save the sheet as CSV")
-        else:
-            text = text_of(path)
-            is_json = path.suffix.lower() in (".json", ".jsonl") or text.lstrip().startswith(("[{", "{"))
-            rows = [] if not text.strip() else json_rows(text) if is_json else list(table_rows(text))
-        records = [record for row in rows for record in to_records(row)]
-    except (ValueError, csv.Error) as error:
-        raise InputError(f"{path}: {'not valid JSON: ' * isinstance(error, json.JSONDecodeError)}{error}") from error
-    except (KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{path}: not a caption layout that DECap knows ({error!r})") from error
-    if not records:
-        raise InputError(f"{path}: holds no captions")
+    A row that can't be used is an error, or with `lenient` a record that has a `problem`.
+    """
+    files = caption_files(path, image_column, caption_column, lenient)
+    records = [record for file in files for record in file.records]
+    if path.is_dir() and any(file.layout for file in files):
+        _warn_of_unlisted_photos(path, records)
     return records
 
 
-def photos_in(folder: Path) -> list[Path]:
-    """Every photo under a folder, passing over hidden files and other litter."""
-    found: list[Path] = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        found += [Path(parent, n) for n in sorted(names) if n.lower().endswith(SUFFIXES) and not n.startswith(".")]
-    return found
+def read_texts(path: Path, image_column: str | None = None, caption_column: str | None = None) -> list[Record]:
+    """Captions that have no photos. Those that share an id describe one photo, and each of the others gets its own."""
+    records = []
+    for file in caption_files(path, image_column, caption_column, photos=False):
+        records += [record for record in file.records if record.caption.strip()]
+    if not records:
+        raise InputError(f"{path}: holds no captions")
+    for number, record in enumerate(records, 1):
+        if record.image_id == "":
+            record.image_id = f"{path}:{number}"
+    return records
 
 
-def file_name(image_id: int | str) -> str:
-    return re.split(r"[/\\]", str(image_id))[-1]
-
-
-@lru_cache(1024)
-def photo_key(image_id: int | str) -> str:
-    """The same for 42, "42" and COCO_val2014_000000000042.jpg, and for a Flickr number and its file name."""
-    name = unicodedata.normalize("NFC", str(image_id)).strip().replace("\\", "/").lower()
-    name = name.rpartition(".")[0] if name.endswith(SUFFIXES) else name
-    number = re.fullmatch(r"(?:.*/)?(?:coco_\w+_)?(\d{12})|(\d+)(?:_[0-9a-f]{10})?", name)
-    return str(int(number[1] or number[2])) if number else name
+def files_read(path: Path) -> list[Path]:
+    """Every caption file that reading `path` opens."""
+    if not path.is_dir():
+        return [path]
+    return list(dict.fromkeys(file for file, _ in _listing(path) if file.exists()))
 
 
 def find_photos(records: list[Record], folder: Path) -> dict[int | str, Path]:
     """The photo of each id that has one under `folder`: by its path, or else by its name or number."""
-    ids = dict.fromkeys(record.image_id for record in records)
-    found = {i: folder / str(i) for i in ids if os.path.isfile(os.path.join(folder, str(i)))}
-    if len(found) < len(ids):
-        index = defaultdict(list)
-        for path in photos_in(folder):
-            for key in {photo_key(path.name), photo_key(str(path.relative_to(folder)))}:
-                index[key].append(path)
-        for i in [i for i in ids if i not in found]:
-            paths = index[photo_key(i)] or index[photo_key(file_name(i))]
-            paths = [path for path in paths if path.name == i] or paths
-            if len({path.stat().st_size for path in paths}) > 1:  # COCO's 2014 and 2017 folders hold the same files
-                raise InputError(f"{i} could be {some(paths)}: give its path within {folder}")
-            if paths:
-                found[i] = paths[0]
-    return found
+    return locate((record.image_id for record in records), folder)
+
+
+def caption_files(
+    path: Path,
+    image_column: str | None = None,
+    caption_column: str | None = None,
+    lenient: bool = False,
+    photos: bool = True,
+) -> list[CaptionFile]:
+    """What `read` reads, file by file."""
+    files = []
+    for file, photo in _listing(path) if path.is_dir() else [(path, None)]:
+        if photo:
+            files.append(_read_sidecar(file, photo.relative_to(path).as_posix()))
+        else:
+            files.append(parse(file, file.read_bytes(), image_column, caption_column, lenient, photos))
+            if file.parent != path and file != path:
+                _place_in_subfolder(files[-1].records, file.parent.relative_to(path))
+    files = _without_empty_twins(files)
+    problems = [record.problem for file in files for record in file.records if record.problem]
+    count = sum(len(file.records) for file in files)
+    if problems and (not lenient or len(problems) == count):
+        others = f" (and {len(problems) - 1} more rows can't be used)" if len(problems) > 1 else ""
+        raise InputError(problems[0] + others)
+    if not count:
+        raise InputError(f"{path}: holds no captions")
+    return files
+
+
+# One file
+
+
+def text_of(path: Path) -> str:
+    return _decode(path.read_bytes())
+
+
+def _decode(data: bytes) -> str:
+    return ftfy.guess_bytes(data)[0].lstrip("\ufeff")
+
+
+def _checked_text(data: bytes) -> str:
+    text = _decode(data)
+    if "\0" in text[:1000]:
+        raise ValueError("is not text. Save it as UTF-8")
+    return text
+
+
+def parse(
+    path: Path,
+    data: bytes,
+    image_column: str | None = None,
+    caption_column: str | None = None,
+    lenient: bool = False,
+    photos: bool = True,
+) -> CaptionFile:
+    """The records in the bytes of a sheet or a JSON file."""
+    suffix = path.suffix.lower()
+    file = CaptionFile(path)
+    try:
+        if suffix in _WORKBOOKS:
+            raise ValueError("save the sheet as CSV")
+        text = _checked_text(data)
+        if not text.strip():
+            return file
+        if suffix in (".json", ".jsonl") or re.match(r'\s*(\[\s*)?\{\s*"', text):
+            file.layout = Document(text, image_column, photos)
+        else:
+            file.layout = Sheet(text, image_column, caption_column, photos, suffix)
+        _RowReader(file, image_column, caption_column, lenient, photos).add_all(file.layout)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}: not valid JSON: {error}") from error
+    except RecursionError as error:
+        raise InputError(f"{path}: its JSON is nested too deeply to be a caption file") from error
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from error
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path}: not a caption layout that DECap knows ({error!r})") from error
+    return file
+
+
+@dataclass
+class _RowReader:
+    """Adds the records of rows to a file."""
+
+    file: CaptionFile
+    image_column: str | None = None
+    caption_column: str | None = None
+    lenient: bool = False
+    photos: bool = True
+
+    def add_all(self, layout: Sheet | Document) -> None:
+        captioned: dict[tuple[str, ...], Meaning] = {}  # the sets of headers that hold a caption
+        bare: list[tuple[int, Row, Meaning]] = []  # the rows that hold none, each after its record's number
+        for row in layout.rows():
+            headers = tuple(row.cells)
+            try:
+                found = meaning(headers, self.image_column, self.caption_column)
+                self.add(row, found)
+            except ValueError as error:
+                self._add_problem(row, str(error))
+                continue
+            if found.given or found.caption or row.texts:
+                captioned[headers] = found
+            else:
+                bare.append((len(self.file.records) - 1, row, found))
+        if isinstance(layout, Document):
+            self._check_bare_rows(bare, captioned)
+
+    def _check_bare_rows(self, bare: list[tuple[int, Row, Meaning]], captioned: dict[tuple[str, ...], Meaning]) -> None:
+        """A row without a caption key is only empty if no other key of it could be its caption."""
+        if self.caption_column and self.caption_column != NO_CAPTIONS and bare and not captioned:
+            raise ValueError(f"{self._where(bare[0][1])}: {ask_for_captions(bare[0][1].cells)}")
+        harmless = {header for headers in captioned for header in headers}
+        usual_key = next((found.given for found in captioned.values() if found.given), "caption")
+        for number, row, found in bare:
+            unknown = [key for key in found.others if key not in harmless and _holds_words(row.cells[key])]
+            if unknown and not self.caption_column:
+                message = f"{self._where(row)}: {ask_for_captions(unknown)}"
+                if not captioned:
+                    raise ValueError(message)
+                self.file.records[number].problem = f"{self.file.path}: {message}"
+                self.file.places[number] = None
+            else:
+                self.file.places[number] = (*row.place, usual_key)
+
+    def add(self, row: Row, found: Meaning) -> None:
+        if row.problem:
+            raise ValueError(row.problem)
+        cells: dict[Any, Any] = row.cells
+        image_id, own_id = _photo_of(cells, found)
+        problem = None
+        if image_id == "" and self.photos:
+            cause = ask_for_photos(cells) if cells and not found.photos else "names no photo"
+            problem = f"{self.file.path}: {self._where(row)}: {cause}"
+
+        split = ""
+        if cells.get(found.split) is not None:
+            split_name = str(cells[found.split]).strip().lower()
+            if split_name not in SPLIT_NAMES and not self.lenient:  # editing has no use for the split
+                raise ValueError(f"the split {cells[found.split]!r} is not train, val or test")
+            split = SPLIT_NAMES.get(split_name, "")
+        control = _control_words(cells[found.control]) if found.control else ()
+        sample_id = cells.get(found.sample_id)
+        if sample_id == "":
+            sample_id = None
+
+        for place, caption, given in _captions_of(row, found):
+            self.file.records.append(
+                Record(image_id, caption, given, split, sample_id, control, own_id, row.line, problem)
+            )
+            self.file.places.append(place)
+
+    def _add_problem(self, row: Row, cause: str) -> None:
+        name = next(filter(is_photo_name, row.cells.values()), "")
+        problem = f"{self.file.path}: {self._where(row)}: {cause}"
+        self.file.records.append(Record(name, line=row.line, problem=problem))
+        self.file.places.append(None)
+
+    def _where(self, row: Row) -> str:
+        layout = self.file.layout
+        if row.line is None and isinstance(layout, Document):  # the whole file may be on one line
+            numbers = [key for key in row.place if isinstance(key, int)]
+            return f"line {layout.line(row.place)}, entry {numbers[0] + 1}"
+        return f"line {row.line}"
+
+
+def _holds_words(value: Any) -> bool:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        return any(map(_holds_words, value))
+    return isinstance(value, str) and any(map(str.isalpha, value)) and not is_photo_name(value)
+
+
+def _control_words(value: Any) -> tuple[str, ...]:
+    if isinstance(value, list):
+        return tuple(map(str, value))
+    return () if value is None else tuple(str(value).split())
+
+
+def _photo_of(cells: dict[Any, Any], found: Meaning) -> tuple[int | str, int | str | None]:
+    """What names a row's photo, and its id where that is something else. A file name wins over an id."""
+    own_id = cells.get(found.id)
+    if type(own_id) not in (int, str) or own_id == "":
+        own_id = None
+    name = ""
+    other: int | str = ""
+    for header in found.photos:
+        value = cells[header]
+        if isinstance(value, str):
+            value = value.strip()
+            if "#" in value or value.endswith(".0"):  # Flickr's a.jpg#0, and 42.0 from pandas
+                value = re.sub(r"#\d+$|^(\d+)\.0$", r"\1", value)
+            if is_photo_name(value) and "://" not in value:
+                if not name or value.replace("\\", "/").endswith("/" + name):  # the fuller path of the same file
+                    name = value
+                continue
+        if type(value) in (int, str) and value != "" and (other == "" or header == found.id):
+            other = value
+    if not name:
+        return other, (None if found.id in found.photos else own_id)
+
+    number = coco_number(name)
+    if number is not None and number == own_id and found.id == "image_id" and name == file_name(name):
+        return number, None
+    folder = cells.get(found.folder)
+    if folder and isinstance(folder, str) and not is_photo_name(folder) and number is None:
+        name = posixpath.join(folder, name)
+    if isinstance(own_id, str) and own_id.strip().partition("#")[0] == name:
+        own_id = None
+    return name, own_id
+
+
+def _captions_of(row: Row, found: Meaning) -> list[tuple[Place, str, str]]:
+    """Each caption of a row: the place of the text to edit, the text taken as right, and the text to edit."""
+    cells: dict[Any, Any] = row.cells
+    place = (*row.place, found.given or "caption")
+    caption, given = cells.get(found.caption), cells.get(found.given)
+    if row.texts is None and type(caption) is str and type(given) is str:
+        return [(place, caption, given)]
+    if row.texts or found.caption == found.given:
+        captions = [(at, text, text) for at, text in row.texts or texts_in(given, place)]
+    else:  # an EE row
+        given = "" if given is None else given
+        captions = [(place, text, given) for _, text in texts_in(caption, place)]
+    for _, caption, given in captions:
+        if not (isinstance(caption, str) and isinstance(given, str)):
+            raise ValueError("its caption is not text")
+    return captions
+
+
+# A folder
+
+
+def _listing(folder: Path) -> list[tuple[Path, Path | None]]:
+    """A folder's caption files by path: its metadata files, and each photo's sidecars, with the photo."""
+    metadata: list[Path] = []
+    sidecars: dict[Path, list[Path]] = {}
+    for parent, names in walk(folder):
+        if any(parent.is_relative_to(file.parent) for file in metadata):
+            continue
+        own = [name for wanted in _METADATA for name in names if name.lower() == wanted]
+        if own:
+            metadata.append(parent / own[0])
+        else:
+            sidecars |= _sidecars_in(parent, names)
+        if own and parent == folder:
+            break
+
+    suffixes = Counter(file.suffix.lower() for files in sidecars.values() for file in files)
+    usual = max(_SIDECARS, key=lambda suffix: suffixes[suffix])
+    listing: list[tuple[Path, Path | None]] = [(file, None) for file in metadata]
+    for photo, files in sidecars.items():
+        if not files and not metadata:
+            files = [photo.with_suffix(usual)]
+        listing += [(file, photo) for file in files]
+    return sorted(listing, key=lambda entry: (entry[1] or entry[0]).as_posix())
+
+
+def shared_sidecars(folder: Path) -> dict[Path, list[Path]]:
+    """The sidecars that serve several photos, as a.txt does a.jpg and a.png."""
+    photos = defaultdict(list)
+    for file, photo in _listing(folder):
+        if photo:
+            photos[file.resolve()].append(photo)
+    return {file: many for file, many in photos.items() if len(many) > 1}
+
+
+def _sidecars_in(folder: Path, names: list[str]) -> dict[Path, list[Path]]:
+    """The sidecars of each photo: x.txt, x.caption or x.jpg.txt, in any letter case."""
+
+    def folded(stem: str) -> str:
+        return unicodedata.normalize("NFC", stem).lower()
+
+    photos = [folder / name for name in names if is_photo_name(name)]
+    stems = {photo.stem for photo in photos} | {photo.name for photo in photos}
+    exact, loose = defaultdict(list), defaultdict(list)
+    for suffix in _SIDECARS:
+        for file in (folder / name for name in names if name.lower().endswith(suffix)):
+            if file.stem in stems:
+                exact[file.stem].append(file)
+            else:
+                loose[folded(file.stem)].append(file)
+    return {
+        photo: exact[photo.name] or exact[photo.stem] or loose[folded(photo.name)] or loose[folded(photo.stem)]
+        for photo in photos
+    }
+
+
+def _read_sidecar(path: Path, photo: str) -> CaptionFile:
+    """A caption a line. A photo that has none gets an empty one."""
+    file = CaptionFile(path)
+    try:
+        lines = _checked_text(path.read_bytes()).splitlines() if path.exists() else []
+    except (OSError, ValueError) as error:
+        return CaptionFile(path, None, [Record(photo, problem=f"{path}: {error}")], [None])
+    for at, line in enumerate(lines):
+        caption = line.strip()
+        if caption:
+            file.records.append(Record(photo, caption, caption))
+            file.places.append((at,))
+    if not file.records:
+        return CaptionFile(path, None, [Record(photo)], [(0,)])
+    return file
+
+
+def _without_empty_twins(files: list[CaptionFile]) -> list[CaptionFile]:
+    """An empty x.txt beside a filled x.caption is not a photo without a caption."""
+    sidecars = [file.records[0] for file in files if file.records and not file.layout]
+    captioned = {record.image_id for record in sidecars if record.caption}
+    kept = []
+    for file in files:
+        if file.records and not file.layout and file.records[0] == Record(file.records[0].image_id):
+            if file.records[0].image_id in captioned:
+                continue
+            captioned.add(file.records[0].image_id)
+        kept.append(file)
+    return kept
+
+
+def _place_in_subfolder(records: list[Record], subfolder: Path) -> None:
+    """The names in train/metadata.jsonl are within train/, which is also their split."""
+    splits = [SPLIT_NAMES[part.lower()] for part in subfolder.parts if part.lower() in SPLIT_NAMES]
+    for record in records:
+        name = record.image_id
+        if is_photo_name(name) and not PureWindowsPath(str(name)).anchor and "://" not in str(name):
+            record.image_id = posixpath.normpath(f"{subfolder.as_posix()}/{name}")
+        if splits and not record.split:
+            record.split = splits[-1]
+
+
+def _warn_of_unlisted_photos(folder: Path, records: list[Record]) -> None:
+    listed = {photo_key(file_name(record.image_id)) for record in records}
+    unlisted = []
+    for _, names in walk(folder):
+        unlisted += [name for name in names if is_photo_name(name) and photo_key(name) not in listed]
+    if unlisted:
+        warn(f"{folder}: its metadata has no row for {len(unlisted)} photos, which are left out: {some(unlisted)}")
+
+
+# Rows as plain dictionaries
+
+
+def json_rows(text: str) -> list[dict]:
+    """A dictionary for each row of a JSON layout, or for each caption where the layout nests them."""
+    rows = []
+    for row in Document(text).rows():
+        if row.problem:
+            raise ValueError(row.problem)
+        if row.texts or "sentences" in row.cells:
+            records = to_records(row.cells | ({"caption": [text for _, text in row.texts]} if row.texts else {}))
+            rows += [dict(file=r.image_id, split=row.cells.get("split"), caption=r.caption) for r in records]
+        else:
+            rows.append(row.cells)
+    return rows
+
+
+def table_rows(text: str) -> Iterator[dict]:
+    """A dictionary for each row of a sheet."""
+    for row in Sheet(text).rows():
+        if row.problem:
+            raise ValueError(f"line {row.line}: {row.problem}")
+        yield row.cells
+
+
+def to_records(row: dict[str, Any]) -> Iterator[Record]:
+    file = CaptionFile(Path())
+    _RowReader(file).add(Row(row, None, ()), meaning(tuple(row)))
+    if file.records[0].problem:
+        raise ValueError(f"a row names no photo: {str(row)[:100]}")
+    yield from file.records
+
+
+__getattr__ = moved.forward("records")
