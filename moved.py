@@ -15,8 +15,8 @@ MOVED: dict[str, dict[str, str]] = {
         "slips": "DOUBLED",
         "tensors": "Trace",
     },
-    "evaluate": {},
-    "records": {},
+    "evaluate": {"metrics": "CLITIC TOKEN BRACKETS tokenize rouge_l", "pairing": "match"},
+    "records": {"headers": "COLUMNS columns", "photo_ids": "SUFFIXES photos_in"},
     "sample": {
         "cli": "MAX_STEPS",
         "compat": "Flagged Pinned best_slot careful denoise doubt random_start given_start result_of",
