@@ -124,8 +124,15 @@ def test_features_and_results_come_from_files_as_they_did(tmp_path):
 
 @pytest.mark.parametrize("recipe", observe.RECIPES)
 def test_batches_and_the_trainers_steps_are_the_same_in_a_run_that_it_began(recipe, monkeypatch):
-    monkeypatch.setattr("batches.Batches", importlib.import_module("compat")._FirstBatches)  # new runs draw other noise
+    monkeypatch.setattr("batches.Batches", import_module("compat")._FirstBatches)  # new runs draw other noise
     assert observe.training_calls(recipe) == near(RUNS[f"{recipe} calls"], 2e-4)
+
+
+def test_batches_of_a_new_run_take_the_old_arguments_and_hold_as_many_captions():
+    def sizes(calls):
+        return calls["per_epoch"], [[(len(part), len(part[1])) for part in parts] for parts in calls["batches"]]
+
+    assert sizes(observe.training_calls("default")) == sizes(RUNS["default calls"])
 
 
 @pytest.mark.parametrize("recipe", observe.RECIPES)
