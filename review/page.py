@@ -11,7 +11,7 @@ import io
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from pathlib import Path
 from string import Template
@@ -110,7 +110,7 @@ def _row(entry: Entry) -> dict[str, Any]:
     if after != before:
         row["after"] = after
         if result.proposal is None and status != _WRITTEN:
-            row["gone"], row["fresh"] = _differences(before, after)
+            row["gone"], row["fresh"] = _differences(before[1::2], after[1::2])
     if status not in (_WRITTEN, UNJUDGED):
         row["suspicion"] = result.suspicion
         row["base"], row["doubts"] = _doubts(entry, result)
@@ -122,16 +122,21 @@ def _row(entry: Entry) -> dict[str, Any]:
     return row
 
 
-def _differences(before: list[str], after: list[str]) -> tuple[list[int], list[int]]:
-    """The words that only `before` has, and those that only `after` has, counted from 1."""
-    gone: list[int] = []
-    fresh: list[int] = []
-    matcher = SequenceMatcher(None, before[1::2], after[1::2], autojunk=False)
-    for tag, i, i_end, j, j_end in matcher.get_opcodes():
-        if tag != "equal":
-            gone.extend(range(i + 1, i_end + 1))
-            fresh.extend(range(j + 1, j_end + 1))
-    return gone, fresh
+def _matches(x: list[str], y: list[str]) -> dict[int, int]:
+    """The words that two captions share, as {place in x: place in y}, counted from 1."""
+    places = {}
+    for i, j, size in SequenceMatcher(None, x, y, autojunk=False).get_matching_blocks():
+        for k in range(1, size + 1):
+            places[i + k] = j + k
+    return places
+
+
+def _differences(x: list[str], y: list[str]) -> tuple[list[int], list[int]]:
+    """The places of the words that only x has, and of those that only y has."""
+    shared = _matches(x, y)
+    only_x = set(range(1, len(x) + 1)).difference(shared)
+    only_y = set(range(1, len(y) + 1)).difference(shared.values())
+    return sorted(only_x), sorted(only_y)
 
 
 def _doubts(entry: Entry, result: Result) -> tuple[str, list[dict[str, Any]]]:
@@ -141,8 +146,12 @@ def _doubts(entry: Entry, result: Result) -> tuple[str, list[dict[str, Any]]]:
     """
     given = text.words(entry.original)
     fixed = len(text.words(entry.prefix))
-    doubts = [doubt for doubt in result.doubts if fixed < doubt.at <= len(given)]
-    base, caption, places = "after", result.caption, _origins(result)
+    in_given = _matches(result.start, given)  # they differ where control words were put into the caption
+    doubts = []
+    for doubt in result.doubts:
+        if doubt.at > fixed and doubt.at in in_given:
+            doubts.append(replace(doubt, at=in_given[doubt.at]))
+    base, caption, places = "after", result.caption, [in_given.get(at) for at in _origins(result)]
     if caption == entry.original or any(doubt.at not in places for doubt in doubts):
         base, caption, places = "before", entry.original, list(range(1, len(given) + 1))
 
@@ -161,11 +170,11 @@ def _doubts(entry: Entry, result: Result) -> tuple[str, list[dict[str, Any]]]:
     return base, described
 
 
-def _origins(result: Result) -> list[int | None]:
-    """Each word's place in `start`, for the result's caption. A replaced word keeps it; an inserted one has none."""
-    places: list[int | None] = list(range(1, len(result.start) + 1))
+def _origins(result: Result) -> list[int]:
+    """Each word's place in `start`, for the result's caption. A replaced word keeps it; an inserted one has 0."""
+    places = list(range(1, len(result.start) + 1))
     for edits in result.edits:
-        moves = [edit._replace(word=None) for edit in edits if edit.op != REPLACE]
+        moves = [edit._replace(word=0) for edit in edits if edit.op != REPLACE]
         places = apply(places, moves)
     return places
 

@@ -245,6 +245,15 @@ def test_a_prefix_is_never_marked_and_a_pick_never_touches_it(tab, show):
     assert captions(tab) == {1: "style a, Owls run."}
 
 
+def test_a_control_word_does_not_shift_the_marks(tab, show):
+    result = judged("A red cat runs.", doubts={3: "dog"})
+    result.status = CHANGED
+    show([Entry(1, "a.jpg", "A cat runs.", None, result)])
+    assert tab.locator("mark").all_inner_texts() == ["cat"]
+    press(tab, "1")
+    assert captions(tab) == {1: "A red dog runs."}
+
+
 def test_typing_is_kept_at_every_key_can_be_cancelled_and_never_blanks_a_caption(tab, show, entries):
     show(entries)
     press(tab, "e x Escape")
