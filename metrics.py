@@ -169,6 +169,7 @@ def _occurrences(sentences: list[list[str]]) -> Iterator[tuple[np.ndarray, np.nd
 
 CLITIC = re.compile(r"(?<=\w)(n't|'(?:s|re|ve|ll|d|m))\b|(?<=\bcan)not\b|(?<=\b(?:gon|wan))na\b")
 _BRANCHES = [
+    r"[a-z]+(?= )",  # a plain word: first only for speed
     r"(?:[a-z]\.){2,}(?!\w)",  # u.s.
     r"[a-z]\.(?= )",  # an initial
     r"(?:mr|mrs|ms|dr|st|mt|jr|vs|etc|inc|co|ave)\.(?!\w)",
