@@ -15,7 +15,7 @@ import torch
 import train
 from batches import Batches
 from cli import ROOT, InputError
-from model import load_checkpoint, save_checkpoint
+from model import FORMAT, load_checkpoint, save_checkpoint
 from settings import SIZES, Settings
 
 
@@ -111,7 +111,7 @@ def test_fine_tuning_keeps_the_old_words_and_takes_new_ones(fit, own, shapes, tm
 def test_a_checkpoint_describes_itself_and_a_newer_format_is_refused(unseen, tmp_path):
     save_checkpoint(tmp_path / "x.pt", unseen[0])
     state = torch.load(tmp_path / "x.pt", weights_only=True)
-    assert state["format"] == 1 and "red" in state["vocabulary"] and state["backbone"]["name"] == "pixels"
+    assert state["format"] == FORMAT and "red" in state["vocabulary"] and state["backbone"]["name"] == "pixels"
     torch.save(state | dict(format=99), tmp_path / "x.pt")
     with pytest.raises(InputError, match="newer"):
         load_checkpoint(tmp_path / "x.pt")
