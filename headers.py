@@ -11,7 +11,7 @@ from cli import some
 _FILES = "filename imagename image imagefile imagepath file filepath path photo picture img".split()
 _FILES += "imagefilename imgpath imgname photoname photofile photopath captioning".split()
 _IDS = "imageid cocoid".split()
-_VAGUE = "photoid imgid name id imageurl url".split()  # the photo only where no other header is
+_VAGUE = "photoid imgid imageurl url name id".split()  # the photo only where no other header is
 _TEXTS = "caption captions text comment description raw sentence alttext".split()
 _TEXTS += "sentences alt conversations messages prompt".split()
 _ANSWERS = {"response", "answer", "completion", "output"}  # beside one of these, a prompt is a question
@@ -45,6 +45,7 @@ class Meaning:
     """The header of each thing that a row can hold."""
 
     photos: tuple[str, ...]  # best first
+    vague: bool  # they are headers such as `id`, which may mean something else
     id: str | None
     folder: str | None
     caption: str | None
@@ -93,9 +94,14 @@ def meaning(headers: tuple[str, ...], image_column: str | None = None, caption_c
     if image_column:
         photos = flagged(image_column, headers)
     else:
-        photos = _called(_FILES, headers) + ids or _called(_VAGUE, headers)
+        photos = _called(_FILES, headers) + ids
+    vague = not photos and not image_column
+    if vague:
+        photos = _called(_VAGUE, headers)
     _only(photos, "--image-column")
 
+    if caption_column == NO_CAPTIONS and "given" in known:
+        raise ValueError(f"has captions, under {known['given']}. Leave out --caption-column {NO_CAPTIONS}")
     if caption_column:
         captions = givens = flagged(caption_column, headers)
     else:
@@ -110,6 +116,7 @@ def meaning(headers: tuple[str, ...], image_column: str | None = None, caption_c
     used = {*photos, *ids, caption, given, split, sample_id, control, ""}
     return Meaning(
         photos=tuple(photos),
+        vague=vague,
         id=ids[0] if ids else None,
         folder="filepath" if "filepath" in headers else None,  # as in Karpathy's files
         caption=caption,

@@ -13,7 +13,7 @@ from photo_ids import is_photo_name
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _BETWEEN = re.compile(r"[ \t\r\n,:]*")
-_JSON_LINES = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{")
+_JSON_LINES = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\S")
 _ASSISTANTS = "gpt", "assistant", "model"
 
 Span = tuple[int, int]
@@ -47,16 +47,27 @@ def _is_rows(value: Any) -> bool:
     return isinstance(value, list) and any(isinstance(item, dict) for item in value)
 
 
+def _is_task(row: dict) -> bool:
+    """Label Studio's: the photo is under `data`, and not beside it."""
+    names_photo = "image_id" in row or any(is_photo_name(row[key]) for key in row if key != "file_upload")
+    return isinstance(row["data"], dict) and not names_photo
+
+
 class Document:
     """A JSON file, or JSON lines, which are taken as a list."""
 
-    def __init__(self, text: str, image_column: str | None = None, photos: bool = True):
+    def __init__(self, text: str, image_column: str | None = None, photos: bool = True, suffix: str = "") -> None:
         self.text = text
         self.image_column = image_column
         self.photos = photos
         self._children: dict[Place, dict[Any, Span]] = {}
         self._broken: dict[int, str] = {}
-        self.content = self._decode_lines() if _JSON_LINES.match(text) else _DECODER.decode(text)
+        try:
+            self.content = _DECODER.decode(text)
+        except json.JSONDecodeError:
+            if suffix != ".jsonl" and not _JSON_LINES.match(text):
+                raise
+            self.content = self._decode_lines()
 
     def _decode_lines(self) -> list:
         content: list = []
@@ -141,7 +152,7 @@ class Document:
             return Row({}, line, place, texts=[(place, value)])
         if not isinstance(value, dict):
             return Row({}, line, place, problem='is not a row such as {"image": "a.jpg", "caption": "A dog."}')
-        if isinstance(value.get("data"), dict):
+        if "data" in value and _is_task(value):
             return self._label_studio(value, place, line)
         return Row(value, line, place)
 
@@ -202,8 +213,10 @@ class Document:
 
 def texts_in(value: Any, place: Place) -> list[tuple[Place, Any]]:
     """The captions in a value, each with its place: a text, a list of texts or of sentences, or a conversation."""
-    if not isinstance(value, list) or not value:
-        return [(place, value or "")] if value in (None, []) else [(place, value)]
+    if value is None or value == []:
+        return [(place, "")]
+    if not isinstance(value, list):
+        return [(place, value)]
     texts = []
     turns = answers = 0
     for i, item in enumerate(value):

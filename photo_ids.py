@@ -63,7 +63,7 @@ def _stem(image_id: int | str) -> str:
     return name.rpartition(".")[0] if name.endswith(SUFFIXES) else name
 
 
-@lru_cache(1024)
+@lru_cache(2**17)  # COCO's 123,287 names come five times each, in no order
 def coco_number(image_id: int | str) -> int | None:
     """42 for COCO_val2014_000000000042.jpg and 000000000042.jpg, in any folder."""
     match = _COCO.fullmatch(_stem(image_id))
@@ -115,7 +115,7 @@ def _may_be(name: str, photo: Path) -> bool:
 class _Index:
     """The photos under a folder, by the ends of their paths."""
 
-    def __init__(self, folder: Path, depth: int):
+    def __init__(self, folder: Path, depth: int) -> None:
         self.within: dict[_Parts, list[Path]] = defaultdict(list)  # by the whole path within the folder
         self.ending: dict[_Parts, list[Path]] = defaultdict(list)  # by each end of the full path, up to `depth` parts
         above = _parts(os.path.abspath(folder))

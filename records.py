@@ -131,7 +131,8 @@ def _decode(data: bytes) -> str:
 def _checked_text(data: bytes) -> str:
     text = _decode(data)
     if "\0" in text[:1000]:
-        raise ValueError("is not text. Save it as UTF-8")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ValueError(f"line {line}: holds a NUL byte, so this is not text. Save it as UTF-8")
     return text
 
 
@@ -153,7 +154,7 @@ def parse(
         if not text.strip():
             return file
         if suffix in (".json", ".jsonl") or re.match(r'\s*(\[\s*)?\{\s*"', text):
-            file.layout = Document(text, image_column, photos)
+            file.layout = Document(text, image_column, photos, suffix)
         else:
             file.layout = Sheet(text, image_column, caption_column, photos, suffix)
         _RowReader(file, image_column, caption_column, lenient, photos).add_all(file.layout)
@@ -181,20 +182,42 @@ class _RowReader:
     def add_all(self, layout: Sheet | Document) -> None:
         captioned: dict[tuple[str, ...], Meaning] = {}  # the sets of headers that hold a caption
         bare: list[tuple[int, Row, Meaning]] = []  # the rows that hold none, each after its record's number
+        vague: list[tuple[Row, list[Record]]] = []  # the rows whose photo is only an `id` or the like
+        any_is_clear = False
         for row in layout.rows():
             headers = tuple(row.cells)
+            first = len(self.file.records)
             try:
                 found = meaning(headers, self.image_column, self.caption_column)
                 self.add(row, found)
             except ValueError as error:
                 self._add_problem(row, str(error))
                 continue
+            if found.vague:
+                vague.append((row, self.file.records[first:]))
+            else:
+                any_is_clear = True
             if found.given or found.caption or row.texts:
                 captioned[headers] = found
             else:
-                bare.append((len(self.file.records) - 1, row, found))
+                bare.append((first, row, found))
+        if self.photos:
+            self._check_vague_rows(vague, any_is_clear)
         if isinstance(layout, Document):
             self._check_bare_rows(bare, captioned)
+
+    def _check_vague_rows(self, vague: list[tuple[Row, list[Record]]], any_is_clear: bool) -> None:
+        """An `id` is not the photo where other rows have a photo column, or another cell names a photo."""
+        for row, records in vague:
+            if any_is_clear:
+                cause = "names no photo"
+            elif not is_photo_name(records[0].image_id) and any(map(is_photo_name, row.cells.values())):
+                cause = ask_for_photos(row.cells)
+            else:
+                continue
+            for record in records:
+                record.image_id = ""
+                record.problem = f"{self.file.path}: {self._where(row)}: {cause}"
 
     def _check_bare_rows(self, bare: list[tuple[int, Row, Meaning]], captioned: dict[tuple[str, ...], Meaning]) -> None:
         """A row without a caption key is only empty if no other key of it could be its caption."""

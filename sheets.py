@@ -72,7 +72,7 @@ class Sheet:
         caption_column: str | None = None,
         photos: bool = True,
         suffix: str = ".csv",
-    ):
+    ) -> None:
         self.lines = io.StringIO(text, newline="").readlines()  # with their own line ends
         self.image_column = image_column
         self.caption_column = caption_column
@@ -95,38 +95,42 @@ class Sheet:
         return max(((_cells(line, mark), mark) for mark in marks), key=lambda split: len(split[0]))
 
     def _find_header(self) -> None:
-        """The first line that names both columns, or else the first that names one. A title may come before it."""
-        partial = None
+        """The first line that names the needed columns, or else one that names the photos. A title may come first."""
+        partial = []
         first_photo = None
         for at, line in enumerate(self.lines[:_TITLE_LINES]):
-            cells, mark = self._widest(line)
+            cells = self._widest(line)[0]
             if _photo_mark(line) or any(map(is_photo_name, cells)):
                 first_photo = at
                 break
             names_photos, names_captions = self._named(tuple(cells))
-            if names_photos and names_captions:
-                return self._take_header(at)
             if self.photos:
-                may_be_header = names_photos or (names_captions and len(cells) > 2)
+                is_header = names_photos and names_captions
             else:
-                may_be_header = names_captions and (self.suffix != ".txt" or at == 0 and ", " not in line)
-            if may_be_header and (partial is None or len(self._widest(self.lines[partial])[0]) == 1):
-                partial = at
+                is_prose = ", " in line and any(" " in cell for cell in cells)  # "a photo, text, and a pen"
+                is_header = names_captions and not is_prose and (at == 0 or names_photos or self.suffix != ".txt")
+            if is_header:
+                return self._take_header(at)
+            if self.photos and names_photos:
+                partial.append(at)
 
-        if partial is not None:
-            only_a_title = first_photo is not None and self._is_narrower(partial, first_photo)
-            if not only_a_title:
-                return self._take_header(partial)
-        if first_photo is not None and len(self._widest(self.lines[first_photo])[0]) > 1:
-            return self._go_without_header(first_photo)
+        if first_photo is not None and self._width(first_photo) > 1:
+            partial = [at for at in partial if self._width(at) > 1]  # "Photo" alone is a title
+            if not partial:
+                return self._start_at_photo(first_photo)
+        if partial:
+            return self._take_header(max(partial, key=self._width))
         if not self.photos and self._has_one_column():
-            self.header = [self.caption_column or "caption"]
+            self.header = ["caption"]
             self.is_list = self.suffix not in (".csv", ".tsv")
             return None
         at = next(at for at, line in enumerate(self.lines) if line.strip())
         cells = self._widest(self.lines[at])[0]
         ask = ask_for_photos if self.photos else ask_for_captions
         raise ValueError(f"line {at + 1}: no header such as image,caption; {ask(cell[:30] for cell in cells)}")
+
+    def _width(self, at: int) -> int:
+        return len(self._widest(self.lines[at])[0])
 
     def _named(self, cells: tuple[str, ...]) -> tuple[bool, bool]:
         known = columns(cells)
@@ -136,9 +140,6 @@ class Sheet:
         if self.caption_column and not self.caption_column.isdecimal() and flagged(self.caption_column, cells):
             captions = True
         return photos, captions
-
-    def _is_narrower(self, at: int, other: int) -> bool:
-        return len(self._widest(self.lines[at])[0]) == 1 and _photo_mark(self.lines[other]) is not None
 
     def _has_one_column(self) -> bool:
         """Whether the delimiters in most lines are only those of prose, with a space after them."""
@@ -151,12 +152,15 @@ class Sheet:
         self.header_at, self.body_at = at, at + 1
         self._number_columns()
 
-    def _go_without_header(self, at: int) -> None:
-        """Two columns are a photo and its caption, as in Flickr's token file. More must be given by number."""
-        self.body_at = at
+    def _start_at_photo(self, at: int) -> None:
+        """No header is known. Two columns are a photo and its caption, as in Flickr's token file; more need a flag."""
         starts_with_photo = _photo_mark(self.lines[at])
         self.mark = starts_with_photo or self._widest(self.lines[at])[1]
+        self.body_at = at
         cells = _cells(self.lines[at], self.mark)
+        above = _cells(self.lines[at - 1], self.mark) if at else []
+        if len(above) == len(cells) and all(above) and (len(cells) > 2 or not starts_with_photo):
+            return self._take_header(at - 1)
         if self.caption_column and self.caption_column.isdecimal():
             self.header = [""] * len(cells)
             self.header[0 if starts_with_photo else list(map(is_photo_name, cells)).index(True)] = "image"

@@ -1,0 +1,267 @@
+"""Writing back changes the captions and nothing else, and never loses a file. Nothing here needs torch."""
+
+import codecs
+import csv
+import io
+import json
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from test_records import FILES, SAVED, task, writer
+
+from cli import InputError
+from records import read
+from review.write_back import check, write_back
+
+quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
+PIECES = [*"ab ,;|\t\n\"'\\=-é犬😀", "dog", ", ", '""', "1.10"]
+CAPTIONS = st.lists(st.sampled_from(PIECES), max_size=8).map("".join).map(str.strip)
+
+
+@pytest.fixture
+def make(tmp_path):
+    return writer(tmp_path)
+
+
+def givens(path, **options):
+    return [record.given for record in read(path, lenient=True, **options)]
+
+
+def edited(path, captions, **options):
+    write_back(path, path, captions, **options)
+    return path.read_bytes().decode()
+
+
+def contents(folder):
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+# Every layout
+
+
+@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize(("encoding", "newline"), SAVED)
+def test_without_an_edit_the_bytes_are_the_same(tmp_path, name, encoding, newline):
+    source, target = tmp_path / name, tmp_path / f"new.{name}"
+    source.write_text(FILES[name] + "\n", encoding, newline=newline)
+    assert write_back(source, target, dict(enumerate(givens(source)))) == [target]
+    assert target.read_bytes() == source.read_bytes()
+
+
+@settings(quick, max_examples=400)
+@given(st.sampled_from(list(FILES)), st.sampled_from(SAVED), st.dictionaries(st.integers(0, 1), CAPTIONS))
+def test_any_edits_read_back_and_the_rest_of_each_record_stays(name, saved, captions):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, name)
+        path.write_text(FILES[name] + "\n", saved[0], newline=saved[1])
+        expected = read(path)
+        for number, caption in captions.items():
+            expected[number].given = caption
+            if name != "ee.json":
+                expected[number].caption = caption
+        write_back(path, path, captions)
+        assert read(path) == expected
+
+
+@quick
+@given(st.lists(st.tuples(CAPTIONS, CAPTIONS, CAPTIONS), min_size=1, max_size=4), st.sampled_from(",;\t|"))
+def test_the_csv_module_sees_only_the_captions_change(rows, mark):
+    header = ["note", "caption", "image", "more"]
+    text = io.StringIO()
+    csv.writer(text, delimiter=mark).writerows([header, *([note, "x" + old, "a.jpg", note] for note, old, _ in rows)])
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "x.csv")
+        path.write_bytes(text.getvalue().encode())
+        assert givens(path) == ["x" + old for _, old, _ in rows]
+        after = edited(path, {number: "y" + new for number, (_, _, new) in enumerate(rows)})
+    expected = [header, *([note, "y" + new, "a.jpg", note] for note, _, new in rows)]
+    assert list(csv.reader(io.StringIO(after, newline=""), delimiter=mark)) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("x.csv", '\ufeffShop\r\n\r\nno;caption;image;price\r\n007;OLD;a.jpg;1.10\r\n"8";"b";b.jpg;\r\n;;;'),
+        ("x.csv", '"image","caption"\n"a.jpg","OLD"\n'),
+        ("x.csv", "image_name| comment_number| comment\n1.jpg| 0| OLD \n"),
+        ("x.txt", "1.jpg#0\tOLD\n1.jpg#1\tOLD too"),
+        ("x.jsonl", '{"z":1.10,"text":"OLD","file_name":"a.jpg"}\r\n\r\n{"text":"\\u00e9","file_name":"b.jpg"}'),
+        ("x.json", '[ {"n": 1e3,\t"image_id": 42.0, "x": NaN,\n "caption" : "OLD"} ]\n\n'),
+        ("x.json", '[{"image_id": 1, "GT-Cap": "b", "Ref-Cap": "OLD", "Ref-Cap_tokens": ["old"]}]'),
+        ("x.json", '{"images": [{"filename": "a.jpg", "sentences": [{"tokens": ["old"], "raw": "OLD"}]}]}'),
+    ],
+)
+def test_only_the_caption_and_its_tokens_change(make, name, content):
+    expected = content.replace("OLD", "A dog.", 1).replace('["old"]', '["a", "dog"]')
+    assert edited(make(name, content), {0: "A dog."}) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "after"),
+    [
+        ("x.csv", "image,by,caption\na.jpg\n", "image,by,caption\na.jpg,,New\n"),
+        ("x.csv", "image\na.jpg\nb.jpg\n", "image,caption\na.jpg,New\nb.jpg,\n"),
+        ("x.json", '[{"image_id": 1}]', '[{"image_id": 1, "caption": "New"}]'),
+        (
+            "x.json",
+            '[{"file": "a"}, {"file": "b", "text": ""}]',
+            '[{"file": "a", "text": "New"}, {"file": "b", "text": ""}]',
+        ),
+        ("x.json", '[{"image_id": 1, "caption": null}]', '[{"image_id": 1, "caption": "New"}]'),
+        ("x.json", '{"a.jpg": []}', '{"a.jpg": ["New"]}'),
+        ("x.json", '{"a.jpg": {}}', '{"a.jpg": {"caption": "New"}}'),
+    ],
+)
+def test_a_row_without_a_caption_gets_one(make, name, before, after):
+    assert edited(make(name, before), {0: "New"}) == after
+
+
+def test_a_label_studio_task_without_an_annotation_gets_its_caption_in_its_data(make):
+    path = make("x.json", [task("a.jpg"), task("b.jpg", "one", "two")])
+    first, second = json.loads(edited(path, {0: "A dog.", 2: "A cat."}))
+    assert first["data"]["caption"] == "A dog." and second == task("b.jpg", "one", "A cat.")
+
+
+def test_the_flags_say_which_column_changes(make):
+    path = make("x.csv", "Bild,caption,Titel\na.jpg,x,y\n")
+    assert edited(path, {0: "z"}, image_column="Bild", caption_column="3") == "Bild,caption,Titel\na.jpg,x,z\n"
+    path = make("y.csv", "image,by\na.jpg,me\n")
+    assert edited(path, {0: "z"}, caption_column="none") == "image,by,caption\na.jpg,me,z\n"
+    with pytest.raises(InputError, match="has captions, under caption"):
+        edited(path, {0: "y"}, caption_column="none")
+
+
+def test_failed_rows_are_counted_and_kept(make):
+    path = make("x.csv", 'image,caption\n,lost\nb.jpg,"open\nc.jpg,x\n')
+    assert edited(path, {2: "y"}) == 'image,caption\n,lost\nb.jpg,"open\nc.jpg,y\n'
+    for captions, message in ({1: "y"}, "line 3"), ({3: "y"}, "no row 4"), ({2: "\ud800"}, "half of a character"):
+        with pytest.raises(InputError, match=message):
+            write_back(path, path, captions)
+
+
+def test_an_edit_that_would_not_read_back_is_refused(make):
+    path = make("x.csv", "image,caption\na.jpg,x\n")
+    with pytest.raises(InputError, match="line 2: would not read back"):
+        write_back(path, path, {0: "one\nb.jpg,two"})
+    assert contents(path.parent) == {"x.csv": b"image,caption\na.jpg,x\n"}
+
+
+def test_a_formula_stays_text(make):
+    assert edited(make("x.csv", "image,caption\na.jpg,x"), {0: "=1+1"}) == "image,caption\na.jpg,'=1+1"
+
+
+@pytest.mark.parametrize(("bom", "encoding"), [(b"", "cp1252"), (codecs.BOM_UTF16_BE, "utf-16-be")])
+def test_the_encoding_stays(tmp_path, bom, encoding):
+    path = tmp_path / "x.csv"
+    path.write_bytes(bom + "image,caption\né.jpg,x\n".encode(encoding))
+    write_back(path, path, {0: "5 €"})
+    assert path.read_bytes() == bom + "image,caption\né.jpg,5 €\n".encode(encoding)
+
+
+def test_an_encoding_that_lacks_a_letter_becomes_utf8_with_a_warning(tmp_path, capsys):
+    path = tmp_path / "x.csv"
+    path.write_bytes("image,caption\né.jpg,x\n".encode("cp1252"))
+    assert edited(path, {0: "犬"}) == "\ufeffimage,caption\né.jpg,犬\n"
+    assert "UTF-8" in capsys.readouterr().err
+
+
+# Folders
+
+
+def test_sidecars_are_edited_in_place_and_a_photo_without_one_gets_one(make, tmp_path):
+    for name in "a.jpg b.jpg c.jpg d.jpg".split():
+        make(name)
+    make("a.caption", "one\r\n\r\ntwo\r\n"), make("b.caption", "kept")
+    before = contents(tmp_path)
+    written = write_back(tmp_path, tmp_path, {1: "A dog.", 2: "kept", 3: "two\nlines"})
+    assert [path.name for path in written] == ["a.caption", "c.caption"]
+    new = {"a.caption": b"one\r\n\r\nA dog.\r\n", "a.caption.bak": before["a.caption"], "c.caption": b"two lines\n"}
+    assert contents(tmp_path) == before | new
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"train/7.txt": "A cat.", "val/7.txt": "A kid."},
+        {"train/metadata.jsonl": '{"file_name": "7.jpg", "text": "A cat."}', "val/metadata.csv": "file_name\n7.jpg"},
+    ],
+)
+def test_a_folder_written_elsewhere_is_a_whole_data_set(make, tmp_path, files):
+    for name, content in (files | {"train/7.jpg": "cat", "val/7.jpg": "kid"}).items():
+        make(f"set/{name}", content)
+    source, target = tmp_path / "set", tmp_path / "new"
+    before = contents(source)
+    write_back(source, target, {})
+    assert contents(target) == before
+    write_back(source, target, {1: "A dog."})
+    assert givens(target) == ["A cat.", "A dog."] and contents(source) == before
+
+
+def test_two_photos_that_would_share_a_sidecar_are_refused(make, tmp_path):
+    make("a.jpg"), make("a.png")
+    with pytest.raises(InputError, match="a.txt: would hold the captions of both"):
+        check(tmp_path, tmp_path)
+
+
+# Nothing is lost
+
+
+def test_an_earlier_backup_is_never_overwritten(make, tmp_path):
+    path = make("x.csv", "a.jpg,one")
+    path.chmod(0o640)
+    for caption in "two", "three", "three":
+        write_back(path, path, {0: caption})
+    assert contents(tmp_path) == {"x.csv": b"a.jpg,three", "x.csv.bak": b"a.jpg,one", "x.csv.bak2": b"a.jpg,two"}
+    assert path.stat().st_mode & 0o777 == 0o640
+
+
+def test_another_file_in_the_way_is_kept(make, tmp_path, capsys):
+    write_back(make("x.csv", "a.jpg,one"), make("y.csv", "my taxes"), {0: "two"})
+    assert contents(tmp_path) == {"x.csv": b"a.jpg,one", "y.csv": b"a.jpg,two", "y.csv.bak": b"my taxes"}
+    assert "y.csv.bak" in capsys.readouterr().err
+
+
+def test_in_place_a_link_stays_a_link(make, tmp_path):
+    real, link = make("x.csv", "a.jpg,one"), tmp_path / "link.csv"
+    link.symlink_to(real)
+    write_back(link, link, {0: "two"})
+    assert link.is_symlink() and real.read_text() == "a.jpg,two"
+
+
+@pytest.mark.parametrize("failing", [1, 2])
+def test_a_full_disk_loses_nothing(make, tmp_path, monkeypatch, failing):
+    path, calls = make("x.csv", "a.jpg,one"), []
+
+    def fsync(file):
+        calls.append(file)
+        if len(calls) == failing:
+            raise OSError("No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(InputError, match="No space"):
+        write_back(path, path, {0: "two"})
+    assert list(contents(tmp_path).values()) == [b"a.jpg,one"] * failing
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "message"),
+    [
+        ("x.csv", "nowhere/x.csv", "no such folder"),
+        ("x.csv", "set", "is not a file"),
+        ("x.csv", "x.json", "keeps the layout"),
+        ("x.csv", "set/a.jpg", "keeps the layout"),
+        ("set", "x.csv", "is a file"),
+        ("set", "new.csv", "as a folder"),
+        ("set", "set/fixed", "inside the other"),
+        ("set", ".", "inside the other"),
+        ("set", "other", "another photo"),
+    ],
+)
+def test_a_target_that_cannot_be_right_is_refused_before_any_work(make, tmp_path, source, target, message):
+    make("x.csv", "a.jpg,one"), make("set/a.jpg", "dog"), make("other/a.jpg", "a cat")
+    with pytest.raises(InputError, match=message):
+        check(tmp_path / source, tmp_path / target)
