@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from noise import DELETE, INSERT, REPLACE, Edit
+from noise import DELETE, INSERT, KEEP, REPLACE, Edit, apply
 from text import STOPS, is_abbreviated, sentences, typed_words, words
 
 _PAIRS = list(zip("([{<“‘«„\"'*", ")]}>”’»“\"'*", strict=True))
@@ -34,6 +34,8 @@ def retype(text: str, steps: Sequence[Sequence[Edit]]) -> str:
     """Apply edits to a typed caption. The result's words are always those of the edits replayed on `words(text)`."""
     pieces = _pieces(text)
     for edits in steps:
+        if any(edit.op not in (KEEP, DELETE, INSERT, REPLACE) for edit in edits):
+            edits = _to_the_same_effect(words(_joined(pieces)), edits)
         for edit in sorted(edits, key=lambda edit: -edit.at):  # from the right, so that positions hold
             if edit.op == REPLACE:
                 pieces[edit.at - 1].word = edit.word
@@ -43,6 +45,18 @@ def retype(text: str, steps: Sequence[Sequence[Edit]]) -> str:
             elif edit.op == DELETE:
                 _delete(pieces, edit.at - 1)
     return _joined(pieces)
+
+
+def _to_the_same_effect(x: list[str], edits: Sequence[Edit]) -> list[Edit]:
+    """For a pass with an operation that a fork has added: plain edits that give the same words."""
+    new = apply(x, edits)
+    plain = [Edit(INSERT, len(x), word) for word in reversed(new[len(x) :])]
+    for at, old in enumerate(x, 1):
+        if at > len(new):
+            plain.append(Edit(DELETE, at))
+        elif new[at - 1] != old:
+            plain.append(Edit(REPLACE, at, new[at - 1]))
+    return plain
 
 
 def _pieces(text: str) -> list[_Piece]:

@@ -1,115 +1,65 @@
-"""Statements about DECap: the method first, then scoring, input, the commands and runs. Run with `make test`."""
+"""Statements about the method: noise, the loss, the sampler, and what a trained model can do. Run with `make test`.
 
-import csv
-import errno
-import functools
-import http.server
-import json
-import os
+Files, commands, runs, metrics, the judge and the page are tested in tests/.
+"""
+
+import math
 import random
-import re
-import runpy
-import shlex
-import shutil
-import socket
-import subprocess
-import sys
-import threading
-import time
-import zipfile
 from collections import Counter
 from dataclasses import replace
-from itertools import islice
-from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 
-import cli
 import data
-import evaluate
+import denoise
 import sample
-import train
-import vision
-from batches import Batches, padded
-from cli import BUNDLED, ROOT, InputError
-from model import load_checkpoint, save_checkpoint
-from noise import DELETE, INSERT, REPLACE, Edit, apply, noise, noising_edits, random_words, ratio, spell, targets
-from records import Record, find_photos, read
+from batches import IGNORE, Batches
+from denoise import Decoding, decode, surest_first, times_for
+from model import DECap
+from noise import (
+    DELETE,
+    INSERT,
+    KEEP,
+    OPS,
+    REPLACE,
+    Edit,
+    Lender,
+    apply,
+    noise,
+    noising_edits,
+    random_words,
+    ratio,
+    schedule,
+    spell,
+    targets,
+)
+from records import Record
 from settings import PAPER, SIZES, Settings
-from text import MAX_WORDS, PAD, START, retype, words
+from tensors import Captions, Edits, Effects, apply_edits, mask_of, padded, traces_of
+from text import PAD, RANDOM, START, Vocabulary, words
+from trainer import Trainer, learning_rate, losses
 
-SHARED = ROOT.parent / "shared" / "data"
-PHOTO = ROOT / "assets" / "example.jpg"
 X0 = "a brown dog runs after a red ball on grass".split()
 DRAW = random_words([["x", "y", "z"]], plausible=False)
-needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="the benchmark files are not beside this checkout")
+VOCABULARY = Vocabulary(dict.fromkeys("a the cat dog runs sleeps fast big".split(), 1))
+CPU = torch.device("cpu")
 
 
-@pytest.fixture
-def command(monkeypatch, capsys):
-    """Runs a script in this process, and gives (standard output, standard error, exit status or message)."""
-
-    def run(script, *args):
-        monkeypatch.setattr(sys, "argv", [script, *map(str, args)])
-        capsys.readouterr()
-        try:
-            runpy.run_path(str(ROOT / script), run_name="__main__")
-        except SystemExit as stop:
-            return *capsys.readouterr(), stop.code
-        return *capsys.readouterr(), 0
-
-    return run
-
-
-def fit(*args):
-    train.train(train.arguments([*map(str, args), "--device", "cpu"]))
-
-
-@pytest.fixture(scope="session")
-def shapes(tmp_path_factory):
-    """A folder with a model trained on `shapes`, best.pt, and the pictures in shapes/."""
-    folder = tmp_path_factory.mktemp("shapes")
-    fit("--dataset", "shapes", "--epochs", 10, "--out-dir", folder, "--cache-dir", folder)
-    return folder
-
-
-@pytest.fixture(scope="session")
-def unseen(shapes):
-    """The shapes model, the test pictures' records, and their features."""
-    captioner = sample.load(shapes / "best.pt", "cpu")
-    rows = [row for row in data.shapes(shapes / "shapes") if row.split == "test"]
-    return captioner.model, rows, sample.features_of(rows, shapes / "shapes", captioner.backbone, shapes)
-
-
-@pytest.fixture
-def ask(command, shapes):
-    return functools.partial(command, "sample.py", "--checkpoint", shapes / "best.pt")
-
-
-@pytest.fixture
-def own(shapes, unseen, tmp_path):
-    """train.py's flags for a small caption file of one's own."""
-    lines = [f"{row.image_id},{row.caption}" for row in unseen[1][:60]]
-    (tmp_path / "own.csv").write_text("\n".join(["image,caption", *lines]))
-    flags = ["--dataset", tmp_path / "own.csv", "--images", shapes / "shapes", "--cache-dir", tmp_path / "cache"]
-    return [*flags, *"--backbone pixels --size tiny --batch-size 8 --epochs 4".split()]
-
-
-@pytest.fixture(scope="session")
-def bundled():
-    return sample.load(device="cpu")
-
-
-def replayed(result):
-    return functools.reduce(apply, result.edits, result.start)
-
-
-def same_weights(a, b):
-    a, b = (load_checkpoint(path)[0].state_dict() for path in (a, b))
-    return all(torch.equal(a[name], b[name]) for name in a)
+def replay(x, trace):
+    """The paper's definition of the edits, word by word, with none of the code under test."""
+    for edits in trace:
+        by_position = {edit.at: edit for edit in edits}
+        assert len(by_position) == len(edits) and max(by_position, default=0) <= len(x)
+        out = []
+        for at, word in enumerate([None, *x]):
+            op, _, new, _ = by_position.get(at, Edit("KEEP", at))
+            out += {"KEEP": [word], "DELETE": [], "INSERT": [word, new], "REPLACE": [new]}[op]
+        assert out[0] is None  # [START]
+        x = out[1:]
+    return x
 
 
 # Noise
@@ -159,7 +109,7 @@ def test_replaying_the_targets_reaches_the_clean_caption():
         for _ in range(len(x0) + 1):
             edits = targets(x, len(x0))
             assert len({e.at for e in edits}) == len(edits) and all(e.at or e.op == INSERT for e in edits)
-            x = apply(x, edits)
+            x = replay(x, [edits])
         assert spell(x, x0) == x0 and not targets(x, len(x0))
 
 
@@ -171,6 +121,25 @@ def test_a_gap_at_the_front_is_an_insert_on_start_and_a_gap_of_two_takes_two_ste
 def test_plausible_words_suit_their_neighbours():
     draw, rng = random_words([["a", "red", "ball"], ["on", "wet", "sand"]], plausible=True), random.Random(0)
     assert Counter(draw("a", "ball", rng) for _ in range(200))["red"] > 140
+
+
+def test_borrowed_noise_is_another_caption_with_the_shared_words_as_originals():
+    x0, other = "a dog runs on the grass".split(), "two cats sit on the grass today".split()
+    lender = Lender([x0, other, "no word in common".split()])
+    assert lender.borrow(x0, random.Random(0)) == ["two", "cats", "sit", 3, 4, 5, "today"]
+    assert lender.borrow("no word in common".split(), random.Random(0)) is None
+
+
+def test_the_schedule_is_equation_5():
+    s = Settings(T=5, alpha=0.6, beta=0.2, gamma=0.2)
+    assert schedule(1, 8, s) == pytest.approx((3 / 32, 1 / 32, 1 / 32))
+    assert schedule(2, 8, s) == pytest.approx((3 / 16, 1 / 16, 1 / 16))
+    assert schedule(5, 8, s) == pytest.approx((3 / 4, 1 / 4, 0))
+
+
+def test_the_command_noises_with_the_given_shares(command):
+    out = command("noise.py", " ".join(X0), "--alpha", 1, "--beta", 0, "--gamma", 0, "--T", 3)[0]
+    assert out.count("noise t=") == 3 and out.count(">") == 2 * len(X0) and "[-" not in out and "[+" not in out
 
 
 def test_the_ratio_is_equation_8():
@@ -185,7 +154,157 @@ def test_the_ratio_is_equation_8():
         assert ratio(a, b) == pytest.approx(1 - ldist(a, b) / len(a + b))
 
 
-# The model and the sampler
+# The loss
+
+
+def test_the_loss_is_equation_7():
+    op_logits = torch.tensor([[0.5, 0.25, 0.125, 0.125], [0.1, 0.2, 0.3, 0.4], [0.7, 0.1, 0.1, 0.1]]).log()
+    word_logits = torch.tensor([[0.2, 0.8]]).log() + 3
+    edit_loss, language_loss = losses(op_logits, word_logits, torch.tensor([0, 3, IGNORE]), torch.tensor([0]))
+    assert edit_loss == pytest.approx(-math.log(0.5 * 0.4)) and language_loss == pytest.approx(-math.log(0.2))
+
+
+def test_a_step_lowers_both_losses():
+    s = Settings(**SIZES["tiny"], batch_size=8, dropout=0)
+    torch.manual_seed(0)
+    model = DECap(s, VOCABULARY, dict(shape=[1, 8]))
+    parts = next(iter(Batches([["a", "dog", "runs"]], [np.ones((1, 8), np.float16)], VOCABULARY, s)))
+    trainer = Trainer(model, "cpu")
+    first, *_, last = (trainer.step(parts, 1e-3) for _ in range(30))
+    assert (last < 0.3 * first).all()
+
+
+def test_the_learning_rate_rises_and_then_falls_to_nearly_nothing():
+    s = Settings(lr=1.0, warmup=10)
+    assert [learning_rate(s, step, 109) for step in (1, 10, 60, 109)] == pytest.approx([0.1, 1, 0.5, 0.01])
+
+
+@pytest.mark.parametrize("told", [0, 1])
+def test_an_examples_targets_give_a_word_only_to_insert_and_replace(told):
+    x0 = "a big dog runs fast".split()
+    batches = Batches([x0], [np.ones((1, 8))], VOCABULARY, Settings(told=told, alpha=1, beta=1, gamma=1))
+    examples = [batches.example(0, random.Random(seed)) for seed in range(200)]
+    for example in examples:
+        assert [OPS[op] in (INSERT, REPLACE) for op in example.ops] == [word != IGNORE for word in example.words]
+        assert all(OPS[op] in (DELETE, REPLACE) for op, word in zip(example.ops, example.ids) if word == RANDOM)
+    assert any(RANDOM in example.ids for example in examples) == told
+    assert {OPS[op] for example in examples for op in example.ops} == set(OPS)
+
+
+# The sampler, with a model that follows a script
+
+
+class Scripted:
+    """For a caption in its script, it predicts those edits with their confidence. Elsewhere it predicts KEEP."""
+
+    vocabulary = VOCABULARY
+    content = torch.tensor([word not in ("a", "the") for word in VOCABULARY.words])
+    settings = SimpleNamespace(timed=1)
+
+    def __init__(self, script):
+        self.script = script
+        self.times = []
+
+    def encode(self, photos, ids, t):
+        self.times.append(int(t))
+        h = torch.full((*ids.shape, len(OPS) + len(VOCABULARY.words)), -20.0)
+        h[..., OPS.index(KEEP)] = 0
+        for b, row in enumerate(ids.tolist()):
+            caption = " ".join(VOCABULARY.words[i] for i in row[1:] if i != PAD)
+            for op, at, word, confidence in self.script.get(caption, []):
+                h[b, at, : len(OPS)] = math.log((1 - confidence) / (len(OPS) - 1) + 1e-9)
+                h[b, at, OPS.index(op)] = math.log(confidence)
+                for rank, choice in enumerate(word.split() if word else []):
+                    h[b, at, len(OPS) + VOCABULARY.ids[choice]] = 20 - 2 * rank
+        return h
+
+    def edit_fc(self, h):
+        return h[..., : len(OPS)]
+
+    def word_logits(self, h, evidence):
+        return h[..., len(OPS) :].clone()
+
+    def word_evidence(self, photos):
+        return torch.zeros(len(photos), 1)
+
+    def sample(self, caption, steps=3, flagged=(), pinned=(), favour=0.0, **options):
+        x = Captions.of([caption.split()], VOCABULARY, CPU)
+        flags = mask_of([flagged], x.ids)
+        x = Captions(x.ids, flags, mask_of([pinned], x.ids), favour * flags.float())
+        passes = decode(self, torch.zeros(1, 1, 1), x, times_for(steps, 9, CPU), Decoding(**options))
+        [trace] = traces_of([caption.split()], passes, VOCABULARY, timed=True)
+        return " ".join(replay(caption.split(), trace)), trace
+
+
+@pytest.mark.parametrize("options", [{}, dict(repeat=1), dict(fixed=True), dict(repeat=1, fixed=True)])
+def test_each_pass_applies_all_its_edits_and_the_next_pass_sees_the_result(options):
+    first = [Edit(INSERT, 0, "the"), Edit(REPLACE, 1, "dog"), Edit(DELETE, 2), Edit(INSERT, 3, "fast")]
+    model = Scripted({"cat sleeps runs": first, "the dog runs fast": [Edit(INSERT, 1, "big", 0.8)]})
+    caption, trace = model.sample("cat sleeps runs", **options)
+    assert caption == "the big dog runs fast" and model.times == [9, 5, 1]
+    assert [[edit[:3] for edit in edits] for edits in trace] == [[e[:3] for e in first], [(INSERT, 1, "big")], []]
+    assert trace[1][0].confidence == pytest.approx(0.8)
+
+
+def test_the_papers_recipe_runs_the_papers_loop(monkeypatch):
+    monkeypatch.delattr(denoise, "our_loop")
+    options = Decoding.of(Settings(**PAPER))
+    assert options == Decoding()
+    assert Scripted({"a cat": [Edit(REPLACE, 2, "dog")]}).sample("a cat", **vars(options))[0] == "a dog"
+
+
+@pytest.mark.parametrize("options", [{}, dict(paced=True)])
+def test_a_flagged_word_must_go_a_pinned_one_must_stay_and_one_word_is_always_left(options):
+    model = Scripted({"cat <random>": [Edit(DELETE, 1)], "cat": [Edit(DELETE, 1)]})
+    assert model.sample("cat runs", flagged=[2], pinned=[1], **options)[0] == "cat"
+    assert model.sample("cat", **options)[0] == "cat"
+
+
+def test_a_doubted_word_is_favoured_and_coming_back_is_no_edit():
+    model = Scripted({"a <random>": [Edit(REPLACE, 2, "dog cat")], "a cat": [Edit(DELETE, 2)]})
+    assert model.sample("a cat", flagged=[2], favour=1, doubt=True)[0] == "a dog"
+    assert model.sample("a cat", flagged=[2], favour=3, doubt=True) == ("a cat", [[], [], []])
+
+
+def test_repeat_avoids_a_content_word_that_is_there_and_any_word_beside():
+    model = Scripted({"dog runs a fast": [Edit(REPLACE, 4, "a dog cat")]})
+    assert model.sample("dog runs a fast")[0] == "dog runs a a"
+    assert model.sample("dog runs a fast", repeat=1)[0] == "dog runs a dog"
+    assert model.sample("dog runs a fast", repeat=3)[0] == "dog runs a cat"
+
+
+def test_paced_passes_make_the_surest_edit_first():
+    model = Scripted({"a cat sleeps": [Edit(REPLACE, 2, "dog", 0.6), Edit(REPLACE, 3, "runs", 0.9)]})
+    assert model.sample("a cat sleeps", paced=True)[0] == "a cat runs"
+    assert model.sample("a cat sleeps", paced=True, steps=1)[0] == "a dog runs"
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+def test_sure_edits_go_together_unless_they_are_neighbours_or_write_one_word(fixed):
+    def made(ops, new_words, confidence):
+        edits = Edits(torch.tensor([[OPS.index(op) for op in ops]]), *map(torch.tensor, ([new_words], [confidence])))
+        return surest_first(edits, torch.tensor(10), fixed).changing()[0].nonzero()[:, 0].tolist()
+
+    assert made([REPLACE] * 3, [4, 5, 6], [0.9, 0.8, 0.7]) == [0, 2]
+    assert made([REPLACE, KEEP, REPLACE], [4, 0, 4], [0.8, 1.0, 0.9]) == [2]
+    assert made([REPLACE, KEEP, REPLACE], [4, 0, 5], [0.8, 1.0, 0.1]) == [0]
+    assert made([DELETE, KEEP, DELETE], [0, 0, 0], [0.8, 1.0, 0.9]) == [0, 2]
+
+
+def test_edits_on_tensors_and_on_lists_both_follow_the_definition():
+    rng = random.Random(0)
+    for _ in range(200):
+        x = rng.choices(list(VOCABULARY.ids), k=rng.randint(1, 6))
+        ops = [INSERT, *rng.choices(OPS, k=len(x))]
+        new = rng.choices(list(VOCABULARY.ids), k=len(ops))
+        listed = [Edit(op, at, word) for at, (op, word) in enumerate(zip(ops, new))]
+        op_ids, word_ids = torch.tensor([[OPS.index(op) for op in ops]]), torch.tensor([VOCABULARY.encode(new)])
+        edits = Edits(op_ids, word_ids, torch.ones(1, len(ops)))
+        after, _ = apply_edits(Captions.of([x], VOCABULARY, CPU), edits, Effects.on(CPU))
+        assert [VOCABULARY.words[i] for i in after.ids[0, 1:]] == apply(x, listed) == replay(x, [listed])
+
+
+# A trained model
 
 
 def test_padding_and_batch_neighbours_change_no_hidden_state(unseen):
@@ -200,8 +319,9 @@ def test_padding_and_batch_neighbours_change_no_hidden_state(unseen):
 def test_a_caption_does_not_depend_on_the_rows_beside_it(unseen, steps):
     model, rows, tokens = unseen
     rows = [replace(row, given=other.caption * (i % 3 > 0)) for i, (row, other) in enumerate(zip(rows, rows[1:21]))]
-    alone = [sample.run(model, [row], tokens, steps)[0].caption for row in rows]
-    assert [result.caption for result in sample.run(model, rows, tokens, steps)] == alone
+    alone = [sample.run(model, [row], tokens, steps)[0] for row in rows]
+    together = sample.run(model, rows, tokens, steps)
+    assert [(r.caption, len(r.edits)) for r in together] == [(r.caption, len(r.edits)) for r in alone]
 
 
 def share_right(results, rows):
@@ -228,543 +348,33 @@ def test_a_careful_edit_corrects_a_wrong_colour_and_leaves_a_right_caption(unsee
 
 
 @pytest.mark.parametrize("steps", [1, 3, 10, 14])
-@pytest.mark.parametrize("recipe", [{}, PAPER])
-def test_every_trace_replays_to_its_caption(unseen, monkeypatch, steps, recipe):
+@pytest.mark.parametrize("options", [None, Decoding()])
+def test_every_trace_replays_to_its_caption(unseen, steps, options):
     model, rows, tokens = unseen
-    monkeypatch.setattr(model, "settings", replace(model.settings, **recipe))
     rows = [replace(row, given=row.caption.replace(" a ", " ") * (i % 2)) for i, row in enumerate(rows[:60])]
-    results = sample.run(model, rows, tokens, steps)
+    results = sample.run(model, rows, tokens, steps, options=options)
     for result in results:
-        assert replayed(result) == result.caption.split() and len(result.edits) <= steps
-        assert all(len({edit.at for edit in edits}) == len(edits) for edits in result.edits)
-
-
-def test_all_three_edits_occur_in_real_use(bundled):
-    result = bundled(PHOTO, "A dog is with a a camera on a bench in the.", steps=3)
-    assert {edit.op for edits in result.edits for edit in edits} == {REPLACE, DELETE, INSERT}
-    assert replayed(result) == words(result.caption)
+        assert replay(result.start, result.edits) == result.caption.split() and len(result.edits) <= steps
+    assert sum(result.caption.split() != result.start for result in results) >= 30
 
 
 @pytest.mark.parametrize("given", ["", "a red circle above a blue square"])
-def test_control_words_stay_in_order_even_if_unknown(unseen, given, capsys):
+def test_control_words_stay_in_order_even_if_unknown(unseen, given):
     model, rows, tokens = unseen
-    for result in sample.run(
-        model, [Record(r.image_id, given=given, control=("Zebra", "7:red")) for r in rows[:20]], tokens
-    ):
-        assert re.search(r"Zebra\b.* red\b", result.caption) and (given or result.start[6] == "red")
-        assert replayed(result) == words(result.caption)
+    rows = [Record(row.image_id, given=given, control=("Zebra", "7:red")) for row in rows[:20]]
+    for result in sample.run(model, rows, tokens):
+        after = result.caption.split()
+        assert "red" in after[after.index("Zebra") :] and (given or result.start[6] == "red")
+        assert replay(result.start, result.edits) == words(result.caption)
 
 
-def test_editing_in_steps_leaves_the_words_that_were_not_doubted(bundled):
-    for steps in 1, 2, 6:
-        caption = bundled(PHOTO, "a man in a black coat swims holding a camera", steps=steps).caption
-        assert caption == "a man in a black coat is holding a camera"
-
-
-def test_a_word_typed_twice_is_mended_unless_it_is_unknown(bundled):
-    assert bundled(PHOTO, "A man holding the the camera.").caption == "A man holding the camera."
-    assert bundled(PHOTO, "A man holding a camera camera.", steps=6).caption.count("camera") == 1
-    assert bundled(PHOTO, "A man holding a camera in Bora Bora.").edits == []
-
-
-def test_the_bundled_model_describes_and_corrects_a_real_photo(bundled):
-    assert "man" in bundled(PHOTO).caption.split()
-    assert bundled(PHOTO, "A dog is holding a camera.").caption == "A man is holding a camera."
-    assert bundled(PHOTO, "A man is holding a camera.").edits == []
-    assert not bundled(PHOTO, control=["camera", "while"]).caption.endswith("while")
-    assert BUNDLED.stat().st_size < 25e6
-
-
-# Scoring
-
-
-@needs_shared
-@pytest.mark.parametrize(
-    ("name", "expected"),
-    [
-        ("coco_ee", [50.02, 37.09, 27.69, 19.55, 48.25, 129.86]),
-        ("flickr30k_ee", [34.67, 24, 16.84, 10.94, 36.94, 91.32]),
-    ],
-)
-def test_copying_scores_the_papers_ref_caps_row(command, name, expected):
-    out, _, _ = command("evaluate.py", "--dataset", name, "--data-dir", SHARED / name, "--task", "copy", "--json")
-    assert list(json.loads(out).values()) == pytest.approx(expected, abs=0.01)
-
-
-@pytest.mark.skipif(not shutil.which("java"), reason="pycocoevalcap's tokenizer needs Java")
-def test_raw_captions_score_as_in_pycocoevalcap():
-    pytest.importorskip("pycocoevalcap")
-    from experiments.bench import reference_scores
-
-    rng = random.Random(0)
-    pool = (
-        """A the Dog's dogs' can't cannot isn't (red) [big] T-shirt, "runs" 3.5 $5 black/white U.S. on; & café grass!"""
-    )
-    truths = [
-        [" ".join(rng.choices(pool.split(), k=rng.randint(3, 12))) + " now." for _ in range(i % 5 + 1)]
-        for i in range(200)
-    ]
-    said = [" ".join(many[0].split()[1:] + rng.choices(pool.split(), k=rng.randint(0, 2))) for many in truths[:-1]] + [
-        ""
-    ]
-    assert list(evaluate.score(said, truths).values()) == pytest.approx(reference_scores(said, truths), abs=1e-4)
-
-
-def test_predictions_find_their_references_or_the_cause_is_named(capsys):
-    references = [Record(42, "a"), Record(42, "b"), Record(7, "c"), Record(8, "d")]
-    found = evaluate.match([Record("COCO_val2014_000000000042.jpg", "x"), Record("7", "y")], references)
-    assert found == (["x", "y"], [["a", "b"], ["c"]]) and re.search("2 items.* 3 ", capsys.readouterr().err)
-    assert evaluate.match([Record("photos/a.jpg", "x")], [Record("a.jpg", "y")]) == (["x"], [["y"]])
-    rows = [Record(1, "a", sample_id=1), Record(1, "b", sample_id=2)]
-    assert evaluate.match(rows[::-1], rows) == (["b", "a"], [["b"], ["a"]])
-    for said, cause in ([9, 7], "no references for photo 9"), ([7, "7"], "two predictions"), ([7], "two or more"):
-        with pytest.raises(InputError, match=cause):
-            evaluate.score(*evaluate.match([Record(i, "x") for i in said], references))
-
-
-# Photos
-
-
-def test_a_photo_opens_upright(tmp_path):
-    image, exif = Image.effect_noise((6, 4), 50).convert("RGB"), Image.Exif()
-    exif[0x0112] = 6
-    image.rotate(90, expand=True).save(tmp_path / "x.png", exif=exif)
-    assert vision.open_photo(tmp_path / "x.png").tobytes() == image.tobytes()
-
-
-@pytest.mark.parametrize(
-    ("mode", "name"),
-    [("L", "é x.PNG"), ("P", "x.gif"), ("CMYK", "x.tiff"), ("I;16", "x.png"), ("RGB", "x.webp"), ("RGB", "x.bmp")],
-)
-def test_any_kind_of_photo_gives_the_pixels_of_its_plain_copy(tmp_path, mode, name):
-    grey = np.arange(256, dtype=np.uint8).reshape(16, 16)
-    image = Image.fromarray(grey.astype(np.uint16) * 257) if mode == "I;16" else Image.fromarray(grey).convert(mode)
-    image.save(tmp_path / name, lossless=True)
-    assert (np.asarray(vision.open_photo(tmp_path / name)) == grey[..., None]).all()
-
-
-def test_transparency_is_white(tmp_path):
-    Image.new("RGBA", (1, 1), (255, 0, 0, 0)).save(tmp_path / "x.png")
-    assert vision.open_photo(tmp_path / "x.png").getpixel((0, 0)) == (255, 255, 255)
-
-
-def test_broken_photos_are_named_and_the_others_still_captioned(ask, tmp_path):
-    for name, size in dict(dot=(1, 1), wide=(2000, 100), big=(8000, 6000), vast=(12000, 11000)).items():
-        Image.new("1", size).save(tmp_path / f"{name}.png")
-    bad = {"cut.jpg": PHOTO.read_bytes()[:3000], "empty.jpg": b"", "text.jpg": b"hello", "phone.HEIC": b"ftypheic"}
-    for name, content in (bad | dict.fromkeys([".DS_Store", "._x.jpg", "Thumbs.db", "notes.txt"], b"x")).items():
-        (tmp_path / name).write_bytes(content)
-    out, err, status = ask("--image", tmp_path)
-    assert [Path(line.split("\t")[0]).stem for line in out.splitlines()] == ["big", "dot", "wide"] and status
-    assert all(name in err for name in [*bad, "vast.png", "megapixels", "truncated"]) and "_x" not in err
-
-
-# Typed captions
-
-
-def test_kept_words_keep_their_spelling():
-    steps = [[Edit(REPLACE, 1, "the"), Edit(REPLACE, 2, "cat"), Edit(DELETE, 5), Edit(INSERT, 6, "today")]]
-    assert retype("“A Dog, RUNNING on the Grass.”", steps) == "“The cat, RUNNING on Grass today.”"
-    assert retype("a dog", [[Edit(DELETE, 2)], [Edit(INSERT, 0, "just")]]) == "just a"
-    assert words("A Dog’s  T-shirt,\nCafe\u0301 3.5") == ["a", "dog's", "t-shirt", "café", "3.5"]
-
-
-def test_a_typed_caption_gets_the_edits_of_its_clean_form(unseen):
+@pytest.mark.parametrize("steps", [None, 3])
+def test_a_caption_past_100_words_is_edited_a_sentence_at_a_time(unseen, steps):
     model, rows, tokens = unseen
-    for row in rows[:10]:
-        typed = "“" + row.caption.title().replace(" ", ",  ", 1).replace(" The ", "\nThe ") + ".”"
-        clean, messy = sample.run(model, [replace(row, given=text) for text in (row.caption, typed)], tokens)
-        assert words(messy.caption) == clean.caption.split()
-        assert (messy.caption == typed) == (clean.caption == row.caption)
-
-
-def test_a_careful_edit_spares_unknown_words_and_names_them(ask):
-    out, err, _ = ask("--image", PHOTO, "--caption", "a Zoë 狗 cirlce above a red square", "--caution", 0.01)
-    assert re.search("Zoë.*狗.*cirlce", out) and "zoë, 狗, cirlce" in err and "<" not in out
-
-
-def test_an_empty_caption_is_written_and_a_long_one_refused(ask):
-    assert ask("--image", PHOTO, "--caption", " ...")[0] == ask("--image", PHOTO)[0] != ""
-    out, err, status = ask("--image", PHOTO, "--caption", "red " * (MAX_WORDS + 1))
-    assert not out and str(MAX_WORDS) in err and status
-
-
-def test_users_text_stays_text(ask, tmp_path):
-    shutil.copy(PHOTO, photo := tmp_path / "<b>\x1b[2J.jpg")
-    flags = "--caption", "<script>a & b\x1b[31m</script>", "--trace", "--html", tmp_path / "x.html"
-    out, err, _ = ask("--image", photo, PHOTO, *flags)
-    page = (tmp_path / "x.html").read_text("utf-8")
-    assert "\x1b" not in out + err + page and "<script" not in page and "&lt;script&gt;" in page and "&lt;b&gt;" in page
-
-
-# Caption files
-
-PAIRS = [("1.jpg", "A café, at night"), ("2.jpg", '"Stop" says a sign')]
-FILES = {
-    "annotations.json": json.dumps(
-        dict(
-            images=[dict(id=i + 5, file_name=name) for i, (name, _) in enumerate(PAIRS)],
-            annotations=[dict(image_id=i + 5, caption=text) for i, (_, text) in enumerate(PAIRS)],
-        )
-    ),
-    "results.json": json.dumps([dict(image_id=name, caption=text) for name, text in PAIRS], indent=1),
-    "karpathy.json": json.dumps(
-        dict(images=[dict(filename=n, split="restval", sentences=[dict(raw=t)]) for n, t in PAIRS])
-    ),
-    "ee.json": json.dumps([{"image_id": name, "Ref-Cap": "x", "GT-Cap": text} for name, text in PAIRS]),
-    "metadata.jsonl": "\n".join(json.dumps(dict(file_name=name, text=text)) for name, text in PAIRS),
-    "token.txt": '1.jpg#0\tA café, at night\n2.jpg#0\t"Stop" says a sign\n',
-    "quoted.csv": 'file_name,text\n1.jpg,"A café, at night"\n2.jpg,"""Stop"" says a sign"\n',
-    "unquoted.csv": 'image,caption,by\n1.jpg,A café, at night,me\n2.jpg,"Stop" says a sign,me\n',
-    "titled.csv": 'Photos;;\n\nNo;Caption ;File Name\n1;A café, at night;1.jpg\n;;\n2;"""Stop"" says a sign";2.jpg\n',
-    "bars.csv": 'image_name| comment_number| comment\n1.jpg| 0| A café, at night\n2.jpg| 4   "Stop" says a sign\n',
-}
-
-
-@pytest.mark.parametrize("name", FILES)
-@pytest.mark.parametrize(
-    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("cp1252", "\n")]
-)
-def test_every_layout_gives_the_same_records(tmp_path, name, encoding, newline):
-    (tmp_path / name).write_text(FILES[name], encoding, newline=newline)
-    assert [(record.image_id, record.caption) for record in read(tmp_path / name)] == PAIRS
-
-
-def test_an_id_written_as_a_float_is_the_same_photo(tmp_path):
-    (tmp_path / "x.json").write_text('[{"image_id": 42.0, "caption": "a dog"}]')
-    assert evaluate.match(read(tmp_path / "x.json"), [Record(42, "a cat")]) == (["a dog"], [["a cat"]])
-
-
-def test_a_folder_with_a_text_file_for_each_photo(tmp_path):
-    for name, text in PAIRS:
-        (tmp_path / name).touch()
-        (tmp_path / name).with_suffix(".txt").write_text(text + "\n", "utf-8")
-    assert [(record.image_id, record.caption) for record in read(tmp_path)] == PAIRS
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        "",
-        "[{",
-        "[1]",
-        '{"images": [1]}',
-        "a,b\n1,2",
-        "image,Titel\n1.jpg,ein Hund",
-        'image,caption\n1.jpg,"open\n2.jpg,b\n',
-    ],
-)
-def test_a_broken_caption_file_is_named(tmp_path, content):
-    (tmp_path / "bad.txt").write_text(content)
-    with pytest.raises(InputError, match="bad.txt: "):
-        read(tmp_path / "bad.txt")
-
-
-def test_an_id_finds_its_photo_and_an_ambiguous_one_is_refused(tmp_path):
-    for name in "val2017/000000000042.jpg", "77_693b08cb0e.jpg", "cats/x.jpg", "dogs2/x.jpg":
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text(name)
-    found = find_photos(
-        [Record(i) for i in (42, "42", "COCO_val2014_000000000042.jpg", 77, "cats\\x.JPG", 9)], tmp_path
-    )
-    assert [path.read_text()[:4] for path in found.values()] == ["val2", "val2", "val2", "77_6", "cats"]
-    with pytest.raises(InputError, match="could be"):
-        find_photos([Record("x.jpg")], tmp_path)
-
-
-def test_a_file_without_splits_is_split_by_photo_whatever_its_order():
-    records = [Record(f"{i}.jpg", str(j)) for i in range(50) for j in range(3 + i % 5)]
-    splits = {(r.image_id, r.split) for r in data.split_by_photo(records)}
-    assert Counter(split for _, split in splits) == dict(train=45, val=5)
-    assert splits == {(r.image_id, r.split) for r in data.split_by_photo(records[::-1])}
-
-
-def test_a_few_missing_photos_are_skipped_and_most_missing_is_an_error(own, tmp_path, capsys):
-    with own[1].open("a") as file:
-        file.write("\ngone.png,a red circle\n4300.png,.")
-    fit(*own, "--out-dir", tmp_path / "out", "--max-steps", 1)
-    assert re.search(r"(?s)1 of 62 photos.*gone\.png.*left out 1 captions", capsys.readouterr().err)
-    with pytest.raises(InputError, match="nowhere"):
-        fit(*own, "--out-dir", tmp_path / "other", "--images", tmp_path / "nowhere")
-
-
-# The commands
-
-
-def test_a_spreadsheet_comes_back_corrected_with_a_page_to_review(ask, shapes, unseen, tmp_path):
-    model, records, tokens = unseen
-    records = [replace(r, given=r.caption.replace("green", "red", 1)) for r in records]
-    good = [r for r, result in zip(records, sample.run(model, records, tokens)) if result.caption == r.caption]
-    right, other = (next(r for r in good if (r.given == r.caption) == same) for same in (True, False))
-    wrong = other.given
-    rows = [(right.image_id, "=" + right.caption), ("gone.png", "a dog"), (other.image_id, wrong)]
-    (tmp_path / "in.csv").write_text("Photo;Caption\n" + "\n".join(map(";".join, rows)))
-    flags = "--input", tmp_path / "in.csv", "--images", shapes / "shapes"
-    _, err, status = ask(*flags, "--output", tmp_path / "out.csv", "--html", tmp_path / "out.html")
-    sheet = list(csv.DictReader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines()))
-    assert [(row["caption"], row["status"]) for row in sheet] == [
-        ("'=" + right.caption, "kept"), ("a dog", "failed"), (other.caption, "changed"),
-    ]  # fmt: skip
-    page = (tmp_path / "out.html").read_text("utf-8")
-    assert page.index(other.image_id + " ") < page.index(right.image_id + " ") and "gone.png" in err and status
-    (tmp_path / "in.csv").write_text(f"image,caption\n{right.image_id},{right.caption}\n{other.image_id},{wrong} a a")
-    ask(*flags, "--steps", 6, "--html", tmp_path / "out.html")
-    page = (tmp_path / "out.html").read_text("utf-8")
-    assert page.index(other.image_id + "<") < page.index(right.image_id + "<")
-    assert "in.csv" in ask(*flags, "--output", tmp_path / "in.csv")[2] and wrong in (tmp_path / "in.csv").read_text()
-
-
-def test_the_json_trace_replays(ask):
-    line = json.loads(ask("--image", PHOTO, "--json", "--steps", 10)[0])
-    steps = [[Edit(**edit) for edit in edits] for edits in line["edits"]]
-    assert functools.reduce(apply, steps, line["start"]) == line["caption"].split() != line["start"]
-    assert all(0 < edit.confidence <= 1 for edits in steps for edit in edits)
-
-
-@pytest.mark.parametrize("flag", ["--image", "--checkpoint", "--input"])
-@pytest.mark.parametrize("content", [None, b"", b"PK\x03\x04 broken"])
-def test_a_missing_or_broken_file_gives_one_line_that_names_it(ask, tmp_path, flag, content):
-    if content is not None:
-        (tmp_path / "bad").write_bytes(content)
-    out, err, status = ask(*["--image", PHOTO] * (flag == "--checkpoint"), flag, tmp_path / "bad")
-    [line] = (err + (status if isinstance(status, str) else "")).splitlines()
-    assert str(tmp_path / "bad") in line and status and not out
-
-
-def test_missing_data_names_the_command_that_gets_it(command, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    assert re.search("COCO_EE_train.json.*python data.py coco_ee", command("train.py", "--dataset", "coco_ee")[2])
-
-
-def test_coco_ee_goes_from_download_to_scores_with_local_clip_weights(command, shapes, unseen, tmp_path, monkeypatch):
-    import open_clip
-
-    (site := tmp_path / "site").mkdir()
-    rows = [
-        {"image_id": i // 2, "Ref-Cap": "a dog", "GT-Cap": r.caption, "sample_id": i}
-        for i, r in enumerate(unseen[1][:12])
-    ]
-    for split in data.SPLITS:
-        (site / f"COCO_EE_{split}.json").write_text(json.dumps(rows))
-    with zipfile.ZipFile(site / "val2014.zip", "w") as archive:
-        for i in range(6):
-            archive.write(shapes / "shapes" / f"{i}.png", f"val2014/COCO_val2014_{i:012}.jpg")
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=site)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        urls = [f"http://127.0.0.1:{server.server_port}/{file.name}" for file in site.iterdir()]
-        monkeypatch.setitem(data.SETS, "coco_ee", (data.SETS["coco_ee"][0], urls))
-        monkeypatch.setattr(sys, "argv", ["data.py", "coco_ee"])
-        data.main()
-        with pytest.raises(InputError, match="404"):
-            data.download(urls[0] + ".gone", tmp_path)
-        server.shutdown()
-    data.main()  # all is there, so it needs no server
-
-    towers = dict(
-        vision_cfg=dict(image_size=32, layers=1, width=64, patch_size=16), text_cfg=dict(width=8, heads=1, layers=1)
-    )
-    (tmp_path / "ViT-test.json").write_text(json.dumps(dict(embed_dim=8, **towers)))
-    open_clip.add_model_config(tmp_path / "ViT-test.json")
-    for name in "clip.pt", "other.pt":
-        torch.save(open_clip.create_model("ViT-test").state_dict(), name)
-    clip = "--backbone ViT-test --backbone-weights clip.pt".split()
-    fit(*"--dataset coco_ee --size tiny --recipe paper --epochs 2".split(), *clip)
-    flags = "--input data/coco_ee/COCO_EE_test.json --images data/coco_ee --checkpoint out/best.pt --steps 6".split()
-    assert command("sample.py", *flags, "--output", "out.json")[2] == 0
-    assert [row["sample_id"] for row in json.loads(Path("out.json").read_text())] == list(range(12))
-    live = command("evaluate.py", "--predictions", "out.json", "--references", flags[1], "--json")[0]
-    assert "CIDEr" in live and live == command("evaluate.py", "--dataset", "coco_ee", *flags[4:], "--json")[0]
-    assert "not this model's backbone" in command("sample.py", *flags, "--backbone-weights", "other.pt")[2]
-    Path("clip.pt").unlink()
-    assert "--backbone-weights" in command("sample.py", *flags)[2]
-
-
-def test_a_timm_backbone_loads_from_a_local_file(tmp_path):
-    import timm
-
-    torch.save(timm.create_model("test_resnet").state_dict(), tmp_path / "weights.pt")
-    assert vision.Backbone("test_resnet", 2, str(tmp_path / "weights.pt")).spec["shape"] == [5, 96]
-
-
-def test_the_readme_commands_and_example_run(command, shapes, tmp_path, monkeypatch):
-    """Each `python` line of its sh blocks, but for those that need a data set from elsewhere. Training is cut short."""
-    readme = (ROOT / "README.md").read_text("utf-8")
-    monkeypatch.chdir(tmp_path)
-    Path("assets").symlink_to(ROOT / "assets")
-    shutil.copytree(shapes / "shapes", "cache/shapes")
-    Path("photos").mkdir()
-    Path("captions.csv").write_text("image,caption\n" + "".join(f"{i}.jpg,a man with a tripod\n" for i in range(4)))
-    for i in range(4):
-        shutil.copy(PHOTO, f"photos/{i}.jpg")
-    lines = [
-        line
-        for line in re.findall(r"(?m)^python (\w+\.py .*)", readme)
-        if not re.search("--dataset (coco|flickr)|data.py", line)
-    ]
-    assert len(lines) >= 8
-    for line in lines:
-        assert command(*shlex.split(line, comments=True), *["--max-steps", 2] * line.startswith("train"))[2] == 0, line
-    exec(re.search(r"(?s)```python\n(.*?)```", readme)[1], {})
-
-
-# Runs
-
-
-def test_a_killed_run_resumes_to_the_same_weights(own, tmp_path):
-    own += ["--epochs", 12]
-    fit(*own, "--out-dir", tmp_path / "whole")
-    script = "import train; train.SAVE_EVERY = 0; train.train(train.arguments())"  # so that kills land inside saves too
-    last, steps = tmp_path / "broken" / "last.pt", [0]
-    for wait in 0.0, 0.23:
-        flags = [*map(str, own), "--device", "cpu", "--resume", "--out-dir", last.parent]
-        with subprocess.Popen([sys.executable, "-c", script, *flags], cwd=ROOT, stderr=subprocess.DEVNULL) as process:
-            while process.poll() is None and not (last.exists() and load_checkpoint(last)[1]["step"] > steps[-1]):
-                time.sleep(0.05)
-            time.sleep(wait)
-            process.kill()
-        steps.append(load_checkpoint(last)[1]["step"])
-    assert 0 < steps[1] < 12 * 7
-    fit(*own, "--out-dir", last.parent, "--resume")
-    assert all(same_weights(tmp_path / "whole" / name, last.parent / name) for name in ("last.pt", "best.pt"))
-    assert (tmp_path / "whole" / "log.csv").read_text() == (last.parent / "log.csv").read_text()
-
-
-@pytest.mark.filterwarnings("ignore:.*(pin_memory|worker processes)")
-def test_batches_resume_from_any_step_and_are_the_same_from_workers(unseen):
-    model, rows, tokens = unseen
-    make = functools.partial(
-        Batches, [r.caption.split() for r in rows], [*tokens.values()], model.vocabulary, Settings(batch_size=6)
-    )
-    whole = [parts[0][1].tolist() for parts in islice(make(), 80)]
-    for first in 5, 16, 21, 34, 51:
-        assert [parts[0][1].tolist() for parts in islice(make(first), 80 - first)] == whole[first:]
-    assert [parts[0][1].tolist() for parts in islice(make(5).loader(cuda=True), 75)] == whole[5:]
-
-
-def test_an_earlier_run_is_never_overwritten_or_resumed_differently(own, tmp_path):
-    fit(*own, "--out-dir", tmp_path, "--max-steps", 1)
-    for flags, cause in (
-        ([], "--resume"),
-        (["--resume", "--lr", 1], "lr"),
-        (["--resume", "--recipe", "paper"], "changed"),
-    ):
-        with pytest.raises(InputError, match=cause):
-            fit(*own, "--out-dir", tmp_path, *flags)
-    own[1].write_text(own[1].read_text().replace("red", "pink"))
-    with pytest.raises(InputError, match="other captions"):
-        fit(*own, "--out-dir", tmp_path, "--resume")
-
-
-def test_a_full_disk_or_a_loss_that_is_not_finite_leaves_the_good_checkpoint(own, tmp_path, monkeypatch):
-    def full(path, content):
-        path.write_text("half")
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    fit(*own, "--out-dir", tmp_path, "--max-steps", 2)
-    before, step = (tmp_path / "last.pt").read_bytes(), train.Trainer.step
-    for owner, name, fault, cause in [
-        (Path, "write_bytes", full, "No space"),
-        (train.Trainer, "step", lambda self, parts, lr: step(self, parts, 1e30), "not finite"),
-    ]:
-        with monkeypatch.context() as patch, pytest.raises(InputError, match=cause):
-            patch.setattr(owner, name, fault)
-            fit(*own, "--out-dir", tmp_path, "--resume")
-        assert (tmp_path / "last.pt").read_bytes() == before and not list(tmp_path.glob("*.part"))
-
-
-def test_two_processes_and_accumulation_give_one_process_gradient(own, tmp_path):
-    """After one step, Adam's first moment is the gradient, scaled."""
-    own += ["--max-steps", 1, "--dropout", 0, "--batch-size", 9, "--device", "cpu"]
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
-    flags = ["--master-port", port, "train.py", *own, "--accumulate", 2, "--out-dir", tmp_path / "two"]
-    subprocess.run([*map(str, launch + flags)], cwd=ROOT, check=True, timeout=200)
-    fit(*own, "--out-dir", tmp_path / "one")
-    one, two = (load_checkpoint(tmp_path / name / "last.pt")[1]["optimizer"]["state"] for name in ("one", "two"))
-    assert all(torch.allclose(one[i]["exp_avg"], two[i]["exp_avg"], atol=1e-6) for i in one)
-    assert one[0]["exp_avg"].abs().max() > 1e-4
-
-
-def test_fine_tuning_keeps_the_old_words_and_takes_new_ones(own, shapes, tmp_path):
-    own[1].write_text(own[1].read_text().replace("circle", "disc"))
-    fit(*own, "--init", shapes / "best.pt", "--out-dir", tmp_path, "--lr", 0, "--max-steps", 1)
-    old, new = (load_checkpoint(folder / "best.pt")[0] for folder in (shapes, tmp_path))
-    assert new.vocabulary.words == [*old.vocabulary.words, "disc"]
-    assert torch.equal(new.language_fc.weight[:-1], old.language_fc.weight)
-
-
-def test_a_run_that_must_wait_for_the_cache_says_so(tmp_path, monkeypatch):
-    backbone = vision.Backbone("pixels", 0)
-    vision.cached(backbone, [PHOTO], tmp_path)
-    (other := vision.FileLock(next(tmp_path.glob("*.features")).with_suffix(".features.lock"))).acquire()
-    monkeypatch.setattr(vision, "warn", lambda message: other.release())
-    assert PHOTO in vision.cached(backbone, [PHOTO], tmp_path) and not other.is_locked
-
-
-def test_the_cache_resumes_and_is_never_stale(tmp_path, monkeypatch):
-    paths, backbone = [tmp_path / f"{i}.bmp" for i in range(3)], vision.Backbone("pixels", 0)
-    for path in paths:
-        Image.effect_noise((8, 8), 50).save(path)
-    vision.cached(backbone, paths, tmp_path)
-    [file] = tmp_path.glob("*.features")
-    os.truncate(file, file.stat().st_size - 100)  # killed in the last row
-    stat = paths[0].stat()
-    Image.effect_noise((8, 8), 50).save(paths[0])
-    os.utime(paths[0], ns=(stat.st_atime_ns, stat.st_mtime_ns))  # another photo, of the same size and date
-    for each in backbone, vision.Backbone("pixels", 1):
-        tokens = vision.cached(each, paths, tmp_path)
-        assert all((tokens[path] == live.numpy()).all() for path, live in each.features(paths))
-    assert file.stat().st_size == 4 * (5 * 768 * 2 + 64)  # the middle photo was not done again
-    monkeypatch.setattr(shutil, "disk_usage", lambda path: type("Usage", (), dict(free=10)))
-    with pytest.raises(InputError, match="no room"):
-        vision.cached(backbone, paths, tmp_path / "elsewhere")
-
-
-def test_an_interrupted_batch_keeps_what_it_had_finished(shapes, tmp_path, monkeypatch):
-    run, calls = sample.run, []
-
-    def interrupted(*args):
-        calls.append(args)
-        if len(calls) > 1:
-            assert len(json.loads((tmp_path / "out.json").read_text())) == sample.BATCH  # already on the disk
-            raise KeyboardInterrupt
-        return run(*args)
-
-    monkeypatch.setattr(sample, "run", interrupted)
-    flags = ["--image", shapes / "shapes", "--checkpoint", shapes / "best.pt", "--output", tmp_path / "out.json"]
-    monkeypatch.setattr(sys, "argv", ["sample.py", *map(str, flags)])
-    with pytest.raises(SystemExit, match="130"):
-        cli.run(sample.main)
-    assert len(json.loads((tmp_path / "out.json").read_text())) == sample.BATCH
-
-
-def test_a_checkpoint_describes_itself_and_a_newer_format_is_refused(unseen, tmp_path):
-    save_checkpoint(tmp_path / "x.pt", unseen[0])
-    state = torch.load(tmp_path / "x.pt", weights_only=True)
-    assert state["format"] == 1 and "red" in state["vocabulary"] and state["backbone"]["name"] == "pixels"
-    torch.save(state | dict(format=99), tmp_path / "x.pt")
-    with pytest.raises(InputError, match="newer"):
-        load_checkpoint(tmp_path / "x.pt")
-
-
-def test_a_training_pass_compiles_whole_and_reads_no_value_back(unseen):
-    """Meta tensors have no values, so whatever would make a GPU's host wait fails on them."""
-    _, rows, tokens = unseen
-    captions, s = [row.caption.split() for row in rows], Settings(**SIZES["tiny"])
-    model = train.new_model(s, captions, unseen[0].backbone, None).to("meta")
-    [part] = next(iter(Batches(captions, [*tokens.values()], model.vocabulary, s)))
-    edit, word = torch.compile(model, backend="eager", fullgraph=True)(*(x.to("meta") for x in part[:4]))
-    (edit.sum() + word.sum()).backward()
-    assert len(word) == len(part[-1]) and all(p.grad is not None for p in model.parameters())
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-@pytest.mark.parametrize("flags", [[], ["--compile"]])
-def test_training_on_cuda_learns(own, tmp_path, flags):
-    train.train(train.arguments([*map(str, own), "--out-dir", str(tmp_path), "--device", "cuda", *flags]))
-    log = load_checkpoint(tmp_path / "last.pt")[1]["log"]
-    assert log[-1]["word_loss"] < log[0]["word_loss"]
+    right = rows[0].caption.capitalize() + "."
+    colour = right.split()[1]
+    wrong = right.replace(colour, data.COLOURS[data.COLOURS.index(colour) - 1], 1)
+    [alone] = sample.run(model, [replace(rows[0], given=wrong)], tokens, steps)
+    [result] = sample.run(model, [replace(rows[0], given=" ".join([right] * 20 + [wrong, right]))], tokens, steps)
+    assert alone.caption != wrong and result.caption == " ".join([right] * 20 + [alone.caption, right])
+    assert replay(result.start, result.edits) == words(result.caption)
