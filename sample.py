@@ -56,8 +56,11 @@ def write(
     passes = decode(model, photos, x, times_for(steps or s.T, s.T, photos.device), options)
     traces = traces_of([start.words for start in starts], passes, model.vocabulary, bool(s.timed))
 
-    drafts = list(zip(starts, traces, strict=True))
-    return [_result(*max(few, key=_sureness), given="") for few in chunks(drafts, options.drafts)]
+    results = []
+    for drafts in chunks(list(zip(starts, traces, strict=True)), options.drafts):
+        start, trace = max(drafts, key=_sureness)
+        results.append(_result(start, trace, given=""))
+    return results
 
 
 def _sureness(draft: tuple[Start, Trace]) -> float:
@@ -129,16 +132,17 @@ def correct(
     steps: int | None,
     caution: float,
     options: Decoding | None = None,
+    features: Tensor | None = None,
     embed: Embed | None = None,
 ) -> list[Result]:
-    """Edit the rows' captions: in so many steps, or else carefully."""
+    """Edit the rows' captions: in so many steps, or else carefully. A judge needs `features` and `embed` too."""
     options = options or Decoding.of(model.settings)
     starts = [from_caption(row) for row in rows]
     if steps:
         traces = _edit_in_steps(model, photos, starts, steps, options)
         verdicts = [judge.Verdict(trace) for trace in traces]
-    elif model.judge is not None:
-        verdicts = judge.verdicts(model, photos, starts, caution, embed)
+    elif model.judge is not None and features is not None and embed is not None:
+        verdicts = judge.verdicts(model, features, starts, caution, embed)
     else:
         pairs = zip(photos.split(1), starts, strict=True)
         verdicts = [_verdict_by_rule(model, photo, start, caution, options) for photo, start in pairs]
@@ -210,11 +214,11 @@ def run(
 
     for batch in chunks(to_write, BATCH) + chunks(to_edit, BATCH):
         few = [rows[i] for i in batch]
-        features = torch.from_numpy(np.stack([tokens[row.image_id] for row in few]))
+        features = torch.from_numpy(np.stack([tokens[row.image_id] for row in few])).to(device)
         with _precision(device):
-            photos = model.see(features.to(device))
+            photos = model.see(features)
             if words(few[0].given):
-                done = correct(model, photos, few, steps, caution, options, embed)
+                done = correct(model, photos, few, steps, caution, options, features, embed)
             else:
                 done = write(model, photos, few, steps, seed, options)
         results.update(zip(batch, done, strict=True))

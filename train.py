@@ -25,6 +25,7 @@ import cli
 import corpus
 import data
 import evaluate
+import fit_judge
 import moved
 import sample
 from batches import WORKERS, Batches
@@ -147,6 +148,8 @@ def prepared_model(s: Settings, texts: corpus.Corpus, backbone: Backbone, embed:
         _fit_evidence(model.evidence, model, texts.photos, embed, init)
         if init is None:
             model.evidence.start_embeddings(model.language_fc.weight)
+        elif init.judge and s.judged:
+            model.judge = fit_judge.widened(init.judge, len(model.vocabulary.words))
     return model
 
 
@@ -257,6 +260,15 @@ def train(args: argparse.Namespace) -> None:
     _loop(args, _trainer_for(args, model, device, state), batches, texts, state)
     if world > 1:
         dist.destroy_process_group()
+    if rank == 0 and s.evidence and s.judged:
+        _add_judge(args.out_dir, texts, embed)
+
+
+def _add_judge(out_dir: Path, texts: corpus.Corpus, embed: Embed) -> None:
+    """last.pt, which is for resuming, gets none."""
+    _, about = load_checkpoint(out_dir / "best.pt")
+    if not about.get("judge_fitted"):
+        fit_judge.add_judge(out_dir / "best.pt", texts, embed)
 
 
 def _trainer_for(args: argparse.Namespace, model: DECap, device: str, state: dict[str, Any]) -> Trainer:
@@ -320,8 +332,10 @@ def _save_best(out_dir: Path, model: DECap, state: dict[str, Any]) -> None:
     log = state["log"]
     if not log:
         return
+    best = out_dir / "best.pt"
     if max(log, key=lambda row: row["val_cider"])["step"] == state["step"]:
-        save_checkpoint(out_dir / "best.pt", model, step=state["step"])
+        if not best.exists() or load_checkpoint(best)[1]["step"] != state["step"]:
+            save_checkpoint(best, model, step=state["step"])
     with atomic(out_dir / "log.csv") as part, part.open("w", newline="") as file:
         writer = csv.DictWriter(file, list(log[0]))
         writer.writeheader()
