@@ -162,7 +162,7 @@ def _case(
 def fit_scorer(
     name: str, clues: Tensor, loss_of: Callable[[Tensor], Tensor], cases: int, hidden: int, earlier: Weights | None
 ) -> Weights:
-    """Weights for `judge.score`. They are pulled towards an earlier judge's, or to zero: the fewer cases, the harder."""
+    """Weights for `judge.score`. They are pulled to an earlier judge's, or to zero: the fewer cases, the harder."""
     rows = clues.flatten(0, -2)
     count = rows.shape[1]
     start = {

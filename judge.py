@@ -157,7 +157,7 @@ class Judge:
         return float(score(self.weights, "photos", clues))
 
     def best_edit(self, sentence: Sentence, share: float) -> Edit | None:
-        """The likeliest replacement of a known word. `share` is the sentence's part in the caption's chance of error."""
+        """The likeliest replacement of a known word. `share` is the sentence's part of the chance of error."""
         chances = _chances(sentence.log_odds + math.log(share) + self.weights["boldness"])
         known = torch.tensor([sentence.x[at - 1] in self.model.vocabulary.ids for at in sentence.clues.places])
         [candidate] = _best(chances * known[:, None], 1)

@@ -70,7 +70,7 @@ PAPER: dict[str, Any] = dict(
 )
 # The defaults where the backbone has a text tower.
 WITH_TEXT_TOWER: dict[str, Any] = dict(evidence=1, regions=0, borrowed=0.5, judged=600, dropout=0.2, decay=0.1)
-# What a checkpoint from before a setting behaved as. A new setting gets a row here, so that its default is free to change.
+# What a checkpoint from before a setting behaved as. A new one gets a row here, so its default is free to change.
 BEFORE_IT_EXISTED: dict[str, Any] = dict(evidence=0, regions=1, borrowed=0.0, judged=0)
 SIZES: dict[str, dict[str, Any]] = {
     "tiny": dict(layers=2, width=128, mlp=256, lr=3e-3),

@@ -247,7 +247,6 @@ def train(args: argparse.Namespace) -> None:
         model = prepared_model(s, texts, backbone, embed, earlier)
         state = dict(step=0, log=[], losses=torch.zeros(2), captions=texts.fingerprint())
         state["dropout_seed"] = random.Random(s.seed).getrandbits(31)  # the CPU's generator keeps only 32 bits
-        state["precision"] = best_precision(device, s)
 
     # A run that version 0.1 began goes on with that version's batches.
     kind = Batches if "dropout_seed" in state else moved.forward("train")("_FirstBatches")
@@ -272,11 +271,13 @@ def _add_judge(out_dir: Path, texts: corpus.Corpus, embed: Embed) -> None:
 
 
 def _trainer_for(args: argparse.Namespace, model: DECap, device: str, state: dict[str, Any]) -> Trainer:
-    """A resumed run keeps its precision, where the device allows."""
-    best = best_precision(device, model.settings)
-    earlier = state.get("precision", best if device.startswith("cuda") else "fp32")
-    state["precision"] = getattr(args, "precision", None) or (earlier if earlier == "fp32" else best)
-    trainer = Trainer(model.train(), device, args.compile, state["precision"])
+    """A run keeps the precision that it was asked for. Without one, it takes the best of whatever device it is on."""
+    if getattr(args, "precision", None):
+        state["precision"] = args.precision
+    precision = state.get("precision") or best_precision(device, model.settings)
+    if "dropout_seed" not in state and device == "cpu":
+        precision = "fp32"  # as version 0.1 began it
+    trainer = Trainer(model.train(), device, args.compile, precision)
     if "optimizer" in state:
         trainer.optimizer.load_state_dict(state["optimizer"])
         trainer.scaler.load_state_dict(state["scaler"] or trainer.scaler.state_dict())

@@ -16,7 +16,7 @@ import train
 from batches import Batches
 from cli import ROOT, InputError
 from model import FORMAT, load_checkpoint, save_checkpoint
-from settings import SIZES, Settings
+from settings import PAPER, SIZES, Settings
 
 
 def same_weights(a, b):
@@ -134,3 +134,56 @@ def test_training_on_cuda_learns(own, tmp_path, flags):
     train.train(train.arguments([*map(str, own), "--out-dir", str(tmp_path), "--device", "cuda", *flags]))
     log = load_checkpoint(tmp_path / "last.pt")[1]["log"]
     assert log[-1]["word_loss"] < log[0]["word_loss"]
+
+
+def test_a_best_checkpoint_alone_is_never_overwritten_by_a_fresh_start(fit, own, tmp_path, capsys):
+    fit(*own, "--out-dir", tmp_path / "out", "--max-steps", 1, "--resume")
+    assert "no run to resume" in capsys.readouterr().err
+    (tmp_path / "out" / "last.pt").unlink()
+    before = (tmp_path / "out" / "best.pt").read_bytes()
+    with pytest.raises(InputError, match="last.pt: missing"):
+        fit(*own, "--out-dir", tmp_path / "out", "--resume")
+    assert (tmp_path / "out" / "best.pt").read_bytes() == before
+
+
+def test_a_run_killed_between_its_two_files_gets_its_best_checkpoint_back(fit, own, tmp_path):
+    fit(*own, "--out-dir", tmp_path, "--max-steps", 1)
+    (tmp_path / "best.pt").unlink()
+    fit(*own, "--out-dir", tmp_path, "--max-steps", 1, "--resume")
+    assert load_checkpoint(tmp_path / "best.pt")[1]["step"] == 1
+
+
+@pytest.mark.parametrize(
+    "flags", ["--min-count 1000", "--max-steps 0", "--max-steps -1", "--workers -1", "--evidence 1"]
+)
+def test_an_impossible_flag_is_named(fit, own, tmp_path, flags):
+    with pytest.raises(InputError, match=flags.split()[0]):
+        fit(*own, "--out-dir", tmp_path / "out", *flags.split())
+    assert not (tmp_path / "out").exists()
+
+
+def test_any_seed_works_and_seeds_differ_in_dropout(fit, own, tmp_path, monkeypatch):
+    draws = []
+    monkeypatch.setattr(train.Trainer, "step", lambda *args: draws.append(float(torch.rand(1))) or torch.zeros(2))
+    for seed in 1, 2, 20_000_000:
+        fit(*own, "--out-dir", tmp_path / str(seed), "--max-steps", 1, "--seed", seed)
+    assert len(set(draws)) == 3
+
+
+def test_a_setting_from_a_fork_is_named(unseen, tmp_path):
+    save_checkpoint(tmp_path / "x.pt", unseen[0])
+    state = torch.load(tmp_path / "x.pt", weights_only=True)
+    state["settings"]["swaps"] = 0.1
+    torch.save(state, tmp_path / "x.pt")
+    with pytest.raises(InputError, match="swaps"):
+        load_checkpoint(tmp_path / "x.pt")
+
+
+def test_fine_tuning_keeps_the_noise_and_obeys_the_recipe():
+    earlier = Settings(**PAPER, alpha=0.5, beta=0.3, gamma=0.2)
+    kept, changed = (
+        train.settings_for(train.arguments(["--dataset", "x.csv", *flags]), earlier, False)
+        for flags in ([], ["--recipe", "default"])
+    )
+    assert (kept.alpha, kept.beta, kept.gamma) == (changed.alpha, changed.beta, changed.gamma) == (0.5, 0.3, 0.2)
+    assert (kept.told, changed.told) == (0, Settings.told)

@@ -1,0 +1,123 @@
+"""What a CPU can show of the GPU path. `python -m experiments.gpu` runs the rest, on a GPU."""
+
+import shutil
+from dataclasses import replace
+from itertools import islice
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+import sample
+import train
+from batches import Batches
+from cli import InputError
+from denoise import Decoding, decode, our_pass, times_for
+from model import DECap, load_checkpoint
+from settings import SIZES, WITH_TEXT_TOWER, Settings
+from tensors import Captions, Effects
+from text import Vocabulary
+from trainer import Trainer
+
+CAPTIONS = [["a", "red", "square"], ["a", "blue", "circle", "above"]] * 8
+VOCABULARY = Vocabulary({}).grown(CAPTIONS, 1)
+
+
+def small(**changes):
+    s = Settings(**SIZES["tiny"], batch_size=8, **changes)
+    photos = [np.ones((2, 8), np.float16)] * len(CAPTIONS)
+    return DECap(s, VOCABULARY, dict(shape=[2, 8])), Batches(CAPTIONS, photos, VOCABULARY, s)
+
+
+@pytest.mark.parametrize("steps", [None, 4])
+def test_fixed_shapes_give_the_same_captions_and_traces(unseen, steps):
+    model, rows, tokens = unseen
+    rows = [replace(row, given=other.caption * (i % 2)) for i, (row, other) in enumerate(zip(rows, rows[1:21]))]
+    fixed = replace(Decoding.of(model.settings), fixed=True)
+
+    def outcomes(options):
+        results = sample.run(model, rows, tokens, steps, options=options)
+        return [(r.caption, [[edit[:3] for edit in edits] for edits in r.edits]) for r in results]
+
+    assert outcomes(fixed) == outcomes(None)
+
+
+@pytest.mark.parametrize("paper", [False, True])
+def test_the_sampler_reads_no_value_back(paper):
+    """Meta tensors have no values, so whatever would make a GPU's host wait fails on them."""
+    model = small(**WITH_TEXT_TOWER)[0].to("meta").eval()
+    meta = torch.device("meta")
+    options = replace(Decoding() if paper else Decoding.of(model.settings), fixed=True)
+    photos = model.see(torch.zeros(1, 2, 8, device=meta))
+    passes = decode(model, photos, Captions.of(CAPTIONS[:2], VOCABULARY, meta), times_for(3, 10, meta), options)
+    assert len(passes) == 3 and len({edits.ops.shape for edits in passes}) == 1
+
+
+@torch.no_grad()
+def test_every_pass_runs_the_same_single_graph():
+    graphs = []
+    compiled = torch.compile(our_pass, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
+    model, cpu = small(**WITH_TEXT_TOWER)[0].eval(), torch.device("cpu")
+    options = replace(Decoding.of(model.settings), fixed=True)
+    photos, x = model.see(torch.ones(1, 2, 8)), Captions.of(CAPTIONS[:1], VOCABULARY, cpu).resized(8)
+    for t in 3, 2, 1:
+        arguments = model, photos, model.word_evidence(photos), x, torch.tensor(t), torch.tensor(t), Effects.on(cpu)
+        x, _ = compiled(*arguments, options)
+        assert torch.equal(x.ids, our_pass(*arguments, options)[0].ids)
+    assert len(graphs) == 1
+
+
+def test_drafts_share_one_copy_of_their_photo(unseen, monkeypatch):
+    model, rows, tokens = unseen
+    encode, sizes = model.encode, set()
+    monkeypatch.setattr(model, "encode", lambda p, ids, t: sizes.add((len(p), len(ids))) or encode(p, ids, t))
+    sample.run(model, rows[:2], tokens, options=replace(Decoding.of(model.settings), drafts=3))
+    assert sizes == {(2, 6)}
+
+
+def test_a_process_noises_only_its_own_share(monkeypatch):
+    batches = replace(small()[1], rank=1, world=4)
+    example, calls = batches.example, []
+    monkeypatch.setattr(batches, "example", lambda *args: calls.append(args) or example(*args))
+    assert len([*islice(batches, 3)]) == 3 and len(calls) == 3 * 2
+
+
+def test_too_little_shared_memory_is_said_instead_of_hanging(monkeypatch, capsys):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=100))
+    monkeypatch.setattr("os.path.isdir", lambda path: True)
+    assert train._workers(None, small()[1], cuda=True) == 0 and "--shm-size" in capsys.readouterr().err
+    with pytest.raises(InputError, match="--workers"):
+        train._workers(2, small()[1], cuda=True)
+
+
+def test_choosing_a_gpu_opens_none(monkeypatch):
+    """On this CPU, opening one would raise."""
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    assert (sample.best_device(), sample.best_device("cuda:1")) == ("cuda", "cuda:1")
+    with pytest.raises(InputError, match="none here"):
+        sample.best_device("cuda:2")
+
+
+def test_an_fp16_overflow_is_skipped_but_endless_ones_stop_the_run():
+    model, batches = small()
+    trainer = Trainer(model, "cpu", precision="fp16")
+    [[features, *rest]] = next(iter(batches))
+    before = model.edit_fc.weight.clone()
+    assert trainer.is_sound(trainer.step([(features * torch.inf, *rest)], 1e-3))
+    assert torch.equal(model.edit_fc.weight, before)
+    for _ in range(17):
+        losses = trainer.step([(features * torch.inf, *rest)], 1e-3)
+    assert not trainer.is_sound(losses)
+
+
+def test_a_bf16_run_resumes_to_the_same_weights(fit, own, tmp_path):
+    own += ["--precision", "bf16", "--width", 64, "--layers", 1]
+    fit(*own, "--out-dir", tmp_path / "whole", "--max-steps", 4)
+    fit(*own, "--out-dir", tmp_path / "broken", "--max-steps", 2)
+    own.remove("--precision")
+    own.remove("bf16")
+    fit(*own, "--out-dir", tmp_path / "broken", "--max-steps", 4, "--resume")
+    whole, broken = (load_checkpoint(tmp_path / name / "last.pt")[0].state_dict() for name in ("whole", "broken"))
+    assert all(torch.equal(whole[name], broken[name]) for name in whole)
