@@ -58,7 +58,7 @@ def times_for(steps: int, first_t: int, device: torch.device) -> Tensor:
 
 # Our additions. docs/method.md says why each is here, and docs/results.md measures it.
 
-SURE = 0.25  # an edit this confident need not wait for a later pass; chosen on validation photos
+SURE = Settings.sure
 ROOM = 12  # words that a caption may grow by, where shapes are fixed
 
 
@@ -69,16 +69,29 @@ class Decoding:
     length: int = 10  # the random words that writing starts from
     drafts: int = 1  # starting lengths to try
     flag: bool = False  # hide the words that are known or thought to be random
+    reread: bool = False  # choose among drafts by reading each again, and not by the confidence of its edits
     doubt: bool = False  # before editing, flag the suspect words and pin the others
+    bold: bool = False  # doubt more of them, as suits a model that has learned from borrowed captions
     paced: bool = False  # apply the surest edits first
+    sure: float = SURE  # an edit this confident need not wait for a later pass
     repeat: float = 0.0  # the penalty on writing a word again
     fixed: bool = False  # for a GPU: no shape changes, and nothing is read back before the end
     compiled: bool = False  # run each pass as one graph; it needs `fixed`
 
     @classmethod
     def of(cls, s: Settings) -> "Decoding":
-        flag = bool(s.told)
-        return cls(s.length, s.drafts, flag, doubt=flag and bool(s.blind), paced=bool(s.paced), repeat=s.repeat)
+        flag = bool(s.told)  # a model that never saw a flag can't be shown one
+        return cls(
+            length=s.length,
+            drafts=s.drafts,
+            flag=flag,
+            reread=flag and bool(s.reread),
+            doubt=flag and bool(s.blind or s.borrowed),
+            bold=bool(s.borrowed),
+            paced=bool(s.paced),
+            sure=s.sure,
+            repeat=s.repeat,
+        )
 
 
 def decode(model: DECap, photos: Tensor, x: Captions, times: Tensor, options: Decoding) -> list[Edits]:
@@ -125,7 +138,7 @@ def our_pass(
     """A step of the paper's loop. Each line marked `ours`, here and below, can be taken out by itself."""
     edits = predict(model, photos, evidence, x, t, effects, options)
     if options.paced:
-        edits = surest_first(edits, passes_left, options.fixed)  # ours
+        edits = surest_first(edits, passes_left, options.sure, options.fixed)  # ours
     return apply_edits(x, edits, effects, options.fixed)
 
 
@@ -177,8 +190,8 @@ def forbid_neighbours(logits: Tensor, captions: Tensor, landing: Tensor) -> None
     logits.scatter_(1, captions.masked_fill(distance.abs() > 1, PAD), -1e4)
 
 
-def surest_first(edits: Edits, passes_left: Tensor, fixed: bool = False) -> Edits:
-    """This pass's share of the edits, the surest ones; or more of them, if they are SURE.
+def surest_first(edits: Edits, passes_left: Tensor, sure: float, fixed: bool = False) -> Edits:
+    """This pass's share of the edits, the surest ones; or more of them, if they are as confident as `sure`.
 
     Words chosen in one pass don't know of each other. So an edit yields to a surer one beside it or of the same word,
     unless that one yields too.
@@ -198,9 +211,9 @@ def surest_first(edits: Edits, passes_left: Tensor, fixed: bool = False) -> Edit
             break
 
     share = (wanted.sum(1) / passes_left).ceil()
-    sure = (free & (edits.confidence > SURE)).sum(1)
+    confident = (free & (edits.confidence > sure)).sum(1)
     turn = _ranks(free * len(at) - rank)  # the free ones, then the others
-    return edits.only(turn < torch.maximum(share, sure)[:, None])
+    return edits.only(turn < torch.maximum(share, confident)[:, None])
 
 
 def _ranks(values: Tensor) -> Tensor:

@@ -5,7 +5,6 @@ python sample.py --image x.jpg --caption "a cat runs on the grass" --trace
 python sample.py --input captions.csv --images photos/ --html review.html
 """
 
-import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -25,7 +24,8 @@ import slips
 import vision
 from cli import BUNDLED, CAUTION, FLICKR8K, InputError, chunks
 from denoise import Decoding, decode, times_for
-from doubting import flag_suspects
+from doubting import chances_wrong, flag_boldly, flag_suspects, op_chances
+from drafts import Draft, best_on_rereading, sureness
 from evidence import Embed
 from model import DECap, load_checkpoint
 from result import CHANGED, KEPT, MISMATCH, UNJUDGED, Result
@@ -57,16 +57,15 @@ def write(
     traces = traces_of([start.words for start in starts], passes, model.vocabulary, bool(s.timed))
 
     results = []
-    for drafts in chunks(list(zip(starts, traces, strict=True)), options.drafts):
-        start, trace = max(drafts, key=_sureness)
+    for photo, own in zip(photos.split(1), chunks(list(zip(starts, traces, strict=True)), options.drafts), strict=True):
+        drafts = [Draft(start.words, trace) for start, trace in own]
+        if options.reread:
+            start, trace = own[best_on_rereading(model, photo, drafts)]
+            trace = with_articles_mended(start.words, trace, start.pinned, steps or s.T)
+        else:
+            start, trace = own[drafts.index(max(drafts, key=sureness))]
         results.append(_result(start, trace, given=""))
     return results
-
-
-def _sureness(draft: tuple[Start, Trace]) -> float:
-    start, trace = draft
-    total = sum(math.log(edit.confidence + 1e-9) for edits in trace for edit in edits)
-    return total / len(start.words)
 
 
 def _result(start: Start, trace: Trace, given: str) -> Result:
@@ -75,8 +74,8 @@ def _result(start: Start, trace: Trace, given: str) -> Result:
 
 
 def _spans(model: DECap, start: Start) -> list[range]:
-    """The parts of a caption that are edited apart. A model without a judge takes it whole, if it can."""
-    if model.judge is None and len(start.words) <= MAX_WORDS:
+    """The parts of a caption that are edited apart. A model without word evidence takes it whole, if it can."""
+    if model.evidence is None and len(start.words) <= MAX_WORDS:
         return [range(len(start.words))]
     return sentences(start.text)
 
@@ -86,29 +85,45 @@ def _blank(model: DECap) -> Tensor:
     return model.see(model.segment.new_zeros(1, *model.backbone["shape"]))
 
 
-def _edit_in_steps(model: DECap, photos: Tensor, starts: list[Start], steps: int, options: Decoding) -> list[Trace]:
-    """Denoise the given captions, from t = min(steps, T)."""
+def _denoised(model: DECap, photos: Tensor, parts: list[Start], steps: int, options: Decoding) -> list[Trace]:
+    """Denoise given sentences, from t = min(steps, T)."""
     s = model.settings
+    x = as_tensors(model, parts)
+    doubled = mask_of([part.doubled for part in parts], x.ids)
+    if options.doubt and options.bold:
+        wrong = chances_wrong(op_chances(model, photos, x))
+        x = flag_boldly(x, wrong, doubled)
+    elif options.doubt:
+        x = flag_suspects(model, photos, _blank(model), x, doubled)
+
+    count = len(x.ids) // len(parts)  # of drafts for each
+    passes = decode(model, photos, x, times_for(steps, min(steps, s.T), photos.device), options)
+    xs = [part.words for part in parts for _ in range(count)]
+    traces = traces_of(xs, passes, model.vocabulary, bool(s.timed))
+    if count == 1:
+        return traces
+
+    chosen = []
+    for i, own in enumerate(chunks(traces, count)):
+        drafts = [Draft(parts[i].words, trace) for trace in own]
+        chances_right = (1 - wrong[i, 1 : len(parts[i].words) + 1]).tolist()
+        chosen.append(own[best_on_rereading(model, photos[i, None], drafts, chances_right)])
+    return chosen
+
+
+def _edit_in_steps(model: DECap, photos: Tensor, starts: list[Start], steps: int, options: Decoding) -> list[Trace]:
     parts = []
     owners = []
     for i, start in enumerate(starts):
         for span in _spans(model, start):
             parts.append(start.part(span))
             owners.append(i)
-    photos = photos[owners]
-
-    x = as_tensors(model, parts)
-    if options.doubt:
-        doubled = mask_of([part.doubled for part in parts], x.ids)
-        x = flag_suspects(model, photos, _blank(model), x, doubled)
-    passes = decode(model, photos, x, times_for(steps, min(steps, s.T), photos.device), options)
-    xs = [part.words for part in parts]
-    traces = traces_of(xs, passes, model.vocabulary, bool(s.timed))
+    traces = _denoised(model, photos[owners], parts, steps, options)
 
     whole = []
     for i in range(len(starts)):
         own = slice(owners.index(i), owners.index(i) + owners.count(i))
-        whole.append(joined(xs[own], traces[own]))
+        whole.append(joined([part.words for part in parts[own]], traces[own]))
     return whole
 
 

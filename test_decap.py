@@ -283,7 +283,7 @@ def test_paced_passes_make_the_surest_edit_first():
 def test_sure_edits_go_together_unless_they_are_neighbours_or_write_one_word(fixed):
     def made(ops, new_words, confidence):
         edits = Edits(torch.tensor([[OPS.index(op) for op in ops]]), *map(torch.tensor, ([new_words], [confidence])))
-        return surest_first(edits, torch.tensor(10), fixed).changing()[0].nonzero()[:, 0].tolist()
+        return surest_first(edits, torch.tensor(10), 0.25, fixed).changing()[0].nonzero()[:, 0].tolist()
 
     assert made([REPLACE] * 3, [4, 5, 6], [0.9, 0.8, 0.7]) == [0, 2]
     assert made([REPLACE, KEEP, REPLACE], [4, 0, 4], [0.8, 1.0, 0.9]) == [2]
