@@ -58,13 +58,12 @@ class Witness:
         known = [UNKNOWN if word in hidden else model.vocabulary.ids.get(word, UNKNOWN) for word in x]
         ids = torch.tensor([START, *known], device=self.device)
         given = ids[places]  # (N)
-        seen, seen_doubt = self._expectations(model.see(features[None]), ids, places)  # (N, W), (N)
-        blind, blind_doubt = self._expectations(self.blank, ids, places)
-
         regions = self.evidence.centred_photos(features[None].float())[0]  # (V, C)
         by_region = self.evidence(regions).float()  # (V, W)
         vectors = self._vectors([x[at - 1] for at in places])  # (N, C)
         given_by_region = SCALE * (regions @ vectors.T).float()  # (V, N)
+        seen, seen_doubt = self._expectations(model.see(features[None]), by_region[0], ids, places)  # (N, W), (N)
+        blind, blind_doubt = self._expectations(self.blank, torch.zeros_like(by_region[0]), ids, places)
 
         likeness = self.embeddings[given] @ self.embeddings.T  # (N, W)
         promise = seen + 6 * likeness + by_region.amax(0)  # a rough score, that only picks the candidates
@@ -99,13 +98,13 @@ class Witness:
         """The evidence (V, words) for these words, in the whole photo and in each region."""
         return SCALE * self.evidence.centred_photos(features[None].float())[0] @ self._vectors(words).T
 
-    def _expectations(self, photo: Tensor, ids: Tensor, places: list[int]) -> tuple[Tensor, Tensor]:
+    def _expectations(self, photo: Tensor, evidence: Tensor, ids: Tensor, places: list[int]) -> tuple[Tensor, Tensor]:
         """The log-chances (N, W) of each word at each flagged place, and Edit-FC's log-odds (N) of a REPLACE there."""
         rows = list(range(len(places)))
         flagged = ids.repeat(len(places) + 1, 1)  # the last row gets no flag
         flagged[rows, places] = RANDOM
         h = self.model.encode(photo, flagged, ids.new_ones(1))
-        words = self.model.word_logits(h[rows, places], self.model.word_evidence(photo)).float()
+        words = self.model.word_logits(h[rows, places], evidence).float()
         ops = self.model.edit_fc(h[-1, places]).float()
         return words.log_softmax(-1), ops[:, OPS.index(REPLACE)] - ops[:, OPS.index(KEEP)]
 

@@ -7,7 +7,7 @@ train.py does this when a run ends. To do it again for a checkpoint, with the da
 
 import argparse
 import random
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
@@ -26,7 +26,7 @@ import sample
 from cli import CAUTION, InputError, chunks, warn
 from clues import Witness, places_to_weigh
 from evidence import Embed
-from judge import Reader, Sentence, Weights, choose_rewrites, photo_clues, score, sentence_clues
+from judge import Reader, Sentence, Weights, chances_of, choose_rewrites, photo_clues, score, sentence_clues
 from model import DECap, load_checkpoint, save_checkpoint
 from text import UNKNOWN, sentences, words
 from vision import Backbone
@@ -34,6 +34,10 @@ from vision import Backbone
 MOST_SENTENCES = 1500  # for the first scorer, which needs no text tower
 SLIPS = 3  # made of each
 FEWEST_SENTENCES = 10
+# A slip must be an error. So it is not a word that is said of this share of the same photos, nor one whose vector is
+# this near: "motorcycle" and "bike" are at 0.84, "fork" and "spoon" at 0.63.
+SAME_PHOTOS = 0.35
+SAME_MEANING = 0.66
 READ_SHARE = 0.25  # of right sentences, whose rewrites the text tower is to read
 HARMED_SHARE = 0.05  # of right sentences, that the default caution is to change
 FALSE_MISMATCHES = 0.01  # of sentences with one wrong word, that may be called a mismatch
@@ -82,27 +86,34 @@ class Slipper:
     def __init__(self, witness: Witness, texts: corpus.Corpus) -> None:
         self.witness = witness
         self.model = witness.model
-        bags: dict[Hashable, set[int]] = defaultdict(set)
-        for caption, owner in zip(texts.captions, texts.owners, strict=True):
-            bags[owner].update(self.model.vocabulary.encode(caption))
-        self.holding: dict[int, list[set[int]]] = defaultdict(list)  # a word: the words of each photo that has it
-        for bag in bags.values():
-            for word in bag:
-                self.holding[word].append(bag)
-        self.chances: dict[int, Tensor] = {}
+        self.logits: dict[int, Tensor] = {}
 
-    def _chances(self, word: int) -> Tensor:
-        """(W): of slipping from this word to each other."""
-        if word not in self.chances:
-            together = Counter(other for bag in self.holding[word] for other in bag)
-            both = torch.zeros(len(self.model.content))
-            both[list(together)] = torch.tensor(list(together.values())).float()
-            photos = torch.tensor([len(self.holding.get(other, ())) for other in range(len(both))])
-            same_thing = both > 0.3 * photos.clamp(max=len(self.holding[word]))  # as "sofa" and "couch" are
+        said: dict[Hashable, list[list[int]]] = defaultdict(list)
+        for caption, owner in zip(texts.captions, texts.owners, strict=True):
+            said[owner].append(self.model.vocabulary.encode(caption))
+        self.holding: dict[int, list[set[int]]] = defaultdict(list)  # a word: all the words of each photo that has it
+        for captions in said.values():
+            if len(captions) > 1:
+                bag = set().union(*captions)
+                for word in bag:
+                    self.holding[word].append(bag)
+        self.photos = torch.tensor([len(self.holding[word]) for word in range(len(self.model.content))])
+
+    def _same_thing(self, word: int) -> Tensor:
+        """(W): the words that would be no error, such as "couch" for "sofa", or "trees" for "tree"."""
+        together = [other for bag in self.holding[word] for other in bag]
+        both = torch.bincount(torch.tensor(together, dtype=torch.long), minlength=len(self.photos))
+        said_of_one_photo = both > SAME_PHOTOS * self.photos.clamp(max=self.photos[word])
+        vectors = self.witness.evidence.vectors
+        return said_of_one_photo | (vectors @ vectors[word] > SAME_MEANING)
+
+    def _logits(self, word: int) -> Tensor:
+        """(W): of slipping from this word to each other. A slip is a common word, and is used as this one is."""
+        if word not in self.logits:
             likeness = self.witness.embeddings @ self.witness.embeddings[word]
-            logits = 20 * likeness + 0.5 * self.model.log_frequency
-            self.chances[word] = logits.masked_fill(same_thing | ~self.model.content, -1e4)
-        return self.chances[word]
+            logits = 15 * likeness + 0.25 * self.model.log_frequency  # chosen on the validation sets
+            self.logits[word] = logits.masked_fill(self._same_thing(word) | ~self.model.content, -1e4)
+        return self.logits[word]
 
     def slip(self, x: list[str], true: set[str], rng: random.Random) -> tuple[int, str] | None:
         """A position and its wrong word, which is none of the `true` ones. Words that can be seen slip most."""
@@ -111,8 +122,8 @@ class Slipper:
         if not places:
             return None
         if_there, usually = self.witness.typical[[ids[at - 1] for at in places]].T
-        [at] = rng.choices(places, ((if_there - usually).clamp(min=0) + 0.05).tolist())
-        logits = self._chances(ids[at - 1]).clone()
+        [at] = rng.choices(places, ((if_there - usually).clamp(min=0) + 0.15).tolist())
+        logits = self._logits(ids[at - 1]).clone()
         logits[self.model.vocabulary.encode(true)] = -1e4
         logits, options = logits.topk(min(40, len(logits)))
         if logits[0] == -1e4:
@@ -151,7 +162,7 @@ def _case(
     # Rare words are at times treated as unknown, so that the judge learns to weigh words outside the vocabulary.
     hidden = {word for word in x if rng.random() < 20 / (20 + vocabulary.counts.get(word, 0))}
     clues = witness.clues(features, x, sorted({*places_to_weigh(x), *(slip or ())[:1]}), hidden)
-    sentence = Sentence(features, x, clues, torch.empty(0))
+    sentence = Sentence(features, x, clues, torch.zeros(clues.values.shape[:2]))
     if not slip:
         return Case(sentence, None)
     i = clues.places.index(slip[0])
@@ -200,7 +211,11 @@ def fit_scorer(
 
 
 def fit_candidates(name: str, cases: list[Case], clues: list[Tensor], hidden: int, earlier: Weights | None) -> Weights:
-    """A softmax over each sentence's candidates and "nothing is wrong". Right and wrong sentences weigh alike."""
+    """What to add to the cases' log-odds: by a softmax over each one's candidates and "nothing is wrong".
+
+    Right and wrong sentences weigh alike. The cases get their new log-odds.
+    """
+    so_far = torch.cat([case.sentence.log_odds for case in cases])
     sizes = torch.tensor([len(values) for values in clues])
     owner = torch.arange(len(cases)).repeat_interleave(sizes)  # the case of each word
     firsts = (sizes.cumsum(0) - sizes).tolist()
@@ -210,14 +225,15 @@ def fit_candidates(name: str, cases: list[Case], clues: list[Tensor], hidden: in
     rows, columns = torch.tensor(answers).T
     is_wrong = torch.tensor([case.answer is not None for case in cases])
 
-    def loss_of(log_odds: Tensor) -> Tensor:  # (all words, K)
+    def loss_of(added: Tensor) -> Tensor:
+        log_odds = so_far + added  # (all words, K)
         odds = torch.zeros(len(cases)).index_add(0, owner, log_odds.clamp(max=50).exp().sum(1))
         normalisers = odds.log1p()
         return (normalisers[~is_wrong].mean() + (normalisers[is_wrong] - log_odds[rows, columns]).mean()) / 2
 
     weights = fit_scorer(name, torch.cat(clues), loss_of, len(cases), hidden, earlier)
     for case, values in zip(cases, clues, strict=True):
-        case.sentence.log_odds = score(weights, name, values)
+        case.sentence.log_odds = case.sentence.log_odds + score(weights, name, values)
     return weights
 
 
@@ -242,13 +258,9 @@ def fit_photos(cases: list[Case], reader: Reader, witness: Witness, earlier: Wei
 
 
 def _boldness(right: list[Case]) -> Tensor:
-    """What to add to all log-odds for the default caution to change HARMED_SHARE of right sentences."""
-    needed = []
-    for case in right:
-        odds = case.sentence.log_odds.exp()
-        margin = odds[:, :-1].max() / CAUTION - odds.sum()  # an edit is made if this times e^boldness passes 1
-        needed.append(-margin.clamp(min=1e-4).log())
-    return torch.stack(needed).quantile(HARMED_SHARE)
+    """What to add to an edit's log-odds for the default caution to change HARMED_SHARE of right sentences."""
+    best = torch.stack([chances_of(case.sentence.log_odds)[:, :-1].max() for case in right])
+    return torch.tensor(CAUTION).logit() - best.quantile(1 - HARMED_SHARE).clamp(min=0.1).logit(1e-6)
 
 
 def fitted(model: DECap, texts: corpus.Corpus, embed: Embed) -> Weights | None:
@@ -265,7 +277,7 @@ def fitted(model: DECap, texts: corpus.Corpus, embed: Embed) -> Weights | None:
         return earlier | weights if earlier else None
 
     cases = [case for group in groups for case in group]
-    weights |= fit_candidates("words", cases, [case.sentence.clues.values for case in cases], 24, earlier)
+    weights |= fit_candidates("words", cases, [case.sentence.clues.values for case in cases], 6, earlier)
     doubt = torch.stack([right.sentence.log_odds.flatten().logsumexp(0) for right, *_ in groups])
     weights["worth_reading"] = doubt.quantile(1 - READ_SHARE)
 

@@ -2,7 +2,7 @@
 
 A sentence has candidates: each word, replaced by each of its alternatives. Three small scorers weigh them.
 1. `words` gives each candidate its log-odds against "nothing is wrong", from the clues of clues.py.
-2. `sentences` revises those, once the text tower has read the sentence and its most promising rewrites.
+2. `sentences` adds to those, once the text tower has read the sentence and its most promising rewrites.
 3. `photos` gives the log-odds that the whole caption is about another photo.
 Shapes: N words to weigh, K candidates for each, V visual tokens of C channels.
 """
@@ -29,6 +29,7 @@ WRONG_SHARE = 0.1  # `suspicion` is a probability where this share of captions i
 REWRITES = 3  # that the text tower reads, of a sentence in doubt. Each costs a third as much as a photo
 MOST_EDITS = 3  # in a sentence
 IN_DOUBT = 0.05  # the suspicion from which a word is listed
+RARER_MISMATCH = 2.0  # in log-odds: `photos` is fitted on as many mismatches as matches, and they are rarer than that
 MISMATCHES = 0.99  # suspicions from here up are kept for captions of another photo
 
 Weights = dict[str, Tensor]
@@ -148,7 +149,9 @@ class Judge:
             choose_rewrites(self.model, self.weights, sentence)
         self.reader.read([x for sentence in looked_at for x in [sentence.x, *sentence.rewrites.values()]])
         for sentence in looked_at:
-            sentence.log_odds = score(self.weights, "sentences", sentence_clues(sentence, self.reader))
+            sentence.log_odds = sentence.log_odds + score(
+                self.weights, "sentences", sentence_clues(sentence, self.reader)
+            )
 
     def mismatch(self, looked_at: list[Sentence]) -> float:
         """The log-odds that a caption of these sentences is about another photo."""
@@ -158,7 +161,8 @@ class Judge:
 
     def best_edit(self, sentence: Sentence, share: float) -> Edit | None:
         """The likeliest replacement of a known word. `share` is the sentence's part of the chance of error."""
-        chances = _chances(sentence.log_odds + math.log(share) + self.weights["boldness"])
+        chances = chances_of(sentence.log_odds + math.log(share))
+        chances = (chances.logit(1e-6) + self.weights["boldness"]).sigmoid()  # on the scale of --caution
         known = torch.tensor([sentence.x[at - 1] in self.model.vocabulary.ids for at in sentence.clues.places])
         [candidate] = _best(chances * known[:, None], 1)
         return sentence.edit(self.model, candidate, float(chances[candidate])) if known[candidate[0]] else None
@@ -190,7 +194,7 @@ class Judge:
     def doubts(self, sentence: Sentence, share: float, offset: int) -> list[Doubt]:
         """One for each word that was weighed. The sentence starts after `offset` words."""
         prior = WRONG_SHARE / (1 - WRONG_SHARE)
-        chances = _chances(sentence.log_odds + math.log(share * prior))
+        chances = chances_of(sentence.log_odds + math.log(share * prior))
         doubts = []
         for i, at in enumerate(sentence.clues.places):
             order = chances[i, :-1].argsort(descending=True)[:3]
@@ -223,7 +227,7 @@ class Judge:
         if mismatch >= 0:
             suspicion = MISMATCHES + (1 - MISMATCHES) * mismatch / (1 + mismatch)
         else:
-            suspicion = MISMATCHES * (1 - all_right * _sigmoid(-mismatch))
+            suspicion = MISMATCHES * (1 - all_right * _sigmoid(RARER_MISMATCH - mismatch))
         edited = {edit.at for edit in edits}
         most = max((doubt.suspicion for doubt in doubts), default=0.0)
         listed = [doubt for doubt in doubts if doubt.suspicion >= min(IN_DOUBT, most) or doubt.at in edited]
@@ -245,7 +249,7 @@ def _sigmoid(log_odds: float) -> float:
     return 0.5 + 0.5 * math.tanh(log_odds / 2)
 
 
-def _chances(log_odds: Tensor) -> Tensor:
+def chances_of(log_odds: Tensor) -> Tensor:
     """Each candidate's chance (N, K). What they leave is the chance that nothing is wrong."""
     return F.pad(log_odds.flatten(), (0, 1)).softmax(0)[:-1].view_as(log_odds)
 
