@@ -1,19 +1,23 @@
 """Speed, each figure beside its peer in the same run. Run it on an idle machine; docs/performance.md has our figures.
 
-python -m experiments.bench --dataset flickr8k --yardstick out/yardstick/best.pt
+python -m experiments.bench --dataset coco --yardstick out/yardstick/best.pt
+
+No row changes the model's settings, so none changes the next. The rows with outside peers need transformers.
 """
 
 import argparse
+import csv
 import json
+import os
 import random
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from itertools import product
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -22,45 +26,37 @@ import numpy as np
 import torch
 from PIL import Image
 
+import cache
 import cli
+import corpus
 import data
 import evaluate
 import sample
 import train
 import vision
-from batches import POOL, Batches
-from experiments import yardstick
+from denoise import Decoding
+from experiments import gpu, wrong_captions, yardstick
+from experiments.gpu import timed
+from experiments.gpu import useful_flops as useful_flops
 from experiments.plot import draw
-from model import DECap, load_checkpoint
+from model import load_checkpoint
 from records import Record, find_photos
-from settings import DATASETS, SIZES, Settings
-from text import PAD
-
-
-def timed(*works: Callable[[], object], rounds: int = 5) -> list[float]:
-    """The median seconds of each. They take turns, so that a slow moment falls on all alike."""
-    times: list[list[float]] = [[] for _ in works]
-    for _ in range(rounds):
-        for work, taken in zip(works, times, strict=True):
-            began = time.perf_counter()
-            work()
-            if torch.cuda.is_available():
-                torch.cuda.synchronize()
-            taken.append(time.perf_counter() - began)
-    return [statistics.median(taken) for taken in times]
+from review.batch import stream
+from settings import SIZES, Settings
 
 
 def python(*args: object) -> Callable[[], object]:
     return lambda: subprocess.run([sys.executable, *map(str, args)], cwd=cli.ROOT, check=True, capture_output=True)
 
 
-def useful_flops(model: DECap, part: tuple[torch.Tensor, ...]) -> float:
-    """Of the forward and backward matrix products, without the padding."""
-    s, (features, ids, *_, wanted) = model.settings, part
-    lengths, (B, V, C), D = (ids != PAD).sum(1), features.shape, s.width
-    words = lengths.sum() * s.layers * (4 * D * D + 2 * D * s.mlp) + len(wanted) * D * len(model.vocabulary.words)
-    attention = (lengths * (lengths + V)).sum() * s.layers * 2 * D
-    return float(6 * (words + attention + B * V * s.layers * 2 * D * D) + 4 * B * V * C * D)
+def _time_and_memory(*args: object) -> tuple[float, float]:
+    """The seconds, and the peak gigabytes, of a Python command."""
+    began = time.perf_counter()
+    process = subprocess.Popen([sys.executable, *map(str, args)], cwd=cli.ROOT, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise cli.InputError(f"this failed: {' '.join(map(str, args))}")
+    return time.perf_counter() - began, usage.ru_maxrss / 1e6
 
 
 def reference_scores(predictions: list[str], references: list[list[str]]) -> list[float]:
@@ -78,100 +74,171 @@ def reference_scores(predictions: list[str], references: list[list[str]]) -> lis
 
 class Bench:
     def __init__(self, args: argparse.Namespace, scratch: Path) -> None:
-        self.args, self.scratch, self.captioner = args, scratch, sample.load(args.checkpoint, "cpu")
-        (self.records, val), folder = data.load(args, "train", "val")
-        self.rows, self.truths = evaluate.items(val, "generate")
-        self.paths = [path.resolve() for path in find_photos(self.rows, folder).values()]
-        self.tokens = sample.features_of(self.rows, folder, self.captioner.backbone, args.cache_dir)
-        self.captions = train.training_set(self.records)[0]
+        self.args = args
+        self.scratch = scratch
+        self.captioner = sample.load(args.checkpoint, "cpu")
+        (self.records, self.val), self.photos = data.load(args, "train", "val")
+        self.rows, self.truths = evaluate.items(self.val, "generate")
+        self.paths = [path.resolve() for path in find_photos(self.rows, self.photos).values()]
+        self.tokens = data.features_of(self.rows, self.photos, self.captioner.backbone, args.cache_dir)
+        self.captions = corpus.training_set(self.records)[0]
+        self.sample = ["sample.py", "--checkpoint", Path(args.checkpoint).resolve()]
 
-    def training(self, device: str = "cpu") -> Iterator[str]:
-        cuda = device == "cuda"
-        small = {name: value for name, value in DATASETS["flickr8k"].items() if name != "size"}
-        s = Settings(**SIZES["base"] if cuda else small)
-        shape = [197, 768] if cuda else self.captioner.model.backbone["shape"]
-        model, photo = train.new_model(s, self.captions, dict(shape=shape), None), np.random.randn(*shape).astype("f2")
-        batches = Batches(self.captions, [photo] * len(self.captions), model.vocabulary, s)
-        loader = batches.loader(cuda)
-        trainer, flops, n = train.Trainer(model, device, self.args.compile), [], 8192 if cuda else 3072
-        a, alone = torch.randn(n, n, device=device, dtype=torch.bfloat16 if cuda else None), iter(batches)
+    def _cider(self, captions: list[str]) -> float:
+        return evaluate.score(captions, self.truths[: len(captions)])["CIDEr"]
 
-        def steps() -> None:
-            for _ in range(POOL):
-                trainer.step(parts := next(loader), 1e-4)
-                flops.append(useful_flops(model, parts[0]))
+    def _to_check(self, count: int) -> tuple[list[dict[str, str]], list[bool]]:
+        """Rows of different photos, validation ones first, and which of them had an error planted: a tenth."""
+        one_each = {record.image_id: record for record in self.val + self.records}
+        records = list(one_each.values())[:count]
+        planted = wrong_captions.make(records, count, count, seed=0)["planted"]
+        paths = find_photos(records, self.photos)
+        rows = [dict(image_id=str(paths[pair.image_id].resolve()), caption=pair.wrong) for pair in planted]
+        return rows, [pair.wrong != pair.right for pair in planted]
 
-        step, square, batching = timed(steps, lambda: a @ a, lambda: [next(alone) for _ in range(POOL)])
-        ours, peer = statistics.mean(flops) * POOL / step / 1e9, 2 * n**3 / square / 1e9
-        yield f"training on {device}: {ours:.0f} GFLOP/s, matrix product {peer:.0f}: {ours / peer:.0%}"
-        yield f"noising, targets and batching: {batching / step:.1%} of a {step / POOL * 1000:.0f} ms step"
-        if cuda:
-            yield f"an epoch of 97,567 captions: {step / POOL * 97_567 / s.batch_size:.1f} s"
+    def checking(self) -> Iterator[str]:
+        """From files to page, start-up included, against a filter on SigLIP's score."""
+        rows, wrong = self._to_check(getattr(self.args, "photos", 500))
+        file, sheet, scores = (self.scratch / name for name in ("rows.json", "checked.csv", "scores.json"))
+        file.write_text(json.dumps(rows))
+        outputs = ["--output", sheet, "--html", self.scratch / "page.html", "--cache-dir", self.scratch / "fresh"]
+        check = [*self.sample, "--input", file, *outputs]
+        peer = ["-m", "experiments.peers", file, scores]
+
+        def among_most_suspect(suspicions: list[float]) -> str:
+            found = sum(wrong[i] for i in np.argsort(suspicions)[::-1][: sum(wrong)])
+            return f"{found} of the {sum(wrong)} wrong ones ranked first"
+
+        ours, theirs = timed(python(*check), python(*peer), rounds=1)
+        with sheet.open(encoding="utf-8-sig", newline="") as lines:
+            quality = among_most_suspect([float(row["suspicion"]) for row in csv.DictReader(lines)])
+        their_quality = among_most_suspect([-score for score in json.loads(scores.read_text())])
+        yield f"checking {len(rows)} captions: {ours:.0f} s ({quality})"
+        yield f"  the filter in fp32: {theirs:.0f} s ({their_quality}): we take {ours / theirs:.2f}x its time"
+        if vision.has_bf16("cpu"):
+            [theirs] = timed(python(*peer, "bf16"), rounds=1)
+            yield f"  the filter in bf16: {theirs:.0f} s: we take {ours / theirs:.2f}x its time"
+
+        for row in rows[:5]:
+            row["caption"] = "Today " + row["caption"]
+        file.write_text(json.dumps(rows))
+        [again] = timed(python(*check, "--caution", 0.7), rounds=1)
+        yield f"  again, with another --caution and five captions changed: {again:.0f} s: {ours / again:.1f}x faster"
+
+    def _folder_captions(self, paths: list[Path]) -> list[str]:
+        rows = [Record(str(path)) for path in paths]
+        results = stream(self.captioner, rows, {str(path): path for path in paths})
+        return [result.caption if result else "" for result in results]
+
+    def folder(self) -> Iterator[str]:
+        backbone = self.captioner.backbone
+        paths = self.paths[:32]
+        pixels = [backbone.pixels(path) for path in paths]
+        alone = lambda: [backbone(few) for few in cli.chunks(pixels, 8)]  # noqa: E731
+        ours, peer = timed(partial(self._folder_captions, paths), alone, rounds=3)
+        yield f"{len(paths)} photos, files to captions: {ours:.1f} s, the backbone alone {peer:.1f}: {ours / peer:.2f}x"
+
+    def smolvlm(self) -> Iterator[str]:
+        """Both are loaded beforehand, and run at the same precision."""
+        from experiments import peers
+
+        paths = self.paths[:32]
+        theirs = peers.smolvlm(torch.bfloat16 if vision.has_bf16("cpu") else torch.float32)
+        self._folder_captions(paths[:1])
+        said: list[list[str]] = []
+        works = [lambda: said.append(self._folder_captions(paths)), lambda: said.append(theirs(paths))]
+        ours, peer = timed(*works, rounds=1)
+        yield f"{len(paths)} photos: {ours:.1f} s at CIDEr {self._cider(said[0]):.0f}"
+        yield f"  SmolVLM: {peer:.1f} s at CIDEr {self._cider(said[1]):.0f}: we are {peer / ours:.1f}x faster"
 
     def latency(self) -> Iterator[str]:
-        model, peer, few = self.captioner.model, load_checkpoint(self.args.yardstick)[0], self.rows[:20]
-        photos = [self.tokens[row.image_id] for row in self.rows]
+        """One photo at a time, from its features. The peer is the yardstick at beam 3, with DECap's `repeat`."""
+        model = self.captioner.model
+        peer = load_checkpoint(self.args.yardstick)[0]
+        default = Decoding.of(model.settings)
+
+        def by_yardstick(rows: list[Record], beam: int) -> list[str]:
+            return yardstick.captions_by(peer, [self.tokens[row.image_id] for row in rows], beam, default.repeat)
+
+        def by_decap(rows: list[Record], steps: int, drafts: int) -> list[str]:
+            results = sample.run(model, rows, self.tokens, steps, options=replace(default, drafts=drafts))
+            return [result.caption for result in results]
+
+        def against_beam_3(captions: Callable[[list[Record]], list[str]]) -> list[float]:
+            few = self.rows[:20]
+            works = [lambda: [captions([row]) for row in few], lambda: [by_yardstick([row], 3) for row in few]]
+            return [1000 * seconds / len(few) for seconds in timed(*works, rounds=3)]
+
+        ways = {("left to right", f"beam {beam}"): partial(by_yardstick, beam=beam) for beam in (1, 3)}
+        for drafts in dict.fromkeys([default.drafts, 1]):
+            for steps in 2, 3, 4, 6, 10:
+                ways[f"DECap, drafts {drafts}", f"{steps} steps"] = partial(by_decap, steps=steps, drafts=drafts)
         lines: dict[str, Any] = {}
+        for (label, name), captions in ways.items():
+            ours, theirs = against_beam_3(captions)
+            cider = self._cider(captions(self.rows))
+            times, ciders = lines.setdefault(label, ([], []))
+            times.append(ours)
+            ciders.append(cider)
+            yield f"{label}, {name}: CIDEr {cider:.1f}, {ours:.1f} ms, beam 3 {theirs:.1f} ms: {ours / theirs:.2f}x"
+        draw(self.args.plot, {("ms for one photo", "validation CIDEr"): lines})
 
-        def add(label: str, name: str, captions: list[str], one: Callable) -> str:
-            beam = lambda: [yardstick.captions_by(peer, [self.tokens[r.image_id]], 3) for r in few]  # noqa: E731
-            ours, theirs = (1000 * t / len(few) for t in timed(lambda: [one(row) for row in few], beam, rounds=5))
-            cider = evaluate.score(captions, self.truths)["CIDEr"]
-            for axis, value in zip(lines.setdefault(label, ([], [])), (ours, cider), strict=True):
-                axis.append(value)
-            return f"{label}, {name}: CIDEr {cider:.1f}, {ours:.1f} ms, beam 3 {theirs:.1f} ms: {ours / theirs:.2f}x"
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        ours, theirs = against_beam_3(partial(by_decap, steps=10, drafts=default.drafts))
+        torch.set_num_threads(threads)
+        yield f"on one core, 10 steps: {ours:.1f} ms, beam 3 {theirs:.1f} ms: {ours / theirs:.2f}x"
 
-        for k in 1, 3:
-            one = lambda row, k=k: yardstick.captions_by(peer, [self.tokens[row.image_id]], k)  # noqa: E731
-            yield add("left to right", f"beam {k}", yardstick.captions_by(peer, photos, k), one)
-        for drafts, steps in [
-            *product([model.settings.drafts], (1, 2, 3, 4, 5, 6, 8, 10, 15)),
-            (1, 4),
-            (1, 6),
-            (1, 10),
-        ]:
-            model.settings.drafts = drafts
-            captions = [result.caption for result in sample.run(model, self.rows, self.tokens, steps)]
-            two = lambda row, n=steps: sample.run(model, [row], self.tokens, n)  # noqa: E731
-            yield add(f"DECap, drafts {drafts}", f"{steps} steps", captions, two)
-        draw(self.args.plot, {("ms for one photo", "validation CIDEr, 1 to 15 steps"): lines})
+    def cold(self) -> Iterator[str]:
+        library = "timm" if self.captioner.backbone.name == vision.DINO else "open_clip"
+        works = python(*self.sample, "--image", self.paths[0]), python("-c", f"import torch, {library}")
+        ours, peer = timed(*works, rounds=3)
+        yield f"cold start: {ours:.1f} s, importing torch and {library} {peer:.1f}: {ours / peer:.2f}x"
+
+    def training(self, device: str = "cpu") -> Iterator[str]:
+        """On a CPU, a model of the checkpoint's size."""
+        if device == "cpu":
+            s, shape = self.captioner.model.settings, self.captioner.model.backbone["shape"]
+        else:
+            s, shape = Settings(**SIZES["base"]), gpu.CLIP_TOKENS
+        yield from gpu.training_speed(self.captions, replace(s, min_count=1), shape, device, self.args.compile)
+
+    def precision(self) -> Iterator[str]:
+        """A short run in bf16 and in fp32, start-up included, with the validation CIDEr of each."""
+        if not vision.has_bf16("cpu"):
+            yield "training in bf16: not measured, as this CPU lacks it"
+            return
+        flags = ["train.py", "--dataset", self.args.dataset, "--cache-dir", self.args.cache_dir.resolve()]
+        flags += ["--data-dir", self.photos.resolve(), "--backbone", self.captioner.backbone.name]
+        flags += "--size small --epochs 8 --batch-size 128 --judged 0 --device cpu".split()
+        runs = [python(*flags, "--precision", name, "--out-dir", self.scratch / name) for name in ("bf16", "fp32")]
+        for name, seconds in zip(("bf16", "fp32"), timed(*runs, rounds=1), strict=True):
+            log = load_checkpoint(self.scratch / name / "last.pt")[1]["log"]
+            yield f"training in {name}: {seconds:.0f} s, to a validation CIDEr of {log[-1]['val_cider']:.1f}"
 
     def base(self, device: str = "cpu") -> Iterator[str]:
-        """Untrained weights never settle, so all ten passes run."""
+        """What computing the photo's side once saves. Untrained weights never settle, so all ten passes run."""
         s = Settings(**SIZES["base"], drafts=1)
-        model = train.new_model(s, self.captions, dict(shape=[197, 768]), None).to(device).eval()
-        photo, encode = np.random.randn(197, 768).astype("f2"), model.encode
+        model = train.new_model(s, self.captions, dict(shape=gpu.CLIP_TOKENS), None).to(device).eval()
+        photo = np.random.randn(*gpu.CLIP_TOKENS).astype(np.float16)
+        encode = model.encode
 
         def once() -> None:
             assert len(sample.run(model, [Record(0)], {0: photo}, 10)[0].edits) == 10
 
         def again(_: object, *args: torch.Tensor) -> torch.Tensor:
-            return encode(model.see(torch.from_numpy(photo)[None].to(device)).repeat_interleave(len(args[0]), 0), *args)
+            return encode(model.see(torch.from_numpy(photo)[None].to(device)), *args)
 
         def each_step() -> None:
             with patch.object(model, "encode", again):
                 once()
 
-        ours, peer = timed(once, each_step)
+        ours, peer = timed(once, each_step, rounds=3)
         yield f"base on {device}: ten steps {ours:.3f} s, recomputing the photo {peer:.3f}: {peer / ours:.1f}x faster"
 
     def gpu(self) -> Iterator[str]:
+        """experiments/gpu.py has more, and needs no data."""
         yield from [*self.base("cuda"), *self.training("cuda")] if torch.cuda.is_available() else ["GPU: not measured"]
-
-    def folder(self) -> Iterator[str]:
-        backbone, paths = self.captioner.backbone, self.paths[:128]
-        pixels = [np.asarray(vision.open_photo(path).resize((backbone.size,) * 2)) for path in paths]
-        rows, where = [Record(str(path)) for path in paths], {str(path): path for path in paths}
-        ours, peer = timed(
-            lambda: list(sample.stream(self.captioner, rows, where)),
-            lambda: [backbone(pixels[i : i + 8]) for i in range(0, len(pixels), 8)],
-            rounds=3,
-        )
-        yield f"{len(paths)} photos, files to captions: {ours:.1f} s, the backbone alone {peer:.1f}: {ours / peer:.2f}x"
-
-    def cold(self) -> Iterator[str]:
-        ours, peer = timed(python("sample.py", "--image", self.paths[0]), python("-c", "import torch, timm"))
-        yield f"cold start: {ours:.1f} s, importing torch and timm {peer:.1f}: {ours / peer:.2f}x"
 
     def scoring(self) -> Iterator[str]:
         import inspect
@@ -193,19 +260,20 @@ reference_scores(said, [truths[i : i + 5] for i in range(0, len(truths), 5)])"""
 
     def scale(self) -> Iterator[str]:
         """COCO's size, with stand-in photos and `pixels` features that are cached beforehand."""
-        (photos := self.scratch / "photos").mkdir()
+        photos = self.scratch / "photos"
+        photos.mkdir()
         Image.new("RGB", (8, 8)).save(photos / "0.png")
         content, rng = (photos / "0.png").read_bytes(), random.Random(0)
         paths = [photos / f"{i}.png" for i in range(123_287)]
         images = []
         for i, path in enumerate(paths):
-            path.write_bytes(content)
+            path.write_bytes(content + str(i).encode())  # or all would share one row of the cache
             sentences = [dict(raw=" ".join(x), tokens=x) for x in rng.choices(self.captions, k=5)]
             images.append(dict(filename=path.name, split="val" if i < 5000 else "train", sentences=sentences))
         (self.scratch / "dataset_coco.json").write_text(json.dumps(dict(images=images)))
         backbone, row = vision.Backbone("pixels", 0), torch.randn(5, 768).half()
-        with patch.object(backbone, "features", lambda paths: ((path, row) for path in paths)):
-            vision.cached(backbone, paths, self.scratch)
+        with patch.object(backbone, "features", lambda paths, problems=None: ((path, row) for path in paths)):
+            cache.Features(backbone, self.scratch).of(paths)
         flags = f"train.py --dataset coco --size small --backbone pixels --grid 0 --data-dir {self.scratch}".split()
         flags += ["--cache-dir", str(self.scratch), "--out-dir", str(self.scratch / "out")]
         began = time.perf_counter()
@@ -218,25 +286,32 @@ reference_scores(said, [truths[i : i + 5] for i in range(0, len(truths), 5)])"""
                 process.kill()
 
     def rows_in_proportion(self) -> Iterator[str]:
-        """sample.py --input with the bundled model; a hundred rows share a photo, so that the backbone isn't all."""
-        commands = []
-        for n in 1, 201, 2001:
-            rows = [dict(image_id=str(self.paths[i // 100]), caption=self.records[i].caption) for i in range(n)]
-            (file := self.scratch / f"{n}.json").write_text(json.dumps(rows))
-            commands.append(python("sample.py", "--input", file, "--output", self.scratch / "out.json"))
-        seconds = timed(*commands, rounds=3)
-        small, large = seconds[1] - seconds[0], seconds[2] - seconds[0]
-        yield f"--input, after start-up: 200 rows {small:.1f} s, 2,000 rows {large:.1f} s: {large / small:.1f}x"
+        """--input with CSV and page. Fifty rows are repeated, so that what is timed is not the backbone."""
+        fifty, _ = self._to_check(50)
+        file = self.scratch / "many.json"
+        outputs = ["--output", self.scratch / "many.csv", "--html", self.scratch / "many.html"]
+        most = getattr(self.args, "rows", 20_000)
+        runs = []
+        for count in 50, most // 10, most:  # the first fills the cache
+            file.write_text(json.dumps([fifty[i % 50] for i in range(count)]))
+            runs.append(
+                _time_and_memory(*self.sample, "--input", file, *outputs, "--cache-dir", self.scratch / "fresh")
+            )
+        (_, towers), (small, _), (large, memory) = runs
+        yield f"--input: {most // 10} rows {small:.0f} s, {most} rows {large:.0f} s: {large / small:.1f}x"
+        yield f"  peak memory {memory:.1f} GB; with both towers loaded, on 50 rows, {towers:.1f} GB"
 
 
 def main() -> None:
-    parts = ["training", "latency", "base", "folder", "cold", "scoring", "scale", "rows_in_proportion", "gpu"]
+    parts = "checking folder smolvlm latency cold training precision base scoring scale rows_in_proportion gpu".split()
     parser = argparse.ArgumentParser(description=__doc__)
     data.add_arguments(parser)
     parser.add_argument("--checkpoint", type=Path, default=cli.BUNDLED)
     parser.add_argument("--yardstick", type=Path, default=Path("out/yardstick/best.pt"))
     parser.add_argument("--plot", type=Path, default=Path("speed.png"))
     parser.add_argument("--compile", action="store_true", help="in the training rows")
+    parser.add_argument("--photos", type=int, default=500, help="in the checking row")
+    parser.add_argument("--rows", type=int, default=20_000, help="in rows_in_proportion")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -3,6 +3,7 @@
     python -m experiments.paper --checkpoint out/best.pt --dataset coco --edits data/coco_ee/COCO_EE_test.json
 
 Tables go to standard output, and to --out-dir with the figures. A part whose input isn't given is left out.
+With --steps N, the parts that compare ways to edit try only that one.
 """
 
 import argparse
@@ -25,7 +26,7 @@ from experiments import extra_metrics
 from experiments.plot import Lines, draw
 from noise import ratio
 from records import Record, find_photos, photo_key, read
-from show import Result
+from result import Result
 from text import words
 
 Row = dict[str, Any]
@@ -48,6 +49,10 @@ def repeats(captions: list[str]) -> float:
     return percent(any(a == b for a, b in zip(x, x[1:], strict=False)) for x in map(words, captions))
 
 
+def _ends(x: list[str], count: int) -> list[tuple[str, ...]]:
+    return [tuple(x[:count]), tuple(x[-count:])]
+
+
 class Study:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args, self.captioner = args, sample.load(args.checkpoint, args.device, args.backbone_weights)
@@ -60,12 +65,13 @@ class Study:
         """The items whose photos are here, with their features at hand."""
         paths = find_photos(records, self.folder)
         records = [record for record in records if record.image_id in paths]
-        self.tokens |= sample.features_of(records, self.folder, self.captioner.backbone, self.args.cache_dir)
+        self.tokens |= data.features_of(records, self.folder, self.captioner.backbone, self.args.cache_dir)
         self.paths |= paths
         return evaluate.items([record for record in records if record.image_id in self.tokens], task)
 
     def run(self, rows: list[Record], steps: int | None, caution: float | None = None) -> list[Result]:
-        return sample.run(self.model, rows, self.tokens, steps, caution or self.args.caution, self.args.seed)
+        caution = caution or self.args.caution
+        return self.captioner.run(rows, self.tokens, steps, caution, self.args.seed, self.args.cache_dir)
 
     def captions(self, rows: list[Record], steps: int | None, caution: float | None = None) -> list[str]:
         return [result.caption for result in self.run(rows, steps, caution)]
@@ -99,7 +105,7 @@ class Study:
         rows, truths = self.prepared(read(self.args.edits))
         yield {"": "Ref-Caps"} | self.scores([row.given for row in rows], rows, truths)
         yield {"": "From scratch"} | self.scores(self.captions([replace(r, given="") for r in rows], 10), rows, truths)
-        for steps in None, 1, 2, 3, 4, 5, 6:
+        for steps in [self.args.steps] if self.args.steps else [None, 1, 2, 3, 4, 5, 6]:
             results, began = self.run(rows, steps), time.perf_counter()
             for row in rows[:50]:
                 self.run([row], steps)
@@ -157,12 +163,17 @@ class Study:
             rests = [iter(words(caption)) for caption in captions]
             held = percent(all(word in rest for word in row.control) for row, rest in zip(rows, rests, strict=True))
             rest = evaluate.score(captions, [truths[1:] or truths for truths in self.truths])["CIDEr"]
-            more = {"CIDEr, other references": rest, "In order, %": held, "Word twice in a row, %": repeats(captions)}
+            ends = [
+                row.control in _ends(words(caption), len(row.control))
+                for row, caption in zip(rows, captions, strict=True)
+            ]
+            more = {"CIDEr, other references": rest, "In order, %": held, "Together at one end, %": percent(ends)}
             yield {"": name} | self.scores(captions, rows, self.truths) | more
 
     def damage(self) -> Iterator[Row]:
         """Q2, figure 4: CIDEr of damaged captions, before and after editing"""
         rng, vocabulary = random.Random(0), self.model.vocabulary.words[4:]
+        edits = {f"{self.args.steps} steps": self.args.steps} if self.args.steps else {"careful": None, "6 steps": 6}
         clean = [words(truths[0]) for truths in self.truths[: self.args.damaged]]
 
         def other(x: list[str]) -> str:
@@ -182,10 +193,11 @@ class Study:
                 damaged = [x for i in range(0, len(clean), 20) for x in fill(clean[i : i + 20], places[i : i + 20])]
                 rows = [replace(row, given=" ".join(x)) for row, x in zip(self.photos, damaged, strict=False)]
                 line["Ratio"] = tenths / 10
-                edited = {"before": [row.given for row in rows], "careful": self.captions(rows, None)}
-                for when, captions in (edited | {"6 steps": self.captions(rows, 6)}).items():
+                edited = {"before": [row.given for row in rows]}
+                edited |= {when: self.captions(rows, steps) for when, steps in edits.items()}
+                for when, captions in edited.items():
                     line[f"{way}, {when}"] = evaluate.score(captions, [[" ".join(x)] for x in clean])["CIDEr"]
-            curves = {when: [line[f"{way}, {when}"] for line in out] for when in ("before", "careful", "6 steps")}
+            curves = {when: [line[f"{way}, {when}"] for line in out] for when in ("before", *edits)}
             lines["Levenshtein ratio", f"CIDEr, {way} words"] = {
                 k: ([r["Ratio"] for r in out], y) for k, y in curves.items()
             }
@@ -194,13 +206,16 @@ class Study:
 
     def histogram(self) -> Iterator[Row]:
         """Figure 11: the share of rows, in percent, at each Levenshtein ratio (to the nearest tenth)"""
-        tenths = [int(10 * ratio(words(row.given), words(row.caption)) + 0.5) for row in read(self.args.histogram)]
+        ratios = [ratio(words(row.given), words(row.caption)) for row in read(self.args.histogram)]
+        tenths = [int(10 * value + 0.5) for value in ratios]
         x, shares = [i / 10 for i in range(11)], [percent(t == i for t in tenths) for i in range(11)]
         draw(
             self.args.out_dir / "ratios.png",
             {("Levenshtein ratio", "% of rows"): {self.args.histogram.stem: (x, shares)}},
         )
-        yield dict(zip(map(str, x), shares, strict=True))
+        yield dict(zip(map(str, x), shares, strict=True)) | {
+            "From 0.4 to 0.6, unrounded": percent(0.4 <= value <= 0.6 for value in ratios)
+        }
 
 
 def bert_filler() -> Any:
