@@ -134,7 +134,7 @@ def load(args: argparse.Namespace, *splits: str | None) -> tuple[list[list[Recor
     return chosen, args.images or folder
 
 
-def _columns(args: argparse.Namespace) -> dict[str, str]:
+def _columns(args: argparse.Namespace) -> dict[str, Any]:
     """The columns that the user named. A caller's own Namespace may lack these flags."""
     names = "image_column", "caption_column"
     return {name: getattr(args, name) for name in names if getattr(args, name, None)}

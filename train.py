@@ -106,7 +106,8 @@ def settings_for(
         return Settings(**old | given)
     inherited = [*_SHAPE, *_NOISE] if args.recipe == "default" else [*_SHAPE, *_NOISE, *PAPER]
     values |= {name: old[name] for name in inherited}
-    return Settings(**values | dict(lr=earlier.lr / 3) | given)
+    values["lr"] = earlier.lr / 3
+    return Settings(**values | given)
 
 
 def backbone_for(args: argparse.Namespace, s: Settings, earlier: DECap | None, device: str) -> Backbone:
@@ -221,7 +222,8 @@ def train(args: argparse.Namespace) -> None:
 
     last = args.out_dir / "last.pt"
     resuming = last.exists()
-    earlier, state = None, {}
+    earlier = None
+    state: dict[str, Any] = {}
     if resuming or args.init:
         earlier, state = load_checkpoint(last if resuming else args.init)
     has_text = (earlier.backbone["name"] if earlier else args.backbone) == SIGLIP
