@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 ROOT = Path(__file__).resolve().parent
 FLICKR8K = ROOT / "assets" / "flickr8k.pt"
-BUNDLED = FLICKR8K
+BUNDLED = ROOT / "assets" / "everyday.pt"
 CAUTION = 0.82
 MAX_STEPS = 1000
 

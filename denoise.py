@@ -69,7 +69,6 @@ class Decoding:
     length: int = 10  # the random words that writing starts from
     drafts: int = 1  # starting lengths to try
     flag: bool = False  # hide the words that are known or thought to be random
-    reread: bool = False  # choose among drafts by reading each again, and not by the confidence of its edits
     doubt: bool = False  # before editing, flag the suspect words and pin the others
     bold: bool = False  # doubt more of them, as suits a model that has learned from borrowed captions
     paced: bool = False  # apply the surest edits first
@@ -85,7 +84,6 @@ class Decoding:
             length=s.length,
             drafts=s.drafts,
             flag=flag,
-            reread=flag and bool(s.reread),
             doubt=flag and bool(s.blind or s.borrowed),
             bold=bool(s.borrowed),
             paced=bool(s.paced),

@@ -1,34 +1,24 @@
 """Choosing among a caption's drafts (ours, not the paper's)."""
 
 import math
-from typing import NamedTuple
+from functools import reduce
 
 import torch
 from torch import Tensor
 
 from model import DECap
 from noise import apply
+from starts import Start
 from tensors import Captions, Trace
 from text import RANDOM
 
 FAITHFUL = 3  # the weight, against fluency, of keeping the given words that seem right; chosen on validation photos
 
 
-class Draft(NamedTuple):
-    start: list[str]
-    trace: Trace
-
-    def words(self) -> list[str]:
-        x = self.start
-        for edits in self.trace:
-            x = apply(x, edits)
-        return x
-
-
-def sureness(draft: Draft) -> float:
-    """The log-confidence of its edits, for each starting word."""
-    total = sum(math.log(edit.confidence + 1e-9) for edits in draft.trace for edit in edits)
-    return total / len(draft.start)
+def sureness(start: Start, trace: Trace) -> float:
+    """For writing: the log-confidence of a draft's edits, for each starting word."""
+    total = sum(math.log(edit.confidence + 1e-9) for edits in trace for edit in edits)
+    return total / len(start.words)
 
 
 def fluency(model: DECap, photo: Tensor, evidence: Tensor, x: list[str]) -> float:
@@ -45,26 +35,22 @@ def fluency(model: DECap, photo: Tensor, evidence: Tensor, x: list[str]) -> floa
     return float(log_chances[rows, ids[1:]].mean())
 
 
-def faithfulness(draft: Draft, chances_right: list[float]) -> float:
-    """The share of the given words that it keeps, each counted by its chance of being right."""
+def faithfulness(trace: Trace, chances_right: list[float]) -> float:
+    """The share of the given words that a draft keeps, each counted by its chance of being right."""
     kept = chances_right
-    for edits in draft.trace:
+    for edits in trace:
         kept = apply(kept, [edit._replace(word=0.0) for edit in edits])
-    return sum(kept) / len(draft.start)
+    return sum(kept) / len(chances_right)
 
 
-def best_on_rereading(
-    model: DECap, photo: Tensor, drafts: list[Draft], chances_right: list[float] | None = None
-) -> int:
-    """The index of the most fluent draft. Drafts of a given caption, with `chances_right`, must be faithful too."""
-    captions = [tuple(draft.words()) for draft in drafts]
-    if len(set(captions)) == 1:
-        return 0
+def best_edit(model: DECap, photo: Tensor, start: Start, drafts: list[Trace], chances_right: list[float]) -> Trace:
+    """For editing: the draft that is most fluent and faithful."""
     evidence = model.word_evidence(photo)
-    fluencies = {x: fluency(model, photo, evidence, list(x)) for x in set(captions)}
-    scores = [fluencies[x] for x in captions]
-    if chances_right is not None:
-        scores = [
-            score + FAITHFUL * faithfulness(draft, chances_right) for score, draft in zip(scores, drafts, strict=True)
-        ]
-    return scores.index(max(scores))
+    fluencies: dict[tuple[str, ...], float] = {}  # drafts often agree
+    scores = []
+    for trace in drafts:
+        x = tuple(reduce(apply, trace, start.words))
+        if x not in fluencies:
+            fluencies[x] = fluency(model, photo, evidence, list(x))
+        scores.append(fluencies[x] + FAITHFUL * faithfulness(trace, chances_right))
+    return drafts[scores.index(max(scores))]

@@ -18,23 +18,22 @@ import torch
 from torch import Tensor
 
 import cli
+import editing
 import judge
 import moved
-import slips
 import vision
 from cli import BUNDLED, CAUTION, FLICKR8K, InputError, chunks
 from denoise import Decoding, decode, times_for
-from doubting import chances_wrong, flag_boldly, flag_suspects, op_chances
-from drafts import Draft, best_on_rereading, sureness
+from drafts import sureness
 from evidence import Embed
 from model import DECap, load_checkpoint
 from result import CHANGED, KEPT, MISMATCH, UNJUDGED, Result
 from retyping import retype
 from starts import Row, Start, as_tensors, from_caption, from_noise
 from starts import controls as controls
-from tensors import Trace, mask_of, traces_of
-from text import MAX_WORDS, is_tag_list, lacks_spaces, sentences, words
-from traces import joined, with_articles_mended
+from tensors import Trace, traces_of
+from text import MAX_WORDS, is_tag_list, lacks_spaces, words
+from traces import with_articles_mended
 
 BATCH = 64
 Tokens = dict[Any, np.ndarray]  # the features (V, C) of each image_id
@@ -57,13 +56,10 @@ def write(
     traces = traces_of([start.words for start in starts], passes, model.vocabulary, bool(s.timed))
 
     results = []
-    for photo, own in zip(photos.split(1), chunks(list(zip(starts, traces, strict=True)), options.drafts), strict=True):
-        drafts = [Draft(start.words, trace) for start, trace in own]
-        if options.reread:
-            start, trace = own[best_on_rereading(model, photo, drafts)]
+    for drafts in chunks(list(zip(starts, traces, strict=True)), options.drafts):
+        start, trace = max(drafts, key=lambda draft: sureness(*draft))
+        if model.evidence:  # which can favour a word that doesn't suit the article before it
             trace = with_articles_mended(start.words, trace, start.pinned, steps or s.T)
-        else:
-            start, trace = own[drafts.index(max(drafts, key=sureness))]
         results.append(_result(start, trace, given=""))
     return results
 
@@ -71,73 +67,6 @@ def write(
 def _result(start: Start, trace: Trace, given: str) -> Result:
     caption = retype(start.text, trace)
     return Result(start.words, trace, caption, status=KEPT if caption == given else CHANGED)
-
-
-def _spans(model: DECap, start: Start) -> list[range]:
-    """The parts of a caption that are edited apart. A model without word evidence takes it whole, if it can."""
-    if model.evidence is None and len(start.words) <= MAX_WORDS:
-        return [range(len(start.words))]
-    return sentences(start.text)
-
-
-def _blank(model: DECap) -> Tensor:
-    """What the model sees of no photo at all."""
-    return model.see(model.segment.new_zeros(1, *model.backbone["shape"]))
-
-
-def _denoised(model: DECap, photos: Tensor, parts: list[Start], steps: int, options: Decoding) -> list[Trace]:
-    """Denoise given sentences, from t = min(steps, T)."""
-    s = model.settings
-    x = as_tensors(model, parts)
-    doubled = mask_of([part.doubled for part in parts], x.ids)
-    if options.doubt and options.bold:
-        wrong = chances_wrong(op_chances(model, photos, x))
-        x = flag_boldly(x, wrong, doubled)
-    elif options.doubt:
-        x = flag_suspects(model, photos, _blank(model), x, doubled)
-
-    count = len(x.ids) // len(parts)  # of drafts for each
-    passes = decode(model, photos, x, times_for(steps, min(steps, s.T), photos.device), options)
-    xs = [part.words for part in parts for _ in range(count)]
-    traces = traces_of(xs, passes, model.vocabulary, bool(s.timed))
-    if count == 1:
-        return traces
-
-    chosen = []
-    for i, own in enumerate(chunks(traces, count)):
-        drafts = [Draft(parts[i].words, trace) for trace in own]
-        chances_right = (1 - wrong[i, 1 : len(parts[i].words) + 1]).tolist()
-        chosen.append(own[best_on_rereading(model, photos[i, None], drafts, chances_right)])
-    return chosen
-
-
-def _edit_in_steps(model: DECap, photos: Tensor, starts: list[Start], steps: int, options: Decoding) -> list[Trace]:
-    parts = []
-    owners = []
-    for i, start in enumerate(starts):
-        for span in _spans(model, start):
-            parts.append(start.part(span))
-            owners.append(i)
-    traces = _denoised(model, photos[owners], parts, steps, options)
-
-    whole = []
-    for i in range(len(starts)):
-        own = slice(owners.index(i), owners.index(i) + owners.count(i))
-        whole.append(joined([part.words for part in parts[own]], traces[own]))
-    return whole
-
-
-def _verdict_by_rule(model: DECap, photo: Tensor, start: Start, caution: float, options: Decoding) -> judge.Verdict:
-    xs, traces, doubts = [], [], []
-    for span in _spans(model, start):
-        part = start.part(span)
-        trace, found = slips.careful_edit(model, photo, _blank(model), part, caution, options)
-        xs.append(part.words)
-        traces.append(trace)
-        doubts += [replace(doubt, at=doubt.at + span.start) for doubt in found]
-    suspicion = max((doubt.suspicion for doubt in doubts), default=0.0)
-    unknown = [word for word in start.words if word not in model.vocabulary.ids]
-    return judge.Verdict(joined(xs, traces), suspicion, doubts, unknown)
 
 
 def correct(
@@ -154,13 +83,13 @@ def correct(
     options = options or Decoding.of(model.settings)
     starts = [from_caption(row) for row in rows]
     if steps:
-        traces = _edit_in_steps(model, photos, starts, steps, options)
+        traces = editing.in_steps(model, photos, starts, steps, options)
         verdicts = [judge.Verdict(trace) for trace in traces]
     elif model.judge is not None and features is not None and embed is not None:
         verdicts = judge.verdicts(model, features, starts, caution, embed)
     else:
         pairs = zip(photos.split(1), starts, strict=True)
-        verdicts = [_verdict_by_rule(model, photo, start, caution, options) for photo, start in pairs]
+        verdicts = [editing.by_rule(model, photo, start, caution, options) for photo, start in pairs]
 
     results = []
     for i, (row, start, verdict) in enumerate(zip(rows, starts, verdicts, strict=True)):

@@ -42,7 +42,6 @@ class Settings:
     regions: int = setting(1, "0: the encoder reads only the photo's first token", 0, 1)
     borrowed: float = setting(0.0, "share of unflagged examples that are a similar caption", 0, 1)
     sure: float = setting(0.25, "an edit this confident need not wait its turn", 0, 1)
-    reread: int = setting(0, "1: drafts are chosen by reading them again", 0, 1)
     judged: int = setting(0, "validation captions to fit the judge on", 0)
 
     def __post_init__(self) -> None:
@@ -68,15 +67,14 @@ PAPER: dict[str, Any] = dict(
     drafts=1,
     evidence=0,
     borrowed=0,
-    reread=0,
     judged=0,
 )
 # The defaults where the backbone has a text tower.
 WITH_TEXT_TOWER: dict[str, Any] = dict(
-    evidence=1, regions=0, borrowed=0.5, sure=1.0, reread=1, judged=600, dropout=0.2, decay=0.1
+    evidence=1, regions=0, borrowed=0.5, sure=0.6, drafts=5, judged=600, dropout=0.2, decay=0.1
 )
 # What a checkpoint from before a setting behaved as. A new one gets a row here, so its default is free to change.
-BEFORE_IT_EXISTED: dict[str, Any] = dict(evidence=0, regions=1, borrowed=0.0, sure=0.25, reread=0, judged=0)
+BEFORE_IT_EXISTED: dict[str, Any] = dict(evidence=0, regions=1, borrowed=0.0, sure=0.25, judged=0)
 SIZES: dict[str, dict[str, Any]] = {
     "tiny": dict(layers=2, width=128, mlp=256, lr=3e-3),
     "small": dict(),

@@ -27,7 +27,7 @@ from model import DECap
 from records import Record, read
 from settings import PAPER, Settings
 
-DECODING = "paced", "repeat", "drafts", "reread"  # these need no run of their own
+DECODING = "paced", "repeat", "drafts"  # these need no run of their own
 LADDER = [[name] for name in PAPER if name != "judged"]  # the additions, each left out by itself
 VARIANTS: dict[str, dict[str, Any]] = {
     "default": {},

@@ -1,0 +1,127 @@
+"""The bundled model, on real photos: writing, and the judge's answer for each word."""
+
+import pytest
+import torch
+
+import vision
+from cli import BUNDLED, ROOT, InputError
+from judge import MISMATCHES, chances_of
+from noise import DELETE, INSERT, REPLACE
+from records import Record
+from test_decap import replay
+from text import words
+
+CAT, MAN = ROOT / "assets" / "cat.jpg", ROOT / "assets" / "example.jpg"
+RIGHT = "A close up of a cat with green eyes."
+WRONG = "A close up of a dog with green eyes."
+MORE = ["The cat is looking at the camera.", "Its fur is brown and striped.", "The cat has a pink nose."]
+
+
+@pytest.fixture(scope="module")
+def ask(bundled, tmp_path_factory):
+    tokens = {path: features.numpy() for path, features in bundled.backbone.features([CAT, MAN])}
+    cache = tmp_path_factory.mktemp("cache")
+
+    def one(caption="", photo=CAT, control=(), **options):
+        [result] = bundled.run([Record(photo, given=caption, control=control)], tokens, cache_dir=cache, **options)
+        assert replay(result.start, result.edits) == words(result.caption)
+        return result
+
+    return one
+
+
+def most_doubted(result):
+    return max(result.doubts, key=lambda doubt: doubt.suspicion)
+
+
+def test_it_is_small_and_describes_a_photo_without_the_text_tower(ask, monkeypatch):
+    monkeypatch.setattr(vision.Backbone, "embed", lambda *args, **kwargs: pytest.fail("the text tower was asked"))
+    assert "cat" in words(ask().caption) and "camera" in words(ask(photo=MAN).caption)
+    assert "cat" in words(ask(WRONG, steps=6).caption)
+    assert BUNDLED.stat().st_size < 25e6
+
+
+def test_control_words_sit_inside_the_sentence(ask):
+    x = words(ask(control=("striped", "camera")).caption)
+    assert 0 < x.index("striped") < x.index("camera") - 1 and "cat" in x
+
+
+def test_a_garbled_caption_is_mended_with_all_three_edits(ask):
+    results = [ask(text, steps=6) for text in ["a close up a a dog with with green eyes", "cat looking at camera"]]
+    assert {edit.op for result in results for edits in result.edits for edit in edits} == {REPLACE, DELETE, INSERT}
+
+
+def test_it_says_which_word_is_wrong_and_what_belongs_there(ask):
+    wrong, right = ask(WRONG), ask(RIGHT)
+    assert (wrong.status, wrong.caption, right.status, right.caption) == ("changed", RIGHT, "kept", RIGHT)
+    doubt = most_doubted(wrong)
+    assert (doubt.at, doubt.word, doubt.alternatives[0]) == (6, "dog", "cat")
+    assert right.doubts and 0 < right.suspicion < 0.2 and 0.5 < wrong.suspicion < MISMATCHES
+
+
+def test_caution_moves_the_edit_but_not_the_suspicion(ask):
+    timid = ask(WRONG, caution=1)
+    assert (timid.status, timid.caption, timid.suspicion) == ("kept", WRONG, ask(WRONG).suspicion)
+    assert ask("A close up of a a cat.", caution=1).edits == []
+    assert ask("A close up of a a cat.").caption == "A close up of a cat."
+    assert ask(RIGHT, caution=0).status == "changed"
+
+
+def test_a_pinned_word_is_neither_doubted_nor_changed(ask):
+    result = ask(WRONG, control=("dog",))
+    assert "dog" in words(result.caption) and "dog" not in [doubt.word for doubt in result.doubts]
+
+
+def test_a_word_outside_the_vocabulary_is_doubted_but_never_changed(ask, bundled):
+    assert "walrus" not in bundled.model.vocabulary.ids
+    result = ask("A close up of a walrus with green eyes.", caution=0.01)
+    doubt = most_doubted(result)
+    assert "walrus" in result.caption and doubt.word == "walrus" and "cat" in doubt.alternatives
+    assert ask("A cat named 小白 with green eyes.").unjudged == ["小白"]
+
+
+@pytest.mark.parametrize(
+    "caption",
+    ["Eine Katze mit grünen Augen schaut uns an.", "1girl, solo, outdoors, blue sky", "一只猫看着镜头", "xqz vrk plm"],
+)
+def test_what_cannot_be_judged_is_not_called_fine(ask, caption):
+    result = ask(caption)
+    assert (result.status, result.caption) == ("unjudged", caption) and 0 <= result.suspicion <= 1
+
+
+def test_a_caption_of_another_photo_is_the_most_suspect_and_is_left_with_a_proposal(ask):
+    caption = "A red double decker bus drives down a busy street."
+    result = ask(caption)
+    assert (result.status, result.caption) == ("mismatch", caption) and result.suspicion >= MISMATCHES
+    assert result.proposal == ask().caption
+
+
+def test_each_sentence_of_a_long_caption_is_judged_and_length_is_no_ground_for_suspicion(ask):
+    right = " ".join([RIGHT, *MORE])
+    assert ask(right).status == "kept" and ask(" ".join([right] * 10)).suspicion <= 1.2 * ask(right).suspicion
+    twice = ask(" ".join([WRONG, MORE[0].replace("cat", "dog"), *MORE[1:]]))
+    assert twice.caption == right and [doubt.at for doubt in twice.doubts if doubt.suspicion > 0.3] == [6, 11]
+
+
+def test_the_limits_are_300_words_and_100_in_a_sentence(ask):
+    for caption, limit in (" ".join([RIGHT] * 34), "300"), ("a cat and " * 34, "100"):
+        with pytest.raises(InputError, match=limit):
+            ask(caption)
+
+
+def test_a_verdict_does_not_depend_on_the_rows_beside_it(ask, bundled):
+    tokens = {path: features.numpy() for path, features in bundled.backbone.features([CAT, MAN])}
+    rows = [
+        Record(MAN, given="A woman with a camera."),
+        Record(CAT, given=WRONG),
+        Record(CAT),
+        Record(MAN, given=RIGHT),
+    ]
+    for row, together in zip(rows, bundled.run(rows, tokens)):
+        alone = ask(row.given, row.image_id)
+        assert (together.caption, together.status) == (alone.caption, alone.status)
+        assert together.suspicion == pytest.approx(alone.suspicion, abs=0.02)
+
+
+def test_the_candidates_and_nothing_wrong_share_one_probability():
+    assert chances_of(torch.tensor([[1.0, 2.0], [4.0, 0.0]]).log()).tolist() == [[0.125, 0.25], [0.5, 0.0]]
