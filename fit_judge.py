@@ -39,7 +39,8 @@ FEWEST_SENTENCES = 10
 SAME_PHOTOS = 0.35
 SAME_MEANING = 0.66
 READ_SHARE = 0.25  # of right sentences, whose rewrites the text tower is to read
-HARMED_SHARE = 0.05  # of right sentences, that the default caution is to change
+HARMED_SHARE = 0.05  # of right sentences, that the default caution is to change at most
+MARGIN = 0.5  # in log-odds, as captions from elsewhere are changed more often than those that it was fitted on
 FALSE_MISMATCHES = 0.01  # of sentences with one wrong word, that may be called a mismatch
 
 
@@ -258,9 +259,10 @@ def fit_photos(cases: list[Case], reader: Reader, witness: Witness, earlier: Wei
 
 
 def _boldness(right: list[Case]) -> Tensor:
-    """What to add to an edit's log-odds for the default caution to change HARMED_SHARE of right sentences."""
+    """What to add to an edit's log-odds for the default caution to spare nearly all right sentences."""
     best = torch.stack([chances_of(case.sentence.log_odds)[:, :-1].max() for case in right])
-    return torch.tensor(CAUTION).logit() - best.quantile(1 - HARMED_SHARE).clamp(min=0.1).logit(1e-6)
+    borderline = best.quantile(1 - HARMED_SHARE).clamp(min=0.1)
+    return torch.tensor(CAUTION).logit() - borderline.logit(1e-6) - MARGIN
 
 
 def fitted(model: DECap, texts: corpus.Corpus, embed: Embed) -> Weights | None:

@@ -163,7 +163,9 @@ class Judge:
         """The likeliest replacement of a known word. `share` is the sentence's part of the chance of error."""
         chances = chances_of(sentence.log_odds + math.log(share))
         chances = (chances.logit(1e-6) + self.weights["boldness"]).sigmoid()  # on the scale of --caution
-        known = torch.tensor([sentence.x[at - 1] in self.model.vocabulary.ids for at in sentence.clues.places])
+        given = [sentence.x[at - 1] for at in sentence.clues.places]
+        # A number in figures is doubted for being rare, and would only be spelled out.
+        known = torch.tensor([word in self.model.vocabulary.ids and not word.isdigit() for word in given])
         [candidate] = _best(chances * known[:, None], 1)
         return sentence.edit(self.model, candidate, float(chances[candidate])) if known[candidate[0]] else None
 

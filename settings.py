@@ -32,7 +32,7 @@ class Settings:
     told: float = setting(0.65, "share of examples with their random words flagged", 0, 1)
     timed: int = setting(0, "1: the model is told the step t", 0, 1)
     local: int = setting(1, "1: attention favours near words", 0, 1)
-    gist: int = setting(1, "1: the photo's class token is added to each word", 0, 1)
+    gist: int = setting(0, "1: the photo's class token is added to each word", 0, 1)
     dropout: float = setting(0.5, "on the photo's features", 0, 0.9)
     decay: float = setting(0.3, "Adam's weight decay")
     blind: float = setting(0.12, "share of examples without their photo", 0, 1)
@@ -69,9 +69,9 @@ PAPER: dict[str, Any] = dict(
     borrowed=0,
     judged=0,
 )
-# The defaults where the backbone has a text tower.
+# The defaults where the backbone has a text tower. Beside `borrowed`, `plausible` gains nothing.
 WITH_TEXT_TOWER: dict[str, Any] = dict(
-    evidence=1, regions=0, borrowed=0.5, sure=0.6, drafts=5, judged=600, dropout=0.2, decay=0.1
+    evidence=1, regions=0, plausible=0, borrowed=0.5, sure=0.6, drafts=5, judged=600, dropout=0.2, decay=0.1
 )
 # What a checkpoint from before a setting behaved as. A new one gets a row here, so its default is free to change.
 BEFORE_IT_EXISTED: dict[str, Any] = dict(evidence=0, regions=1, borrowed=0.0, sure=0.25, judged=0)
