@@ -26,7 +26,7 @@ class Settings:
     min_count: int = setting(1, "rarer words are unknown", 1)
     seed: int = setting(0, "of the weights, the order and the noise", 0, 2**63 - 1)
     length: int = setting(10, "random words that writing starts from", 1, 100)
-    # What we add to the paper. PAPER turns each off; docs/results.md measures each.
+    # What we add to the paper. PAPER turns them off; docs/method.md explains each.
     paced: int = setting(1, "1: apply the surest edits first; 0: all at once", 0, 1)
     plausible: int = setting(1, "1: random words suit their neighbours", 0, 1)
     told: float = setting(0.65, "share of examples with their random words flagged", 0, 1)
