@@ -2,7 +2,7 @@
 
 python -m experiments.bench --dataset coco --yardstick out/yardstick/best.pt
 
-No row changes the model's settings, so none changes the next. The rows with outside peers need transformers and protobuf.
+No row changes the model's settings, so none changes the next. Outside peers need transformers and protobuf.
 """
 
 import argparse
