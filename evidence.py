@@ -68,7 +68,7 @@ class Evidence(nn.Module):
 
     def forward(self, centred: Tensor) -> Tensor:
         """The evidence (..., W) for every word, from centred photos (..., C)."""
-        return SCALE * centred @ self.vectors.T
+        return F.linear(SCALE * centred, self.vectors)
 
     def of(self, centred: Tensor, ids: Tensor) -> Tensor:
         """The evidence (B, L, 1) for just the words `ids` (B, L), from centred photos (B, C)."""

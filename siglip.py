@@ -5,6 +5,7 @@ Google's file is in transformers' layout. open_clip has the same network under o
 
 import string
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from safetensors import safe_open
 from torch import Tensor
 
 CONTEXT = 64  # the text tower reads its last position, so it needs exactly this many tokens, padding included
+SIDE = 14  # patches along each side of a photo
 END = 1  # the token that ends a text, and pads it
 
 PHOTO_NAMES = {  # transformers' name: open_clip's, replaced in this order
@@ -84,13 +86,24 @@ def photo_tokens(tower: Any, pixels: Tensor, grid: int) -> tuple[Tensor, Tensor]
     The tower's own head pools each region, so regions can be compared with words too. Grid 0 keeps the raw patches.
     """
     patches = tower.forward_features(pixels)  # (B, 196, C)
-    whole = tower.attn_pool(patches)
-    patches = patches.unflatten(1, (14, 14))
-    if not 0 < grid < 14:
-        return whole, patches.permute(0, 3, 1, 2)
-    spans = [slice(14 * i // grid, -(-14 * (i + 1) // grid)) for i in range(grid)]
-    regions = [tower.attn_pool(patches[:, rows, columns].flatten(1, 2)) for rows in spans for columns in spans]
-    return whole, torch.stack(regions, -1).unflatten(-1, (grid, grid))
+    if not 0 < grid < SIDE:
+        return tower.attn_pool(patches), patches.mT.unflatten(-1, (SIDE, SIDE))
+    spans = [slice(SIDE * i // grid, -(-SIDE * (i + 1) // grid)) for i in range(grid)]
+    areas = [(slice(None), slice(None)), *product(spans, spans)]  # the whole photo, then each region
+    masks = torch.zeros(len(areas), SIDE, SIDE, dtype=torch.bool)
+    for mask, area in zip(masks, areas, strict=True):
+        mask[area] = True
+    pooled = _pooled(tower.attn_pool, patches, masks.flatten(1).to(patches.device))
+    return pooled[:, 0], pooled[:, 1:].mT.unflatten(-1, (grid, grid))
+
+
+def _pooled(head: Any, patches: Tensor, masks: Tensor) -> Tensor:
+    """What the head gives (B, areas, C) for the patches under each mask (areas, 196). They share keys and values."""
+    queries = head.q(head.latent).expand(len(patches), len(masks), -1)
+    keys, values = head.kv(patches).chunk(2, -1)
+    q, k, v = (x.unflatten(-1, (head.num_heads, -1)).transpose(1, 2) for x in (queries, keys, values))
+    x = head.proj(F.scaled_dot_product_attention(q, k, v, masks).transpose(1, 2).flatten(2))
+    return x + head.mlp(head.norm(x))
 
 
 class TextTower:

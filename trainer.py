@@ -1,12 +1,14 @@
 """One training step: the loss (paper, section 3.4) and the update, in any precision and over several processes."""
 
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from model import DECap
 from settings import Settings
@@ -59,6 +61,8 @@ class Trainer:
         precision = precision or (best_precision(device, model.settings) if self.cuda else "fp32")
         self.autocast = nullcontext() if precision == "fp32" else torch.autocast(kind, PRECISIONS[precision])
         self.scaler = torch.GradScaler(kind, enabled=precision == "fp16")  # fp16 needs its gradients scaled up
+        # On a CPU, at a caption's length, fused attention's backward pass takes several times as long as the plain one.
+        self.attention = partial(sdpa_kernel, SDPBackend.MATH) if kind == "cpu" else nullcontext
 
     def step(self, parts: list[tuple[Tensor, ...]], lr: float) -> Tensor:
         """One update. Returns this process's share of the edit loss and the word loss, still on the device."""
@@ -69,7 +73,7 @@ class Trainer:
             *inputs, ops, words = (x.to(self.device, non_blocking=self.cuda) for x in part)
             waiting = world > 1 and part is not parts[-1]  # the processes exchange gradients after the last part
             with self.net.no_sync() if waiting else nullcontext():
-                with self.autocast:
+                with self.autocast, self.attention():
                     op_logits, word_logits = self.forward(*inputs)
                 loss = losses(op_logits, word_logits, ops, words) / self.model.settings.batch_size
                 self.scaler.scale(loss.sum() * world).backward()  # DDP averages over processes what should be summed
