@@ -3,14 +3,13 @@
 import math
 from functools import reduce
 
-import torch
 from torch import Tensor
 
 from model import DECap
 from noise import apply
+from rereading import reread
 from starts import Start
 from tensors import Captions, Trace
-from text import RANDOM
 
 FAITHFUL = 3  # the weight, against fluency, of keeping the given words that seem right; chosen on validation photos
 
@@ -27,12 +26,9 @@ def fluency(model: DECap, photo: Tensor, evidence: Tensor, x: list[str]) -> floa
     A word was written before some of its neighbours were. Only now can the model see whether it suits them all.
     """
     [ids] = Captions.of([x], model.vocabulary, photo.device).ids
-    rows = torch.arange(len(x), device=photo.device)
-    flagged = ids.repeat(len(x), 1)
-    flagged[rows, rows + 1] = RANDOM
-    h = model.encode(photo, flagged, ids.new_ones(1))[rows, rows + 1]  # (words, D)
+    h, _ = reread(model, photo, ids, range(1, len(ids)))  # (words, D)
     log_chances = model.word_logits(h, evidence).float().log_softmax(-1)
-    return float(log_chances[rows, ids[1:]].mean())
+    return float(log_chances.gather(1, ids[1:, None]).mean())
 
 
 def faithfulness(trace: Trace, chances_right: list[float]) -> float:

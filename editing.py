@@ -11,6 +11,7 @@ from doubting import chances_wrong, flag_boldly, flag_suspects, op_chances
 from drafts import best_edit
 from judge import Verdict
 from model import DECap
+from rereading import blank_photo
 from starts import Start, as_tensors
 from tensors import Trace, mask_of, traces_of
 from text import MAX_WORDS, sentences
@@ -24,11 +25,6 @@ def _spans(model: DECap, start: Start) -> list[range]:
     return sentences(start.text)
 
 
-def _blank(model: DECap) -> Tensor:
-    """What the model sees of no photo at all."""
-    return model.see(model.segment.new_zeros(1, *model.backbone["shape"]))
-
-
 def _denoised(model: DECap, photos: Tensor, parts: list[Start], steps: int, options: Decoding) -> list[Trace]:
     """Denoise given sentences, from t = min(steps, T)."""
     s = model.settings
@@ -38,7 +34,7 @@ def _denoised(model: DECap, photos: Tensor, parts: list[Start], steps: int, opti
         wrong = chances_wrong(op_chances(model, photos, x))
         x = flag_boldly(x, wrong, doubled)
     elif options.doubt:
-        x = flag_suspects(model, photos, _blank(model), x, doubled)
+        x = flag_suspects(model, photos, blank_photo(model), x, doubled)
 
     count = len(x.ids) // len(parts)  # of drafts for each
     passes = decode(model, photos, x, times_for(steps, min(steps, s.T), photos.device), options)
@@ -73,10 +69,11 @@ def in_steps(model: DECap, photos: Tensor, starts: list[Start], steps: int, opti
 
 def by_rule(model: DECap, photo: Tensor, start: Start, caution: float, options: Decoding) -> Verdict:
     """The careful edit of a model that has no judge."""
+    blank = blank_photo(model)
     xs, traces, doubts = [], [], []
     for span in _spans(model, start):
         part = start.part(span)
-        trace, found = slips.careful_edit(model, photo, _blank(model), part, caution, options)
+        trace, found = slips.careful_edit(model, photo, blank, part, caution, options)
         xs.append(part.words)
         traces.append(trace)
         doubts += [replace(doubt, at=doubt.at + span.start) for doubt in found]

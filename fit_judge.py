@@ -24,7 +24,7 @@ import corpus
 import data
 import sample
 from cli import CAUTION, InputError, chunks, warn
-from clues import Witness, places_to_weigh
+from clues import Clues, Question, Witness, places_to_weigh
 from evidence import Embed
 from judge import Reader, Sentence, Weights, chances_of, choose_rewrites, photo_clues, score, sentence_clues
 from model import DECap, load_checkpoint, save_checkpoint
@@ -149,26 +149,30 @@ def cases_of(texts: corpus.Corpus, witness: Witness, rng: random.Random) -> list
         features = torch.from_numpy(np.array(texts.tokens[image_id]))
         slips = [slipper.slip(x, true[image_id], rng) for _ in range(SLIPS)]
         if None not in slips:
-            groups.append([_case(witness, features, x, slip, rng) for slip in [None, *slips]])
+            questions = [_question(witness.model, features, x, slip, rng) for slip in [None, *slips]]
+            answered = zip(questions, witness.clues(questions), strict=True)
+            groups.append([_case(witness.model, question, clues, x) for question, clues in answered])
     return groups
 
 
-def _case(
-    witness: Witness, features: Tensor, right: list[str], slip: tuple[int, str] | None, rng: random.Random
-) -> Case:
-    vocabulary = witness.model.vocabulary
+def _question(
+    model: DECap, features: Tensor, right: list[str], slip: tuple[int, str] | None, rng: random.Random
+) -> Question:
     x = list(right)
     if slip:
         x[slip[0] - 1] = slip[1]
     # Rare words are at times treated as unknown, so that the judge learns to weigh words outside the vocabulary.
-    hidden = {word for word in x if rng.random() < 20 / (20 + vocabulary.counts.get(word, 0))}
-    clues = witness.clues(features, x, sorted({*places_to_weigh(x), *(slip or ())[:1]}), hidden)
-    sentence = Sentence(features, x, clues, torch.zeros(clues.values.shape[:2]))
-    if not slip:
-        return Case(sentence, None)
-    i = clues.places.index(slip[0])
-    offered = [*clues.alternatives[i].tolist(), vocabulary.ids[right[slip[0] - 1]]]
-    return Case(sentence, (i, offered.index(offered[-1])))
+    hidden = {word for word in x if rng.random() < 20 / (20 + model.vocabulary.counts.get(word, 0))}
+    return Question(features, x, sorted({*places_to_weigh(x), *(slip or ())[:1]}), hidden)
+
+
+def _case(model: DECap, question: Question, clues: Clues, right: list[str]) -> Case:
+    sentence = Sentence(question.features, question.x, clues, torch.zeros(clues.values.shape[:2]))
+    for i, at in enumerate(clues.places):
+        if question.x[at - 1] != right[at - 1]:
+            offered = [*clues.alternatives[i].tolist(), model.vocabulary.ids[right[at - 1]]]
+            return Case(sentence, (i, offered.index(offered[-1])))
+    return Case(sentence, None)
 
 
 def fit_scorer(

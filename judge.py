@@ -15,7 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from clues import Clues, Witness, places_to_weigh
+from clues import Clues, Question, Witness, places_to_weigh
 from evidence import SCALE, Embed, Evidence
 from model import DECap
 from noise import DELETE, REPLACE, Edit, apply
@@ -136,12 +136,11 @@ class Judge:
         self.witness = Witness(model, self.weights["typical"], embed)
         self.reader = Reader(model.evidence, embed)
 
-    def first_look(self, features: Tensor, part: Start) -> Sentence | None:
-        places = places_to_weigh(part.words, part.pinned)
-        if not places:
-            return None
-        clues = self.witness.clues(features, part.words, places)
-        return Sentence(features, part.words, clues, score(self.weights, "words", clues.values))
+    def first_look(self, questions: list[Question]) -> list[Sentence]:
+        return [
+            Sentence(question.features, question.x, clues, score(self.weights, "words", clues.values))
+            for question, clues in zip(questions, self.witness.clues(questions), strict=True)
+        ]
 
     def second_look(self, looked_at: list[Sentence]) -> None:
         """Revise their log-odds. The text tower gets all their texts at once, as that is quicker."""
@@ -180,12 +179,14 @@ class Judge:
             pinned = pinned | {edit.at}
             x = apply(sentence.x, [edit])
             x = apply(x, article_edits(x, [edit.at]))
-            rewritten = self.first_look(sentence.features, Start("", x, pinned))
-            share /= 3  # a second error is rarer than a first
-            if rewritten is None or not self._may_pass(rewritten, share, caution):
+            places = places_to_weigh(x, pinned)
+            if not places:
                 break
-            self.second_look([rewritten])
-            sentence = rewritten
+            [sentence] = self.first_look([Question(sentence.features, x, places)])
+            share /= 3  # a second error is rarer than a first
+            if not self._may_pass(sentence, share, caution):
+                break
+            self.second_look([sentence])
         return made
 
     def _may_pass(self, sentence: Sentence, share: float, caution: float) -> bool:
@@ -259,10 +260,15 @@ def chances_of(log_odds: Tensor) -> Tensor:
 def verdicts(model: DECap, features: Tensor, starts: list[Start], caution: float, embed: Embed) -> list[Verdict]:
     """Judge captions beside their photos' features (captions, V, C), a sentence at a time."""
     judge = Judge(model, embed)
-    captions: list[dict[range, Sentence]] = []
-    for photo, start in zip(features, starts, strict=True):
-        looks = {span: judge.first_look(photo, start.part(span)) for span in sentences(start.text)}
-        captions.append({span: sentence for span, sentence in looks.items() if sentence})
+    questions = {}
+    for i, (photo, start) in enumerate(zip(features, starts, strict=True)):
+        for span in sentences(start.text):
+            part = start.part(span)
+            if places := places_to_weigh(part.words, part.pinned):
+                questions[i, span] = Question(photo, part.words, places)
+    captions: list[dict[range, Sentence]] = [{} for _ in starts]
+    for (i, span), sentence in zip(questions, judge.first_look(list(questions.values())), strict=True):
+        captions[i][span] = sentence
 
     judge.reader.read([sentence.x for parts in captions for sentence in parts.values()])
     mismatches = [judge.mismatch(list(parts.values())) if parts else -math.inf for parts in captions]

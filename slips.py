@@ -6,16 +6,16 @@ The rule's weights were chosen on Flickr8k's dev photos. judge.py fits its own.
 import math
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from denoise import Decoding, predict
 from model import DECap
-from noise import DELETE, KEEP, OPS, REPLACE, Edit, apply
+from noise import DELETE, REPLACE, Edit, apply
+from rereading import reread, usage_vectors
 from result import Doubt
 from starts import Start, as_tensors
 from tensors import Captions, Effects, Trace
-from text import MAX_WORDS, RANDOM
+from text import MAX_WORDS
 
 DOUBLED = 0.97  # the confidence that a word twice in a row is wrong: noise seldom makes one, so Edit-FC misses it
 MOST_EDITS = 3
@@ -30,18 +30,11 @@ def replacements(model: DECap, photo: Tensor, blank: Tensor, x: Captions) -> lis
     places = (model.content[x.ids] & ~x.pinned)[0].nonzero()[:, 0]  # (N)
     rows = torch.arange(len(places), device=places.device)
     given = x.ids[0, places]
-    ids = x.ids.repeat(len(places) + 1, 1)  # the last row gets no flag
-    ids[rows, places] = RANDOM
-
-    def word_chances(view: Tensor) -> tuple[Tensor, Tensor]:
-        h = model.encode(view, ids, ids.new_ones(1))
-        return h, model.word_logits(h[rows, places], model.word_evidence(view)).float().log_softmax(-1)  # (N, W)
-
-    h, seen = word_chances(photo)
-    _, blind = word_chances(blank)
-    op_logits = model.edit_fc(h[-1, places]).float()
-    edit_fc_says = op_logits[:, OPS.index(REPLACE)] - op_logits[:, OPS.index(KEEP)]
-    embeddings = F.normalize(model.language_fc.weight - model.language_fc.weight.mean(0), dim=1)
+    h, edit_fc_says = reread(model, photo, x.ids[0], places.tolist())
+    seen = model.word_logits(h, model.word_evidence(photo)).float().log_softmax(-1)  # (N, W)
+    h, _ = reread(model, blank, x.ids[0], places.tolist())
+    blind = model.word_logits(h, model.word_evidence(blank)).float().log_softmax(-1)
+    embeddings = usage_vectors(model)
     likeness = embeddings[given] @ embeddings.T  # (N, W)
 
     # A slip is a frequent word, that suits the sentence, and is like the right one. Edit-FC has a say as well.
