@@ -20,6 +20,7 @@ from model import DECap
 from noise import DELETE, INSERT, Edit
 from result import CHANGED, KEPT, Result
 from retyping import retype
+from shortlist import Shortlist
 from starts import Row, Start, as_tensors, from_caption, from_noise, likeliest_slot
 from tensors import Captions, Effects, Trace, mask_of, traces_of
 from text import SPECIALS, doubled
@@ -102,9 +103,9 @@ def new_words(model: DECap, h: Tensor, ids: Tensor, xs: list[list[str]], wanted:
 
 def propose(model: DECap, photos: Tensor, xs: list[list[str]], t: int = 1) -> list[list[Edit]]:
     x = _tensors(model, xs)
-    evidence = model.word_evidence(photos).expand(len(xs), -1)
+    shortlist = Shortlist.of(model, photos, len(xs) // len(photos))
     options = Decoding.of(model.settings)
-    edits = predict(model, photos, evidence, x, x.ids.new_tensor(t), Effects.on(photos.device), options)
+    edits = predict(model, photos, shortlist, x, x.ids.new_tensor(t), Effects.on(photos.device), options)
     listed = zip(edits.listed(model.vocabulary), xs, strict=True)
     return [[_pinned_if_written_back(edit, row) for edit in own] for own, row in listed]
 

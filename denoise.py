@@ -1,6 +1,7 @@
 """Sampling (paper, sections 3.2 and 3.4): the paper's loop first, then the same loop with our additions.
 
-Shapes: B captions, L positions, D the width, W words in the vocabulary. tensors.py has `Captions` and `Edits`.
+Shapes: B captions, L positions, D the width, W words in the vocabulary, U of them on the shortlist.
+tensors.py has `Captions` and `Edits`.
 """
 
 import functools
@@ -14,6 +15,7 @@ from torch import Tensor
 import moved
 from model import DECap
 from settings import Settings
+from shortlist import Shortlist
 from tensors import NOWHERE, Captions, Edits, Effects, allowed, apply_edits
 from text import MAX_WORDS, PAD, SPECIALS
 
@@ -21,7 +23,8 @@ from text import MAX_WORDS, PAD, SPECIALS
 def paper_loop(model: DECap, photos: Tensor, x: Captions, times: Tensor, fixed: bool = False) -> list[Edits]:
     """Equation 6: at each step t, predict an edit for every word of x_t, and apply them all to get x_{t-1}."""
     effects = Effects.on(photos.device)
-    evidence = _evidence_for(model, photos, x)[:, None]  # zeros, in the paper's recipe
+    drafts = len(x.ids) // len(photos)
+    evidence = model.word_evidence(photos).repeat_interleave(drafts, 0)[:, None]  # zeros, in the paper's recipe
     passes = []
     for t in times:
         h = model.encode(photos, x.shown(), t[None])  # (B, L, D)
@@ -45,11 +48,6 @@ def _likeliest_word(logits: Tensor) -> tuple[Tensor, Tensor]:
     return chance, index + len(SPECIALS)
 
 
-def _evidence_for(model: DECap, photos: Tensor, x: Captions) -> Tensor:
-    """(B, W). It is computed once for a photo's drafts, and for all passes."""
-    return model.word_evidence(photos).repeat_interleave(len(x.ids) // len(photos), 0)
-
-
 def times_for(steps: int, first_t: int, device: torch.device) -> Tensor:
     """The t of each of `steps` passes, falling evenly from `first_t` to 1."""
     later = [1 + round((first_t - 1) * left / (steps - 1)) for left in reversed(range(steps - 1))]
@@ -59,6 +57,7 @@ def times_for(steps: int, first_t: int, device: torch.device) -> Tensor:
 # Our additions. docs/method.md says why each is here, and docs/results.md measures it.
 
 SURE = Settings.sure
+SHORTLIST = 512  # words for each photo, where the model has word evidence to pick them by
 ROOM = 12  # words that a caption may grow by, where shapes are fixed
 
 
@@ -74,6 +73,9 @@ class Decoding:
     paced: bool = False  # apply the surest edits first
     sure: float = SURE  # an edit this confident need not wait for a later pass
     repeat: float = 0.0  # the penalty on writing a word again
+    shortlist: int = 0  # write with only this many of the vocabulary's words, picked for each photo
+    mend: bool = False  # put "a" and "an" right after writing, as evidence can favour a word that doesn't suit its own
+    apart: bool = False  # edit each sentence of a caption by itself
     fixed: bool = False  # for a GPU: no shape changes, and nothing is read back before the end
     compiled: bool = False  # run each pass as one graph; it needs `fixed`
 
@@ -89,6 +91,9 @@ class Decoding:
             paced=bool(s.paced),
             sure=s.sure,
             repeat=s.repeat,
+            shortlist=SHORTLIST if s.evidence else 0,
+            mend=bool(s.evidence),
+            apart=bool(s.evidence),
         )
 
 
@@ -97,19 +102,19 @@ def decode(model: DECap, photos: Tensor, x: Captions, times: Tensor, options: De
     if options.fixed:
         length = 16 * math.ceil((x.ids.shape[1] + ROOM) / 16)  # few sizes, so few graphs
         x = x.resized(min(length, MAX_WORDS + 1))
-    if options.paced or options.repeat or options.doubt:
+    if options.paced or options.repeat or options.doubt or options.shortlist:
         return our_loop(model, photos, x, times, options)
     return paper_loop(model, photos, x, times, options.fixed)
 
 
 def our_loop(model: DECap, photos: Tensor, x: Captions, times: Tensor, options: Decoding) -> list[Edits]:
     effects = Effects.on(photos.device)
-    evidence = _evidence_for(model, photos, x)
+    shortlist = Shortlist.of(model, photos, len(x.ids) // len(photos), options.shortlist, options.fixed)
     passes_left = torch.arange(len(times), 0, -1, device=photos.device)
     one_pass = _compiled_pass() if options.compiled else our_pass
     passes = []
     for t, left in zip(times, passes_left, strict=True):
-        x, edits = one_pass(model, photos, evidence, x, t, left, effects, options)
+        x, edits = one_pass(model, photos, shortlist, x, t, left, effects, options)
         if options.compiled:  # a captured graph writes its next results over these
             x, edits = Captions(*map(torch.clone, x)), Edits(*map(torch.clone, edits))
         passes.append(edits)
@@ -126,7 +131,7 @@ def _compiled_pass() -> Callable[..., tuple[Captions, Edits]]:
 def our_pass(
     model: DECap,
     photos: Tensor,
-    evidence: Tensor,
+    shortlist: Shortlist,
     x: Captions,
     t: Tensor,
     passes_left: Tensor,
@@ -134,14 +139,14 @@ def our_pass(
     options: Decoding,
 ) -> tuple[Captions, Edits]:
     """A step of the paper's loop. Each line marked `ours`, here and below, can be taken out by itself."""
-    edits = predict(model, photos, evidence, x, t, effects, options)
+    edits = predict(model, photos, shortlist, x, t, effects, options)
     if options.paced:
         edits = surest_first(edits, passes_left, options.sure, options.fixed)  # ours
     return apply_edits(x, edits, effects, options.fixed)
 
 
 def predict(
-    model: DECap, photos: Tensor, evidence: Tensor, x: Captions, t: Tensor, effects: Effects, options: Decoding
+    model: DECap, photos: Tensor, shortlist: Shortlist, x: Captions, t: Tensor, effects: Effects, options: Decoding
 ) -> Edits:
     """The edit that the two heads give for each position."""
     h = model.encode(photos, x.shown(), t[None])  # (B, L, D)
@@ -150,15 +155,16 @@ def predict(
 
     writes = effects.new[ops] != NOWHERE
     rows, places = _positions(writes, options.fixed)  # (N): where a word is wanted
-    logits = model.word_logits(h[rows, places], evidence[rows]).float()  # (N, W)
+    logits = shortlist.logits(model, h[rows, places], rows)  # (N, U)
+    x = x._replace(ids=shortlist.ids[x.ids])  # from here on, a word's id is its column of the logits
     favour_given_words(logits, x, rows, places)  # ours
     if options.repeat:
         captions = x.shown()[rows]  # (N, L)
-        penalise_repeats(logits, captions, model.content, options.repeat)  # ours
+        penalise_repeats(logits, captions, model.content[shortlist.words], options.repeat)  # ours
         forbid_neighbours(logits, captions, places + effects.new[ops[rows, places]])  # ours
-    word_chance, word = _likeliest_word(logits)
+    word_chance, column = _likeliest_word(logits)
 
-    words = torch.zeros_like(ops).index_put((rows, places), word)
+    words = torch.zeros_like(ops).index_put((rows, places), shortlist.words[column])
     with_word = op_chance.index_put((rows, places), op_chance[rows, places] * word_chance)
     return Edits(ops, words * writes, torch.where(writes, with_word, op_chance))
 

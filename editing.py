@@ -18,16 +18,17 @@ from text import MAX_WORDS, sentences
 from traces import joined
 
 
-def _spans(model: DECap, start: Start) -> list[range]:
-    """The parts of a caption that are edited apart. A model without word evidence takes it whole, if it can."""
-    if model.evidence is None and len(start.words) <= MAX_WORDS:
-        return [range(len(start.words))]
-    return sentences(start.text)
+def _spans(start: Start, options: Decoding) -> list[range]:
+    """The parts of a caption that are edited apart. One that is too long for the model is always cut."""
+    if options.apart or len(start.words) > MAX_WORDS:
+        return sentences(start.text)
+    return [range(len(start.words))]
 
 
 def _denoised(model: DECap, photos: Tensor, parts: list[Start], steps: int, options: Decoding) -> list[Trace]:
     """Denoise given sentences, from t = min(steps, T)."""
     s = model.settings
+    options = replace(options, shortlist=0)  # a given sentence may call for any word
     x = as_tensors(model, parts)
     doubled = mask_of([part.doubled for part in parts], x.ids)
     if options.doubt and options.bold:
@@ -55,7 +56,7 @@ def in_steps(model: DECap, photos: Tensor, starts: list[Start], steps: int, opti
     parts = []
     owners = []
     for i, start in enumerate(starts):
-        for span in _spans(model, start):
+        for span in _spans(start, options):
             parts.append(start.part(span))
             owners.append(i)
     traces = _denoised(model, photos[owners], parts, steps, options)
@@ -71,7 +72,7 @@ def by_rule(model: DECap, photo: Tensor, start: Start, caution: float, options: 
     """The careful edit of a model that has no judge."""
     blank = blank_photo(model)
     xs, traces, doubts = [], [], []
-    for span in _spans(model, start):
+    for span in _spans(start, options):
         part = start.part(span)
         trace, found = slips.careful_edit(model, photo, blank, part, caution, options)
         xs.append(part.words)

@@ -156,10 +156,11 @@ class DECap(nn.Module):
 
     def word_logits(self, h: Tensor, evidence: Tensor) -> Tensor:
         """Language-FC: (..., W), from hidden states (..., D) and the `word_evidence` of their photos."""
-        logits = self.language_fc(h)
-        if self.evidence:
-            logits = torch.addcmul(logits, self.evidence_out(h), evidence)
-        return logits
+        return self.with_evidence(self.language_fc(h), h, evidence)
+
+    def with_evidence(self, logits: Tensor, h: Tensor, evidence: Tensor) -> Tensor:
+        """Each position decides how much the evidence counts."""
+        return torch.addcmul(logits, self.evidence_out(h), evidence) if self.evidence else logits
 
     def forward(self, features: Tensor, ids: Tensor, t: Tensor, asked: Tensor) -> tuple[Tensor, Tensor]:
         """Edit logits at all B·L positions, and word logits at those of them that are `asked`."""

@@ -6,7 +6,6 @@ python sample.py --input captions.csv --images photos/ --html review.html
 """
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -58,7 +57,7 @@ def write(
     results = []
     for drafts in chunks(list(zip(starts, traces, strict=True)), options.drafts):
         start, trace = max(drafts, key=lambda draft: sureness(*draft))
-        if model.evidence:  # which can favour a word that doesn't suit the article before it
+        if options.mend:
             trace = with_articles_mended(start.words, trace, start.pinned, steps or s.T)
         results.append(_result(start, trace, given=""))
     return results
@@ -120,12 +119,6 @@ def _left_unjudged(row: Row, steps: int | None) -> Result:
     return Result(start.words, [], start.text, suspicion, UNJUDGED, unjudged=list(dict.fromkeys(start.words)))
 
 
-def _precision(device: torch.device) -> AbstractContextManager:
-    if device.type != "cuda":
-        return nullcontext()
-    return torch.autocast("cuda", torch.bfloat16 if vision.has_bf16(device) else torch.float16)
-
-
 @torch.inference_mode()
 def run(
     model: DECap,
@@ -159,7 +152,7 @@ def run(
     for batch in chunks(to_write, BATCH) + chunks(to_edit, BATCH):
         few = [rows[i] for i in batch]
         features = torch.from_numpy(np.stack([tokens[row.image_id] for row in few])).to(device)
-        with _precision(device):
+        with vision.autocast(device):
             photos = model.see(features)
             if words(few[0].given):
                 done = correct(model, photos, few, steps, caution, options, features, embed)

@@ -13,6 +13,7 @@ from model import DECap
 from noise import DELETE, REPLACE, Edit, apply
 from rereading import reread, usage_vectors
 from result import Doubt
+from shortlist import Shortlist
 from starts import Start, as_tensors
 from tensors import Captions, Effects, Trace
 from text import MAX_WORDS
@@ -51,7 +52,7 @@ def candidates(model: DECap, photo: Tensor, blank: Tensor, start: Start, options
     """Every single edit that is worth a thought."""
     x = as_tensors(model, [start])
     t = x.ids.new_ones(())
-    predicted = predict(model, photo, model.word_evidence(photo), x, t, Effects.on(photo.device), options)
+    predicted = predict(model, photo, Shortlist.of(model, photo), x, t, Effects.on(photo.device), options)
     [edits] = predicted.listed(model.vocabulary)
     if options.doubt:
         edits += replacements(model, photo, blank, x)

@@ -49,7 +49,7 @@ def as_tensors(model: DECap, starts: Sequence[Start], flag: bool = False) -> Cap
     return x._replace(pinned=pinned, flagged=x.is_word() & ~pinned & flag)
 
 
-def controls(row: Row, steps: int | None = None) -> list[tuple[int, str]]:
+def controls(row: Row) -> list[tuple[int, str]]:
     """The row's control words as (slot, word), with 0 for any slot. Refuses a row that the model can't take."""
     if len(words(row.given)) > MAX_CAPTION:
         raise InputError(f"{row.image_id}: the caption is over the limit of {MAX_CAPTION} words")

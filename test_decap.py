@@ -200,6 +200,7 @@ class Scripted:
     vocabulary = VOCABULARY
     content = torch.tensor([word not in ("a", "the") for word in VOCABULARY.words])
     settings = SimpleNamespace(timed=1)
+    language_fc = SimpleNamespace(weight=torch.eye(len(OPS) + len(content))[len(OPS) :], bias=0.0 * content)
 
     def __init__(self, script):
         self.script = script
@@ -223,6 +224,9 @@ class Scripted:
 
     def word_logits(self, h, evidence):
         return h[..., len(OPS) :].clone()
+
+    def with_evidence(self, logits, h, evidence):
+        return logits
 
     def word_evidence(self, photos):
         return torch.zeros(len(photos), 1)

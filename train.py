@@ -266,7 +266,7 @@ def train(args: argparse.Namespace) -> None:
 
 
 def _add_judge(out_dir: Path, texts: corpus.Corpus, embed: Embed) -> None:
-    """last.pt, which is for resuming, gets none."""
+    """Only best.pt gets a new one. last.pt is for resuming, and keeps any that --init brought."""
     _, about = load_checkpoint(out_dir / "best.pt")
     if not about.get("judge_fitted"):
         fit_judge.add_judge(out_dir / "best.pt", texts, embed)

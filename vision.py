@@ -6,7 +6,7 @@ photos.py opens the photo, backbones.py and siglip.py hold the networks, and cac
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,13 @@ def has_bf16(device: str | torch.device) -> bool:
     if kind == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     return kind == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def autocast(device: str | torch.device) -> AbstractContextManager:
+    """Half precision on a GPU. Anywhere else, it changes nothing."""
+    if torch.device(device).type != "cuda":
+        return nullcontext()
+    return torch.autocast("cuda", torch.bfloat16 if has_bf16(device) else torch.float16)
 
 
 @contextmanager
@@ -110,10 +117,7 @@ class Backbone:
         x = torch.from_numpy(np.stack(pixels)).to(self.device)
         x = x.permute(0, 3, 1, 2) / 255  # (B, 3, size, size)
         x = (x - self.mean) / self.std
-        if torch.device(self.device).type == "cuda":
-            with torch.autocast("cuda", torch.bfloat16 if has_bf16(self.device) else torch.float16):
-                whole, grid = self.tokens(x)
-        else:
+        with autocast(self.device):
             whole, grid = self.tokens(x.to(self._dtype))
         whole = whole[:, None].float().cpu()  # (B, 1, C)
         if self.name == SIGLIP and self.grid == 1:

@@ -104,7 +104,7 @@ class Run:
             outcome.prefix, _ = prefix.split(row.given, self.prefix)
         else:
             try:
-                sample.controls(self._without_prefix(row), self.steps)
+                sample.controls(self._without_prefix(row))
             except InputError as error:
                 self._fail(outcome, str(error))
         return outcome

@@ -139,7 +139,7 @@ def _from_model(args: Namespace, rows: list[Record], paths: dict[Any, Path]) -> 
 
     if args.image:  # every row has the same caption and control words
         _, rest = prefix.split(args.caption, args.prefix)
-        sample.controls(replace(rows[0], given=rest), args.steps)
+        sample.controls(replace(rows[0], given=rest))
     cache_dir = args.cache_dir
     if args.input and not cache_dir:
         cache_dir = cache.default_dir()

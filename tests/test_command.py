@@ -72,7 +72,7 @@ class Stub:
     def compile(self):
         self.compiled = True
 
-    def controls(self, row, steps=None):
+    def controls(self, row):
         if len(words(row.given)) > MAX_WORDS:
             raise cli.InputError(f"{row.image_id}: over the limit")
 

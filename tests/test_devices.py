@@ -16,6 +16,7 @@ from cli import InputError
 from denoise import Decoding, decode, our_pass, times_for
 from model import DECap, load_checkpoint
 from settings import SIZES, WITH_TEXT_TOWER, Settings
+from shortlist import Shortlist
 from tensors import Captions, Effects
 from text import Vocabulary
 from trainer import Trainer
@@ -48,7 +49,7 @@ def test_the_sampler_reads_no_value_back(paper):
     """Meta tensors have no values, so whatever would make a GPU's host wait fails on them."""
     model = small(**WITH_TEXT_TOWER)[0].to("meta").eval()
     meta = torch.device("meta")
-    options = replace(Decoding() if paper else Decoding.of(model.settings), fixed=True)
+    options = replace(Decoding() if paper else replace(Decoding.of(model.settings), shortlist=6), fixed=True)
     photos = model.see(torch.zeros(1, 2, 8, device=meta))
     passes = decode(model, photos, Captions.of(CAPTIONS[:2], VOCABULARY, meta), times_for(3, 10, meta), options)
     assert len(passes) == 3 and len({edits.ops.shape for edits in passes}) == 1
@@ -61,8 +62,9 @@ def test_every_pass_runs_the_same_single_graph():
     model, cpu = small(**WITH_TEXT_TOWER)[0].eval(), torch.device("cpu")
     options = replace(Decoding.of(model.settings), fixed=True)
     photos, x = model.see(torch.ones(1, 2, 8)), Captions.of(CAPTIONS[:1], VOCABULARY, cpu).resized(8)
+    shortlist = Shortlist.of(model, photos, size=6, fixed=True)
     for t in 3, 2, 1:
-        arguments = model, photos, model.word_evidence(photos), x, torch.tensor(t), torch.tensor(t), Effects.on(cpu)
+        arguments = model, photos, shortlist, x, torch.tensor(t), torch.tensor(t), Effects.on(cpu)
         x, _ = compiled(*arguments, options)
         assert torch.equal(x.ids, our_pass(*arguments, options)[0].ids)
     assert len(graphs) == 1

@@ -36,7 +36,7 @@ def most_doubted(result):
 
 def test_it_is_small_and_describes_a_photo_without_the_text_tower(ask, monkeypatch):
     monkeypatch.setattr(vision.Backbone, "embed", lambda *args, **kwargs: pytest.fail("the text tower was asked"))
-    assert "cat" in words(ask().caption) and "camera" in words(ask(photo=MAN).caption)
+    assert "cat" in words(ask().caption) and "man" in words(ask(photo=MAN).caption)
     assert "cat" in words(ask(WRONG, steps=6).caption)
     assert BUNDLED.stat().st_size < 25e6
 

@@ -19,6 +19,7 @@ from PIL import Image
 
 import backbones
 import cache
+import siglip as siglip_file
 import vision
 from cli import ROOT, InputError
 from vision import DINO, SIGLIP, Backbone
@@ -89,6 +90,15 @@ def test_siglip_agrees_with_transformers(siglip):
     assert F.cosine_similarity(siglip.embed([text]), out.text_embeds) >= 0.999
 
 
+def test_each_region_is_what_the_towers_head_makes_of_its_patches(siglip):
+    tower = siglip_file.photo_tower(backbones.hub_file(SIGLIP))
+    pixels = torch.from_numpy(siglip.pixels(PHOTO).copy()).permute(2, 0, 1)[None] / 127.5 - 1
+    with torch.no_grad():
+        _, regions = siglip_file.photo_tokens(tower, pixels, 3)
+        top_right = tower.forward_features(pixels).unflatten(1, (14, 14))[:, :5, 9:].flatten(1, 2)
+        assert torch.allclose(regions[..., 0, 2], tower.attn_pool(top_right), atol=1e-3)
+
+
 def test_siglips_grid_of_one_is_the_photos_embedding_alone(siglip):
     alone = Backbone(SIGLIP, 1)
     tokens = alone([alone.pixels(PHOTO)])
@@ -118,6 +128,7 @@ def test_cached_work_loads_no_network_and_asks_no_server(siglip, tmp_path):
     code = f"""
 import pathlib, socket, sys
 socket.socket.connect = socket.getaddrinfo = lambda *args: sys.exit("went online")
+import siglip as siglip_file
 import vision
 backbone = vision.Backbone(vision.SIGLIP, 3)
 assert vision.cached(backbone, [pathlib.Path({str(PHOTO)!r})], pathlib.Path({str(tmp_path)!r}))
