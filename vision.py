@@ -29,6 +29,8 @@ from backbones import is_dinov2 as is_dinov2
 from cli import InputError, chunks, warn
 from photos import open_photo
 
+CPU_PHOTOS = 4  # at a time. More are slower, as their activations outgrow the memory that the allocator keeps at hand
+
 
 def has_bf16(device: str | torch.device) -> bool:
     """Whether the hardware itself multiplies in bf16. A CPU that emulates it can be a hundred times slower."""
@@ -130,7 +132,7 @@ class Backbone:
     def features(self, paths: list[Path], problems: dict[Path, str] | None = None) -> Iterator[tuple[Path, Tensor]]:
         """The tokens (V, C) of each photo that opens. The others are named in `problems`, or else in a warning."""
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-            for chunk in chunks(paths, 8 if self._on_cpu else 64):
+            for chunk in chunks(paths, CPU_PHOTOS if self._on_cpu else 64):
                 opening = {path: pool.submit(self.pixels, path) for path in chunk}
                 opened = {}
                 for path, job in opening.items():

@@ -8,6 +8,7 @@ No row changes the model's settings, so none changes the next. Outside peers nee
 import argparse
 import csv
 import json
+import math
 import os
 import random
 import re
@@ -134,7 +135,7 @@ class Bench:
         backbone = self.captioner.backbone
         paths = self.paths[:32]
         pixels = [backbone.pixels(path) for path in paths]
-        alone = lambda: [backbone(few) for few in cli.chunks(pixels, 8)]  # noqa: E731
+        alone = lambda: [backbone(few) for few in cli.chunks(pixels, vision.CPU_PHOTOS)]  # noqa: E731
         ours, peer = timed(partial(self._folder_captions, paths), alone, rounds=3)
         yield f"{len(paths)} photos, files to captions: {ours:.1f} s, the backbone alone {peer:.1f}: {ours / peer:.2f}x"
 
@@ -170,24 +171,32 @@ class Bench:
             return [1000 * seconds / len(few) for seconds in timed(*works, rounds=3)]
 
         ways = {("left to right", f"beam {beam}"): partial(by_yardstick, beam=beam) for beam in (1, 3)}
-        for drafts in dict.fromkeys([default.drafts, 1]):
-            for steps in 2, 3, 4, 6, 10:
+        for drafts in dict.fromkeys([default.drafts, 3, 1]):
+            for steps in 2, 4, 6, 10:
                 ways[f"DECap, drafts {drafts}", f"{steps} steps"] = partial(by_decap, steps=steps, drafts=drafts)
         lines: dict[str, Any] = {}
+        scored = {}
         for (label, name), captions in ways.items():
             ours, theirs = against_beam_3(captions)
             cider = self._cider(captions(self.rows))
             times, ciders = lines.setdefault(label, ([], []))
             times.append(ours)
             ciders.append(cider)
+            scored[label, name] = cider, ours / theirs
             yield f"{label}, {name}: CIDEr {cider:.1f}, {ours:.1f} ms, beam 3 {theirs:.1f} ms: {ours / theirs:.2f}x"
         draw(self.args.plot, {("ms for one photo", "validation CIDEr"): lines})
 
+        goal, _ = scored["left to right", "beam 3"]
+        as_good = [(ratio, way) for way, (cider, ratio) in scored.items() if cider >= goal and "DECap" in way[0]]
+        ratio, way = min(as_good, default=(math.nan, ("no setting",)))
+        yield f"the quickest with beam 3's CIDEr or more: {', '.join(way)}: {ratio:.2f}x"
+
         threads = torch.get_num_threads()
         torch.set_num_threads(1)
-        ours, theirs = against_beam_3(partial(by_decap, steps=10, drafts=default.drafts))
+        for drafts in default.drafts, 1:
+            ours, theirs = against_beam_3(partial(by_decap, steps=10, drafts=drafts))
+            yield f"on one core, drafts {drafts}, 10 steps: {ours:.1f} ms, beam 3 {theirs:.1f} ms: {ours / theirs:.2f}x"
         torch.set_num_threads(threads)
-        yield f"on one core, 10 steps: {ours:.1f} ms, beam 3 {theirs:.1f} ms: {ours / theirs:.2f}x"
 
     def cold(self) -> Iterator[str]:
         library = "timm" if self.captioner.backbone.name == vision.DINO else "open_clip"
