@@ -9,7 +9,6 @@ import argparse
 import csv
 import json
 import math
-import os
 import random
 import re
 import subprocess
@@ -46,18 +45,21 @@ from review.batch import stream
 from settings import SIZES, Settings
 
 
-def python(*args: object) -> Callable[[], object]:
+def python(*args: object) -> Callable[[], subprocess.CompletedProcess[bytes]]:
     return lambda: subprocess.run([sys.executable, *map(str, args)], cwd=cli.ROOT, check=True, capture_output=True)
 
 
 def _time_and_memory(*args: object) -> tuple[float, float]:
-    """The seconds, and the peak gigabytes, of a Python command."""
+    """The seconds, and the peak gigabytes, of a Python command.
+
+    Linux counts a process's peak from its parent's. So a small process starts the command, rather than this large one.
+    """
+    starter = """import resource, subprocess, sys
+subprocess.run([sys.executable, *sys.argv[1:]], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
     began = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *map(str, args)], cwd=cli.ROOT, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise cli.InputError(f"this failed: {' '.join(map(str, args))}")
-    return time.perf_counter() - began, usage.ru_maxrss / 1e6
+    kilobytes = int(python("-c", starter, *args)().stdout)
+    return time.perf_counter() - began, kilobytes * 1024 / 1e9
 
 
 def reference_scores(predictions: list[str], references: list[list[str]]) -> list[float]:
@@ -290,7 +292,8 @@ reference_scores(said, [truths[i : i + 5] for i in range(0, len(truths), 5)])"""
             try:
                 next(line for line in process.stderr or () if re.search(r" [1-9]\d*/\d+ ", line))
                 peak = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[0]
-                yield f"COCO's size: training in {time.perf_counter() - began:.0f} s, peak {int(peak) / 1e6:.1f} GB"
+                gigabytes = int(peak) * 1024 / 1e9
+                yield f"COCO's size: training in {time.perf_counter() - began:.0f} s, peak {gigabytes:.1f} GB"
             finally:
                 process.kill()
 
@@ -301,14 +304,12 @@ reference_scores(said, [truths[i : i + 5] for i in range(0, len(truths), 5)])"""
         outputs = ["--output", self.scratch / "many.csv", "--html", self.scratch / "many.html"]
         most = getattr(self.args, "rows", 20_000)
         runs = []
-        for count in 50, most // 10, most:  # the first fills the cache
+        for count in most, most // 10, most:  # the first fills the cache, and so is the one that loads both towers
             file.write_text(json.dumps([fifty[i % 50] for i in range(count)]))
-            runs.append(
-                _time_and_memory(*self.sample, "--input", file, *outputs, "--cache-dir", self.scratch / "fresh")
-            )
-        (_, towers), (small, _), (large, memory) = runs
+            runs.append(_time_and_memory(*self.sample, "--input", file, *outputs, "--cache-dir", self.scratch / "many"))
+        (_, towers), (small, _), (large, cached) = runs
         yield f"--input: {most // 10} rows {small:.0f} s, {most} rows {large:.0f} s: {large / small:.1f}x"
-        yield f"  peak memory {memory:.1f} GB; with both towers loaded, on 50 rows, {towers:.1f} GB"
+        yield f"  peak memory for {most} rows: {towers:.1f} GB at first, {cached:.1f} GB once all is cached"
 
 
 def main() -> None:

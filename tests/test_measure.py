@@ -235,3 +235,11 @@ def test_without_a_text_tower_the_filter_is_left_out():
     stub.has_text = False
     _, (scores, _, _) = judged({"set": PAIRS}, stub)
     assert (scores[0]["The filter's"], stub.embedded) == ("", [])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads memory in Linux's units")
+def test_a_commands_peak_memory_is_its_own_and_not_the_benchmarks():
+    from experiments.bench import _time_and_memory
+
+    _, gigabytes = _time_and_memory("-c", "bytes([1]) * 50_000_000")
+    assert 0.05 < gigabytes < 0.1  # this process, with torch, holds several times as much
