@@ -30,7 +30,8 @@ class Shortlist(NamedTuple):
     @classmethod
     def of(cls, model: DECap, photos: Tensor, drafts: int = 1, size: int = 0, fixed: bool = False) -> "Shortlist":
         """With `size` words for each photo, or all of them if that is 0. With `fixed`, U is W."""
-        weight, bias = model.language_fc.weight, model.language_fc.bias
+        weight: Tensor = model.language_fc.weight
+        bias: Tensor = model.language_fc.bias
         words = ids = torch.arange(len(bias), device=bias.device)
         evidence = model.word_evidence(photos).repeat_interleave(drafts, 0).expand(-1, len(words))  # (B, W)
         bias = bias.expand_as(evidence)
