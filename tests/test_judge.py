@@ -47,7 +47,9 @@ def test_control_words_sit_inside_the_sentence(ask):
 
 
 def test_a_garbled_caption_is_mended_with_all_three_edits(ask):
-    results = [ask(text, steps=6) for text in ["a close up a a dog with with green eyes", "close up of cat face"]]
+    garbled = ["a close up a a dog with with green eyes", "a close up of of a cat", "close up of cat face"]
+    results = [ask(text, steps=6) for text in garbled]
+    assert all(result.caption.startswith("a close up of a cat") for result in results)
     assert {edit.op for result in results for edits in result.edits for edit in edits} == {REPLACE, DELETE, INSERT}
 
 

@@ -103,7 +103,7 @@ def test_siglips_grid_of_one_is_the_photos_embedding_alone(siglip):
     alone = Backbone(SIGLIP, 1)
     tokens = alone([alone.pixels(PHOTO)])
     assert list(tokens.shape[1:]) == alone.spec["shape"] == [1, 768]
-    assert torch.equal(tokens, siglip([siglip.pixels(PHOTO)])[:, :1])
+    assert torch.allclose(tokens, siglip([siglip.pixels(PHOTO)])[:, :1], rtol=2e-3, atol=1e-4)  # float16's last bit
 
 
 @pytest.mark.parametrize("name", [SIGLIP, DINO])
