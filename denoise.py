@@ -57,7 +57,7 @@ def times_for(steps: int, first_t: int, device: torch.device) -> Tensor:
 # Our additions. docs/method.md says why each is here, and docs/results.md measures it.
 
 SURE = Settings.sure
-SHORTLIST = 512  # words for each photo, where the model has word evidence to pick them by
+SHORTLIST = 512  # words for each photo
 ROOM = 12  # words that a caption may grow by, where shapes are fixed
 
 
@@ -91,7 +91,7 @@ class Decoding:
             paced=bool(s.paced),
             sure=s.sure,
             repeat=s.repeat,
-            shortlist=SHORTLIST if s.evidence else 0,
+            shortlist=SHORTLIST if flag and s.evidence else 0,
             mend=bool(s.evidence),
             apart=bool(s.evidence),
         )

@@ -1,8 +1,9 @@
 """The words that the sampler chooses among (ours, not the paper's).
 
 Language-FC costs as much as the encoder, yet few of its words have any chance beside a given photo. So each photo may
-get a shortlist: the words that are common, or that suit it.
-Shapes: B captions, N positions, W words in the vocabulary, U of them on any photo's list, D the width.
+get a shortlist: the words that the model most expects of it before any is written.
+Shapes: P photos, B captions, N positions, W words in the vocabulary, U of them on any photo's list,
+D the width.
 """
 
 import math
@@ -13,9 +14,18 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from model import DECap
-from text import PAD, SPECIALS
+from text import PAD, RANDOM, SPECIALS, START
 
-EVIDENCE = 1.5  # its weight against a word's log-frequency: this best covered the words written of validation photos
+
+def _expected(model: DECap, photos: Tensor, evidence: Tensor) -> Tensor:
+    """(P, W): each word's best chance at any place of a caption whose words are all flagged.
+
+    Word counts would be cheaper, but they don't show what a fine-tuned model has come to prefer.
+    """
+    ids = torch.full((len(photos), 1 + model.settings.length), RANDOM, device=photos.device)
+    ids[:, 0] = START
+    h = model.encode(photos, ids, torch.full_like(ids[:, 0], model.settings.T))[:, 1:]
+    return model.word_logits(h, evidence[:, None]).float().softmax(-1).amax(1)
 
 
 class Shortlist(NamedTuple):
@@ -33,12 +43,13 @@ class Shortlist(NamedTuple):
         weight: Tensor = model.language_fc.weight
         bias: Tensor = model.language_fc.bias
         words = ids = torch.arange(len(bias), device=bias.device)
-        evidence = model.word_evidence(photos).repeat_interleave(drafts, 0).expand(-1, len(words))  # (B, W)
+        of_photos = model.word_evidence(photos)
+        evidence = of_photos.repeat_interleave(drafts, 0).expand(-1, len(words))  # (B, W)
         bias = bias.expand_as(evidence)
         if 0 < size < len(words):
-            promise = EVIDENCE * evidence.float() + model.log_frequency
+            promise = _expected(model, photos, of_photos)
             promise[:, : len(SPECIALS)] = math.inf
-            listed = promise >= promise.topk(size).values[:, -1:]
+            listed = (promise >= promise.topk(size).values[:, -1:]).repeat_interleave(drafts, 0)
             bias = bias.masked_fill(~listed, -math.inf)
             if not fixed:
                 wanted = listed.any(0)

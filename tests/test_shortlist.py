@@ -1,5 +1,6 @@
 """A photo's shortlist gives Language-FC's own logits, and is the same whatever photos are beside it."""
 
+from copy import deepcopy
 from dataclasses import replace
 
 import pytest
@@ -48,3 +49,11 @@ def test_a_caption_is_the_same_alone_and_beside_another_photo(bundled, tokens, f
     alone = [sample.run(bundled.model, [row], tokens, options=narrow)[0] for row in rows]
     assert [result.caption for result in together] == [result.caption for result in alone]
     assert "giraffe" in together[2].caption
+
+
+def test_a_rare_word_that_fine_tuning_favours_is_still_written(bundled, tokens):
+    model = deepcopy(bundled.model)
+    rare = min(model.vocabulary.counts, key=model.vocabulary.counts.get)
+    model.language_fc.bias.data[model.vocabulary.ids[rare]] += 30
+    [result] = sample.run(model, [Record(CAT)], tokens)
+    assert rare in result.caption.split()
