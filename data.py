@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock
 from PIL import Image, ImageDraw
 
-import cli
-from cli import InputError, atomic, some, warn
-from downloads import bytes_left, download
-from records import Record, find_photos, photo_key, read
+from decap import cli
+from decap.cli import InputError, atomic, some, warn
+from decap.files.downloads import bytes_left, download
+from decap.files.records import Record, find_photos, photo_key, read
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from vision import Backbone
+    from decap.images.vision import Backbone
 
 ECE = "https://raw.githubusercontent.com/baaaad/ECE/cb54b41c97a2aa86df534d569941648a073f2336/dataset"
 KARPATHY = "https://cs.stanford.edu/people/karpathy/deepimagesent/caption_datasets.zip"
@@ -166,7 +166,7 @@ def _named_set(name: str, folder: Path, splits: tuple[str | None, ...]) -> list[
 
 def features_of(records: list[Record], folder: Path, backbone: "Backbone", cache_dir: Path) -> "dict[Any, np.ndarray]":
     """A data set's cached tokens by image_id. A few missing photos are a warning, and most missing is an error."""
-    from vision import cached  # needs torch, which reading and scoring captions don't
+    from decap.images.vision import cached  # needs torch, which reading and scoring captions don't
 
     ids = list(dict.fromkeys(record.image_id for record in records))
     paths = find_photos(records, folder)

@@ -14,14 +14,12 @@ from pathlib import Path
 
 import numpy as np
 
-import cli
 import data
-import metrics
-import moved
-from cli import InputError, atomic, some, warn
-from pairing import Item, items, pair
-from photo_ids import is_photo_name
-from records import Record, files_read, read
+from decap import cli, metrics
+from decap.cli import InputError, atomic, some, warn
+from decap.files.pairing import Item, items, pair
+from decap.files.photo_ids import is_photo_name
+from decap.files.records import Record, files_read, read
 
 # Thai, Lao, Myanmar, Khmer, kana and Chinese characters.
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]+")
@@ -262,8 +260,6 @@ def main() -> None:
     if args.save_scores:
         _save_scores(args.save_scores, scored, by_item)
 
-
-__getattr__ = moved.forward("evaluate")
 
 if __name__ == "__main__":
     cli.run(main)

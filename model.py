@@ -14,11 +14,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cli import InputError, atomic, some
-from evidence import Evidence
+from decap.cli import InputError, atomic, some
+from decap.ours.evidence import Evidence
+from decap.settings import BEFORE_IT_EXISTED, Settings
+from decap.text import GLUE, PAD, SPECIALS, Vocabulary
 from noise import OPS
-from settings import BEFORE_IT_EXISTED, Settings
-from text import GLUE, PAD, SPECIALS, Vocabulary
 
 FORMAT = 2  # of the checkpoint: docs/reference.md
 

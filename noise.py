@@ -13,8 +13,8 @@ from collections.abc import Callable, Sequence
 from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
-import cli
-from settings import Settings
+from decap import cli
+from decap.settings import Settings
 
 Noised = list[int | str]
 Draw = Callable[[str, str, random.Random], str]  # (word on the left, word on the right, rng) -> a random word

@@ -16,23 +16,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-import cli
-import editing
-import judge
-import moved
-import vision
-from cli import BUNDLED, CAUTION, FLICKR8K, InputError, chunks
-from denoise import Decoding, decode, times_for
-from drafts import sureness
-from evidence import Embed
+from decap import cli, editing
+from decap.cli import BUNDLED, CAUTION, FLICKR8K, InputError, chunks
+from decap.denoise import Decoding, decode, times_for
+from decap.images import vision
+from decap.ours import judge
+from decap.ours.drafts import sureness
+from decap.ours.evidence import Embed
+from decap.result import CHANGED, KEPT, MISMATCH, UNJUDGED, Result
+from decap.retyping import retype
+from decap.starts import Row, Start, as_tensors, from_caption, from_noise
+from decap.starts import controls as controls
+from decap.tensors import Trace, traces_of
+from decap.text import MAX_WORDS, is_tag_list, lacks_spaces, words
+from decap.traces import with_articles_mended
 from model import DECap, load_checkpoint
-from result import CHANGED, KEPT, MISMATCH, UNJUDGED, Result
-from retyping import retype
-from starts import Row, Start, as_tensors, from_caption, from_noise
-from starts import controls as controls
-from tensors import Trace, traces_of
-from text import MAX_WORDS, is_tag_list, lacks_spaces, words
-from traces import with_articles_mended
 
 BATCH = 64
 Tokens = dict[Any, np.ndarray]  # the features (V, C) of each image_id
@@ -231,9 +229,7 @@ def load(
     return Captioner(model.to(device), vision.Backbone.of(model.backbone, backbone_weights, device))
 
 
-__getattr__ = moved.forward("sample")
-
 if __name__ == "__main__":
-    from review.command import main
+    from decap.review.command import main
 
     cli.run(main)

@@ -12,12 +12,18 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from conftest import command, fit, shapes, unseen  # noqa: F401
 
 import data
-import denoise
 import sample
-from batches import IGNORE, Batches
-from denoise import Decoding, decode, surest_first, times_for
+from decap import denoise
+from decap.batches import IGNORE, Batches
+from decap.denoise import Decoding, decode, surest_first, times_for
+from decap.files.records import Record
+from decap.settings import PAPER, SIZES, Settings
+from decap.tensors import Captions, Edits, Effects, apply_edits, mask_of, padded, traces_of
+from decap.text import PAD, RANDOM, START, Vocabulary, words
+from decap.trainer import Trainer, learning_rate, losses
 from model import DECap
 from noise import (
     DELETE,
@@ -36,11 +42,6 @@ from noise import (
     spell,
     targets,
 )
-from records import Record
-from settings import PAPER, SIZES, Settings
-from tensors import Captions, Edits, Effects, apply_edits, mask_of, padded, traces_of
-from text import PAD, RANDOM, START, Vocabulary, words
-from trainer import Trainer, learning_rate, losses
 
 X0 = "a brown dog runs after a red ball on grass".split()
 DRAW = random_words([["x", "y", "z"]], plausible=False)

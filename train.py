@@ -13,6 +13,7 @@ import shutil
 import time
 from dataclasses import asdict, fields
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -21,23 +22,21 @@ import torch
 import torch.distributed as dist
 from tqdm import tqdm
 
-import cli
-import corpus
 import data
 import evaluate
-import fit_judge
-import moved
 import sample
-from batches import WORKERS, Batches
-from cli import InputError, atomic, warn
-from evidence import Embed, Evidence
+from decap import cli, corpus
+from decap.batches import WORKERS, Batches
+from decap.cli import InputError, atomic, warn
+from decap.files.records import Record
+from decap.images.vision import CLIP, SIGLIP, Backbone
+from decap.ours import fit_judge
+from decap.ours.evidence import Embed, Evidence
+from decap.ours.standin import StandIns
+from decap.settings import DATASETS, PAPER, SIZES, WITH_TEXT_TOWER, Settings
+from decap.text import Vocabulary
+from decap.trainer import PRECISIONS, Trainer, best_precision, learning_rate
 from model import DECap, load_checkpoint, save_checkpoint
-from records import Record
-from settings import DATASETS, PAPER, SIZES, WITH_TEXT_TOWER, Settings
-from standin import StandIns
-from text import Vocabulary
-from trainer import PRECISIONS, Trainer, best_precision, learning_rate
-from vision import CLIP, SIGLIP, Backbone
 
 SAVE_EVERY = 300  # seconds, and at the end of each epoch
 _SHAPE = "layers", "width", "mlp", "regions"
@@ -251,7 +250,7 @@ def train(args: argparse.Namespace) -> None:
         state["dropout_seed"] = random.Random(s.seed).getrandbits(31)  # the CPU's generator keeps only 32 bits
 
     # A run that version 0.1 began goes on with that version's batches.
-    kind = Batches if "dropout_seed" in state else moved.forward("train")("_FirstBatches")
+    kind = Batches if "dropout_seed" in state else import_module("decap.compat")._FirstBatches
     stand_ins = stand_ins_for(model, texts, embed)
     batches = kind(texts.captions, texts.photos, model.vocabulary, s, state["step"], rank, world, args.accumulate)
     batches.stand_ins = stand_ins
@@ -344,8 +343,6 @@ def _save_best(out_dir: Path, model: DECap, state: dict[str, Any]) -> None:
         writer.writeheader()
         writer.writerows(log)
 
-
-__getattr__ = moved.forward("train")
 
 if __name__ == "__main__":
     cli.run(lambda: train(arguments()))

@@ -15,17 +15,16 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-import cli
-import corpus
 import data
 import evaluate
 import sample
 import train
-from batches import Batches, collate
+from decap import cli, corpus
+from decap.batches import Batches, collate
+from decap.files.records import Record, read
+from decap.settings import PAPER, Settings
 from experiments.paper import repeats, table
 from model import DECap
-from records import Record, read
-from settings import PAPER, Settings
 
 DECODING = "paced", "repeat", "drafts"  # these need no run of their own
 LADDER = [[name] for name in PAPER if name != "judged"]  # the additions, each left out by itself

@@ -26,23 +26,21 @@ import numpy as np
 import torch
 from PIL import Image
 
-import cache
-import cli
-import corpus
 import data
 import evaluate
 import sample
 import train
-import vision
-from denoise import Decoding
+from decap import cli, corpus
+from decap.denoise import Decoding
+from decap.files.records import Record, find_photos
+from decap.images import cache, vision
+from decap.review.batch import stream
+from decap.settings import SIZES, Settings
 from experiments import gpu, wrong_captions, yardstick
 from experiments.gpu import timed
 from experiments.gpu import useful_flops as useful_flops
 from experiments.plot import draw
 from model import load_checkpoint
-from records import Record, find_photos
-from review.batch import stream
-from settings import SIZES, Settings
 
 
 def python(*args: object) -> Callable[[], subprocess.CompletedProcess[bytes]]:

@@ -6,8 +6,8 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-from metrics import tokenize
-from photos import open_photo
+from decap.images.photos import open_photo
+from decap.metrics import tokenize
 
 Metric = Callable[[list[str], list[list[str]], list[Path]], float]  # (predictions, references, photos)
 

@@ -8,13 +8,13 @@ The captions are those of validation photos, which the bundled model never train
 import csv
 import re
 
-import cli
 import data
 import evaluate
 import sample
 import train
+from decap import cli
+from decap.files.records import read
 from experiments.paper import percent, table
-from records import read
 
 RENAMED = dict(dog="hound", dogs="hounds", man="gent", boy="lad", girl="lass", shirt="chemise", grass="sward")
 

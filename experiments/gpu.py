@@ -18,18 +18,18 @@ from typing import Any
 import numpy as np
 import torch
 
-import cli
 import data
 import sample
 import train
-from batches import POOL, Batches
-from denoise import Decoding
+from decap import cli
+from decap.batches import POOL, Batches
+from decap.denoise import Decoding
+from decap.files.records import Record
+from decap.images.vision import has_bf16
+from decap.settings import SIZES, Settings
+from decap.text import PAD
+from decap.trainer import Trainer, best_precision
 from model import DECap, load_checkpoint
-from records import Record
-from settings import SIZES, Settings
-from text import PAD
-from trainer import Trainer, best_precision
-from vision import has_bf16
 
 CLIP_TOKENS = [197, 768]
 

@@ -19,13 +19,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import cli
 import data
-import text
+from decap import cli, text
+from decap.files.records import Record
+from decap.result import MISMATCH, UNJUDGED, Result
+from decap.text import words
 from noise import DELETE, INSERT, apply
-from records import Record
-from result import MISMATCH, UNJUDGED, Result
-from text import words
 
 SWEEP = 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9
 BINS = 0, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1  # narrow at the bottom, where most captions are
@@ -398,7 +397,7 @@ def main() -> None:
     from experiments.paper import table
 
     if args.wrong_share is None:
-        import judge
+        from decap.ours import judge
 
         args.wrong_share = judge.WRONG_SHARE
     captioner = sample.load(args.checkpoint, args.device, args.backbone_weights)

@@ -18,16 +18,16 @@ from typing import Any
 import numpy as np
 import torch
 
-import cli
 import data
 import evaluate
 import sample
+from decap import cli
+from decap.files.records import Record, find_photos, photo_key, read
+from decap.result import Result
+from decap.text import words
 from experiments import extra_metrics
 from experiments.plot import Lines, draw
 from noise import ratio
-from records import Record, find_photos, photo_key, read
-from result import Result
-from text import words
 
 Row = dict[str, Any]
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-import cli
+from decap import cli
 
 Lines = dict[str, tuple[Sequence[float], Sequence[float]]]  # label: (x, y)
 

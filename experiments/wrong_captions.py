@@ -19,10 +19,10 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import cli
 import data
-from records import Record
-from text import WORD, words
+from decap import cli
+from decap.files.records import Record
+from decap.text import WORD, words
 
 # COCO's categories whose name is one word, by supercategory. `person` and `bench` would be alone in theirs.
 GROUPS = {

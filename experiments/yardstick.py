@@ -19,18 +19,17 @@ import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
-import cli
-import corpus
 import data
 import evaluate
 import train
-from batches import IGNORE, Batches
-from cli import chunks
+from decap import cli, corpus
+from decap.batches import IGNORE, Batches
+from decap.cli import chunks
+from decap.images.vision import Backbone
+from decap.tensors import padded
+from decap.text import PAD, RANDOM, START, UNKNOWN
+from decap.trainer import Trainer, learning_rate
 from model import Block, DECap, load_checkpoint, save_checkpoint, sinusoid
-from tensors import padded
-from text import PAD, RANDOM, START, UNKNOWN
-from trainer import Trainer, learning_rate
-from vision import Backbone
 
 END = RANDOM  # a token that this model has no other use for
 LONGEST = 24

@@ -17,15 +17,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-import cache
-import cli
-import records
-import show
+from decap import cli, show
+from decap.files import records
+from decap.images import cache
+from decap.result import CHANGED, MISMATCH, UNJUDGED, Doubt, Result
+from decap.review import page, prefix
+from decap.review.command import main
+from decap.text import MAX_WORDS, words
 from noise import INSERT, REPLACE, Edit, apply
-from result import CHANGED, MISMATCH, UNJUDGED, Doubt, Result
-from review import page, prefix
-from review.command import main
-from text import MAX_WORDS, words
 
 PHOTO = cli.ROOT / "assets" / "example.jpg"
 SHEET = """id,image,caption

@@ -18,8 +18,8 @@ import pytest
 from PIL import Image
 
 import data
-from cli import ROOT, InputError
-from records import Record
+from decap.cli import ROOT, InputError
+from decap.files.records import Record
 
 
 def arguments(*flags):
@@ -59,7 +59,7 @@ def test_reading_captions_and_photos_needs_no_torch():
 
 
 def test_a_few_missing_photos_are_skipped_and_most_missing_is_an_error(tmp_path, capsys):
-    from vision import Backbone
+    from decap.images.vision import Backbone
 
     for name in "red", "green", "blue":
         Image.new("RGB", (8, 8), name).save(tmp_path / f"{name}.png")

@@ -11,15 +11,15 @@ import torch
 
 import sample
 import train
-from batches import Batches
-from cli import InputError
-from denoise import Decoding, decode, our_pass, times_for
+from decap.batches import Batches
+from decap.cli import InputError
+from decap.denoise import Decoding, decode, our_pass, times_for
+from decap.ours.shortlist import Shortlist
+from decap.settings import SIZES, WITH_TEXT_TOWER, Settings
+from decap.tensors import Captions, Effects
+from decap.text import Vocabulary
+from decap.trainer import Trainer
 from model import DECap, load_checkpoint
-from settings import SIZES, WITH_TEXT_TOWER, Settings
-from shortlist import Shortlist
-from tensors import Captions, Effects
-from text import Vocabulary
-from trainer import Trainer
 
 CAPTIONS = [["a", "red", "square"], ["a", "blue", "circle", "above"]] * 8
 VOCABULARY = Vocabulary({}).grown(CAPTIONS, 1)

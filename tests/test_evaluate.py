@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import evaluate
-from cli import ROOT, InputError
-from records import Record
+from decap.cli import ROOT, InputError
+from decap.files.records import Record
 
 SHARED = ROOT.parent / "shared" / "data"
 CAPTIONS = ["a brown dog runs fast", "two cats sleep on chairs", "the red bus has stopped"]

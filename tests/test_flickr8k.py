@@ -2,11 +2,11 @@
 
 import pytest
 
-from cli import ROOT
+from decap.cli import ROOT
+from decap.text import words
+from decap.traces import with_articles_mended
 from noise import DELETE, INSERT, REPLACE, Edit
 from test_decap import replay
-from text import words
-from traces import with_articles_mended
 
 PHOTO = ROOT / "assets" / "example.jpg"
 

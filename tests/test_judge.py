@@ -3,13 +3,13 @@
 import pytest
 import torch
 
-import vision
-from cli import BUNDLED, ROOT, InputError
-from judge import MISMATCHES, chances_of
+from decap.cli import BUNDLED, ROOT, InputError
+from decap.files.records import Record
+from decap.images import vision
+from decap.ours.judge import MISMATCHES, chances_of
+from decap.text import words
 from noise import DELETE, INSERT, REPLACE
-from records import Record
 from test_decap import replay
-from text import words
 
 CAT, MAN = ROOT / "assets" / "cat.jpg", ROOT / "assets" / "example.jpg"
 RIGHT = "A close up of a cat with green eyes."

@@ -8,7 +8,7 @@ import sys
 from graphlib import TopologicalSorter
 from importlib import import_module
 
-from cli import ROOT
+from decap.cli import ROOT
 
 GUIDE = (ROOT / "docs" / "forking.md").read_text("utf-8")
 

@@ -7,14 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import cli
-import text
+from decap import cli, text
+from decap.files.records import Record
+from decap.result import MISMATCH, Doubt, Result
+from decap.text import words
 from experiments import judging, wrong_captions
 from experiments.judging import Caption, Pair
 from noise import DELETE, INSERT, REPLACE, Edit, apply
-from records import Record
-from result import MISMATCH, Doubt, Result
-from text import words
 
 CHAT = Path(judging.__file__).with_name("chat_captions.json")
 

@@ -36,12 +36,9 @@ def python(site, tmp_path):
 @pytest.mark.parametrize(
     ("flat", "installed"),
     [
-        ("import cli", "from decap import cli"),
+        ("from noise import Edit", "from decap.noise import Edit"),
         ("    import sample  # late", "    from decap import sample  # late"),
         ("import model as m", "from decap import model as m"),
-        ("from review.page import x", "from decap.review.page import x"),
-        ("import review.page", "import decap.review.page; from decap import review"),
-        ("import review.page as p", "import decap.review.page as p"),
         ("from dataclasses import replace\nimport textwrap", "from dataclasses import replace\nimport textwrap"),
     ],
 )

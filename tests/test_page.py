@@ -12,13 +12,13 @@ from pathlib import Path
 import pytest
 from PIL import ExifTags, Image
 
-import text
-from cli import InputError
+from decap import text
+from decap.cli import InputError
+from decap.result import CHANGED, KEPT, MISMATCH, UNJUDGED, Doubt, Result
+from decap.retyping import retype
+from decap.review import page
+from decap.review.page import Entry
 from noise import DELETE, INSERT, REPLACE, Edit
-from result import CHANGED, KEPT, MISMATCH, UNJUDGED, Doubt, Result
-from retyping import retype
-from review import page
-from review.page import Entry
 
 ROOT = Path(__file__).resolve().parent.parent
 FLAGS = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update --disable-sync"

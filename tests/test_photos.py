@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from cli import ROOT, InputError
-from photos import open_photo
+from decap.cli import ROOT, InputError
+from decap.images.photos import open_photo
 
 PHOTO = ROOT / "assets" / "example.jpg"
 GREY = np.arange(256, dtype=np.uint8).reshape(16, 16)

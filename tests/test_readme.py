@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from cli import ROOT
+from decap.cli import ROOT
 
 
 @pytest.fixture(autouse=True)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-import records
-from cli import InputError
-from records import Record, files_read, find_photos, photo_key, read, read_texts
+from decap.cli import InputError
+from decap.files import records
+from decap.files.records import Record, files_read, find_photos, photo_key, read, read_texts
 
 PAIRS = [("1.jpg", "A café, at night"), ("2.jpg", '"Stop" says a sign')]
 

@@ -124,7 +124,7 @@ def test_features_and_results_come_from_files_as_they_did(tmp_path):
 
 @pytest.mark.parametrize("recipe", observe.RECIPES)
 def test_batches_and_the_trainers_steps_are_the_same_in_a_run_that_it_began(recipe, monkeypatch):
-    monkeypatch.setattr("batches.Batches", import_module("compat")._FirstBatches)  # new runs draw other noise
+    monkeypatch.setattr("decap.batches.Batches", import_module("compat")._FirstBatches)  # new runs draw other noise
     assert observe.training_calls(recipe) == near(RUNS[f"{recipe} calls"], 2e-4)
 
 

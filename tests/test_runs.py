@@ -13,10 +13,10 @@ import pytest
 import torch
 
 import train
-from batches import Batches
-from cli import ROOT, InputError
+from decap.batches import Batches
+from decap.cli import ROOT, InputError
+from decap.settings import PAPER, SIZES, Settings
 from model import FORMAT, load_checkpoint, save_checkpoint
-from settings import PAPER, SIZES, Settings
 
 
 def same_weights(a, b):

@@ -7,11 +7,11 @@ import pytest
 import torch
 
 import sample
-from cli import ROOT
-from denoise import Decoding
-from records import Record
-from shortlist import Shortlist
-from text import SPECIALS
+from decap.cli import ROOT
+from decap.denoise import Decoding
+from decap.files.records import Record
+from decap.ours.shortlist import Shortlist
+from decap.text import SPECIALS
 
 CAT, MAN = ROOT / "assets" / "cat.jpg", ROOT / "assets" / "example.jpg"
 

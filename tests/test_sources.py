@@ -16,13 +16,13 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
-import corpus
 import sample
 import train
-import vision
-from cli import ROOT, InputError
+from decap import corpus
+from decap.cli import ROOT, InputError
+from decap.images import vision
+from decap.ours.standin import ridge_regression
 from model import load_checkpoint
-from standin import ridge_regression
 
 REAL_TOWER = vision.Backbone.__call__
 THINGS = "mug lamp chair kettle vase clock sofa rug".split()

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
+from decap.text import Vocabulary, article_edits, doubled, is_tag_list, lacks_spaces, retype, sentences, words
 from noise import DELETE, INSERT, REPLACE, Edit, apply
-from text import Vocabulary, article_edits, doubled, is_tag_list, lacks_spaces, retype, sentences, words
 
 
 def test_kept_words_keep_their_spelling():

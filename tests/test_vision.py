@@ -17,12 +17,10 @@ import torch.nn.functional as F
 from filelock import FileLock
 from PIL import Image
 
-import backbones
-import cache
-import siglip as siglip_file
-import vision
-from cli import ROOT, InputError
-from vision import DINO, SIGLIP, Backbone
+from decap.cli import ROOT, InputError
+from decap.images import backbones, cache, vision
+from decap.images import siglip as siglip_file
+from decap.images.vision import DINO, SIGLIP, Backbone
 
 PHOTO = ROOT / "assets" / "example.jpg"
 ROW = 5 * 768 * 2 + 64  # bytes, with the `pixels` backbone
@@ -128,8 +126,8 @@ def test_cached_work_loads_no_network_and_asks_no_server(siglip, tmp_path):
     code = f"""
 import pathlib, socket, sys
 socket.socket.connect = socket.getaddrinfo = lambda *args: sys.exit("went online")
-import siglip as siglip_file
-import vision
+from decap.images import siglip as siglip_file
+from decap.images import vision
 backbone = vision.Backbone(vision.SIGLIP, 3)
 assert vision.cached(backbone, [pathlib.Path({str(PHOTO)!r})], pathlib.Path({str(tmp_path)!r}))
 backbone.embed(["a dog"], pathlib.Path({str(tmp_path)!r}))

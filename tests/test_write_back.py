@@ -13,9 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_records import FILES, SAVED, task, writer
 
-from cli import InputError
-from records import read
-from review.write_back import check, write_back
+from decap.cli import InputError
+from decap.files.records import read
+from decap.review.write_back import check, write_back
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 PIECES = [*"ab ,;|\t\n\"'\\=-é犬😀", "dog", ", ", '""', "1.10"]

@@ -14,16 +14,16 @@ from importlib import import_module
 from pathlib import Path
 from unittest.mock import patch
 
+import cli
+import denoise
 import numpy as np
 import observe
 import torch
 from PIL import Image, ImageOps
+from settings import PAPER
 
-import cli
-import denoise
 import sample
 import train
-from settings import PAPER
 
 # Besides what each module defined: names that it imported, and that a user would look for there.
 IMPORTED = {

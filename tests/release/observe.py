@@ -12,19 +12,19 @@ from itertools import islice, product
 from pathlib import Path
 from unittest.mock import patch
 
-import numpy as np
-import torch
-from PIL import Image
-
 import batches
 import cli
 import denoise
+import numpy as np
+import torch
+import vision
+from PIL import Image
+from records import Record
+
 import sample
 import train
-import vision
 from model import load_checkpoint
 from noise import Edit
-from records import Record
 
 HERE = Path(__file__).resolve().parent
 FLICKR8K = cli.ROOT / "assets" / "flickr8k.pt"

@@ -1,0 +1,99 @@
+"""What the commands share: one-line errors, warnings, whole files or none, and the installed `decap` command."""
+
+import argparse
+import gc
+import os
+import re
+import runpy
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tqdm import tqdm
+
+_PACKAGE = Path(__file__).resolve().parent
+INSTALLED = (_PACKAGE / "sample.py").exists()  # setup.py puts the scripts into the package
+ROOT = _PACKAGE if INSTALLED else _PACKAGE.parent  # of the scripts and assets/
+FLICKR8K = ROOT / "assets" / "flickr8k.pt"
+BUNDLED = ROOT / "assets" / "everyday.pt"
+CAUTION = 0.82
+MAX_STEPS = 1000
+
+
+class InputError(Exception):
+    """Something that the user can put right. The message names the file and the cause."""
+
+
+def printable(text: object, but: str = "") -> str:
+    """Spell out control characters, so that a caption or a file name can't drive the terminal."""
+
+    def spelled(match: re.Match) -> str:
+        return match[0] if match[0] in but else ascii(match[0])[1:-1]
+
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", spelled, str(text))
+
+
+def warn(message: object) -> None:
+    tqdm.write(printable(message), sys.stderr)  # above any progress bar
+
+
+def some(names: list, most: int = 5) -> str:
+    listed = ", ".join(map(str, names[:most]))
+    return f"{listed} and {len(names) - most} more" if len(names) > most else listed
+
+
+def chunks(items: list, size: int) -> list[list]:
+    return [items[i : i + size] for i in range(0, len(items), size)]
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a path to write to. It takes the place of `path` only once it is whole and on the disk."""
+    part = path.with_name(path.name + ".part")
+    try:
+        yield part
+        with part.open("rb+") as file:
+            os.fsync(file.fileno())
+        part.replace(path)
+    except OSError as error:
+        raise InputError(f"{path}: not written ({error})") from error
+    finally:
+        part.unlink(missing_ok=True)
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--checkpoint", metavar="FILE", type=Path, help="default: the bundled model")
+    add("--steps", metavar="N", type=int, help="passes; without it, T to write and a careful edit to correct")
+    add("--caution", metavar="P", type=float, default=CAUTION, help=f"how sure a careful edit must be ({CAUTION})")
+    add("--seed", metavar="N", type=int, default=0, help="of the random starting words")
+    add("--device", help="default: the best one present")
+    add("--backbone-weights", metavar="FILE", help="a local copy of the backbone's weights")
+
+
+def check_options(steps: int | None, caution: float) -> None:
+    if steps is not None and not 1 <= steps <= MAX_STEPS:
+        raise InputError(f"--steps must be from 1 to {MAX_STEPS}")
+    if not 0 <= caution <= 1:
+        raise InputError("--caution must be from 0 to 1")
+
+
+def run(main: Callable[[], None]) -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    gc.set_threshold(100_000)  # or the collector keeps going over a large data set while it loads
+    try:
+        main()
+    except (InputError, OSError) as error:
+        sys.exit(printable(f"error: {error}"))
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def launch() -> None:
+    """`decap sample ...` is `python sample.py ...`."""
+    if len(sys.argv) < 2 or sys.argv[1] not in ("sample", "train", "evaluate", "data"):
+        sys.exit("usage: decap {sample,train,evaluate,data} [--help]")
+    if not INSTALLED:
+        sys.path.insert(0, str(ROOT))
+    runpy.run_path(str(ROOT / f"{sys.argv.pop(1)}.py"), run_name="__main__")

@@ -1,0 +1,1 @@
+"""Caption files as people keep them, and downloads."""

@@ -1,0 +1,483 @@
+"""Caption files, in the layouts that people have, become records; and a record's id finds its photo.
+
+sheets.py and json_layouts.py turn a file into rows, headers.py says which cell means what, and photo_ids.py finds the
+photos. docs/files.md describes the layouts.
+"""
+
+import json
+import posixpath
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import ftfy
+
+from decap.cli import InputError, some, warn
+from decap.files.headers import NO_CAPTIONS, SPLIT_NAMES, Meaning, Place, Row, ask_for_captions, ask_for_photos, meaning
+from decap.files.json_layouts import Document, texts_in
+from decap.files.photo_ids import coco_number, file_name, is_photo_name, locate, photo_key, walk
+from decap.files.sheets import Sheet
+
+_METADATA = "metadata.jsonl", "metadata.csv"
+_SIDECARS = ".txt", ".caption"
+_WORKBOOKS = ".xlsx", ".xls", ".ods", ".numbers", ".parquet"
+
+
+@dataclass(slots=True)
+class Record:
+    image_id: int | str
+    caption: str = ""  # taken as right
+    given: str = ""  # to be edited: the Ref-Cap where there is one, else the caption
+    split: str = ""
+    sample_id: int | str | None = None
+    control: tuple[str, ...] = ()
+    id: int | str | None = None  # the file's own id for the photo, where image_id is its file name
+    line: int | None = field(default=None, compare=False)
+    problem: str | None = None  # why the row can't be used, with its file and line
+
+
+@dataclass
+class CaptionFile:
+    """One file as it was read. `places` says where each record's `given` stands in it, for writing back."""
+
+    path: Path
+    layout: Sheet | Document | None = None  # None for a sidecar, which need not exist yet
+    records: list[Record] = field(default_factory=list)
+    places: list[Place | None] = field(default_factory=list)
+
+
+def read(
+    path: Path, image_column: str | None = None, caption_column: str | None = None, lenient: bool = False
+) -> list[Record]:
+    """A caption file, or a folder that holds metadata files or an x.txt beside each x.jpg.
+
+    A row that can't be used is an error, or with `lenient` a record that has a `problem`.
+    """
+    files = caption_files(path, image_column, caption_column, lenient)
+    records = [record for file in files for record in file.records]
+    if path.is_dir() and any(file.layout for file in files):
+        _warn_of_unlisted_photos(path, records)
+    return records
+
+
+def read_texts(path: Path, image_column: str | None = None, caption_column: str | None = None) -> list[Record]:
+    """Captions that have no photos. Those that share an id describe one photo, and each of the others gets its own."""
+    records = []
+    for file in caption_files(path, image_column, caption_column, photos=False):
+        records += [record for record in file.records if record.caption.strip()]
+    if not records:
+        raise InputError(f"{path}: holds no captions")
+    for number, record in enumerate(records, 1):
+        if record.image_id == "":
+            record.image_id = f"{path}:{number}"
+    return records
+
+
+def files_read(path: Path) -> list[Path]:
+    """Every caption file that reading `path` opens."""
+    if not path.is_dir():
+        return [path]
+    return list(dict.fromkeys(file for file, _ in _listing(path) if file.exists()))
+
+
+def find_photos(records: list[Record], folder: Path) -> dict[int | str, Path]:
+    """The photo of each id that has one under `folder`: by its path, or else by its name or number."""
+    return locate((record.image_id for record in records), folder)
+
+
+def caption_files(
+    path: Path,
+    image_column: str | None = None,
+    caption_column: str | None = None,
+    lenient: bool = False,
+    photos: bool = True,
+) -> list[CaptionFile]:
+    """What `read` reads, file by file."""
+    files = []
+    for file, photo in _listing(path) if path.is_dir() else [(path, None)]:
+        if photo:
+            files.append(_read_sidecar(file, photo.relative_to(path).as_posix()))
+        else:
+            files.append(parse(file, file.read_bytes(), image_column, caption_column, lenient, photos))
+            if file.parent != path and file != path:
+                _place_in_subfolder(files[-1].records, file.parent.relative_to(path))
+    files = _without_empty_twins(files)
+    problems = [record.problem for file in files for record in file.records if record.problem]
+    count = sum(len(file.records) for file in files)
+    if problems and (not lenient or len(problems) == count):
+        others = f" (and {len(problems) - 1} more rows can't be used)" if len(problems) > 1 else ""
+        raise InputError(problems[0] + others)
+    if not count:
+        raise InputError(f"{path}: holds no captions")
+    return files
+
+
+# One file
+
+
+def text_of(path: Path) -> str:
+    return _decode(path.read_bytes())
+
+
+def _decode(data: bytes) -> str:
+    return ftfy.guess_bytes(data)[0].lstrip("\ufeff")
+
+
+def _checked_text(data: bytes) -> str:
+    text = _decode(data)
+    if "\0" in text[:1000]:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ValueError(f"line {line}: holds a NUL byte, so this is not text. Save it as UTF-8")
+    return text
+
+
+def parse(
+    path: Path,
+    data: bytes,
+    image_column: str | None = None,
+    caption_column: str | None = None,
+    lenient: bool = False,
+    photos: bool = True,
+) -> CaptionFile:
+    """The records in the bytes of a sheet or a JSON file."""
+    suffix = path.suffix.lower()
+    file = CaptionFile(path)
+    try:
+        if suffix in _WORKBOOKS:
+            raise ValueError("save the sheet as CSV")
+        text = _checked_text(data)
+        if not text.strip():
+            return file
+        if suffix in (".json", ".jsonl") or re.match(r'\s*(\[\s*)?\{\s*"', text):
+            file.layout = Document(text, image_column, photos, suffix)
+        else:
+            file.layout = Sheet(text, image_column, caption_column, photos, suffix)
+        _RowReader(file, image_column, caption_column, lenient, photos).add_all(file.layout)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}: not valid JSON: {error}") from error
+    except RecursionError as error:
+        raise InputError(f"{path}: its JSON is nested too deeply to be a caption file") from error
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from error
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path}: not a caption layout that DECap knows ({error!r})") from error
+    return file
+
+
+@dataclass
+class _RowReader:
+    """Adds the records of rows to a file."""
+
+    file: CaptionFile
+    image_column: str | None = None
+    caption_column: str | None = None
+    lenient: bool = False
+    photos: bool = True
+
+    def add_all(self, layout: Sheet | Document) -> None:
+        captioned: dict[tuple[str, ...], Meaning] = {}  # the sets of headers that hold a caption
+        bare: list[tuple[int, Row, Meaning]] = []  # the rows that hold none, each after its record's number
+        vague: list[tuple[Row, list[Record]]] = []  # the rows whose photo is only an `id` or the like
+        any_is_clear = False
+        for row in layout.rows():
+            headers = tuple(row.cells)
+            first = len(self.file.records)
+            try:
+                found = meaning(headers, self.image_column, self.caption_column)
+                self.add(row, found)
+            except ValueError as error:
+                self._add_problem(row, str(error))
+                continue
+            if found.vague:
+                vague.append((row, self.file.records[first:]))
+            else:
+                any_is_clear = True
+            if found.given or found.caption or row.texts:
+                captioned[headers] = found
+            else:
+                bare.append((first, row, found))
+        if self.photos:
+            self._check_vague_rows(vague, any_is_clear)
+        if isinstance(layout, Document):
+            self._check_bare_rows(bare, captioned)
+
+    def _check_vague_rows(self, vague: list[tuple[Row, list[Record]]], any_is_clear: bool) -> None:
+        """An `id` is not the photo where other rows have a photo column, or another cell names a photo."""
+        for row, records in vague:
+            if any_is_clear:
+                cause = "names no photo"
+            elif not is_photo_name(records[0].image_id) and any(map(is_photo_name, row.cells.values())):
+                cause = ask_for_photos(row.cells)
+            else:
+                continue
+            for record in records:
+                record.image_id = ""
+                record.problem = f"{self.file.path}: {self._where(row)}: {cause}"
+
+    def _check_bare_rows(self, bare: list[tuple[int, Row, Meaning]], captioned: dict[tuple[str, ...], Meaning]) -> None:
+        """A row without a caption key is only empty if no other key of it could be its caption."""
+        if self.caption_column and self.caption_column != NO_CAPTIONS and bare and not captioned:
+            raise ValueError(f"{self._where(bare[0][1])}: {ask_for_captions(bare[0][1].cells)}")
+        harmless = {header for headers in captioned for header in headers}
+        usual_key = next((found.given for found in captioned.values() if found.given), "caption")
+        for number, row, found in bare:
+            unknown = [key for key in found.others if key not in harmless and _holds_words(row.cells[key])]
+            if unknown and not self.caption_column:
+                message = f"{self._where(row)}: {ask_for_captions(unknown)}"
+                if not captioned:
+                    raise ValueError(message)
+                self.file.records[number].problem = f"{self.file.path}: {message}"
+                self.file.places[number] = None
+            else:
+                self.file.places[number] = (*row.place, usual_key)
+
+    def add(self, row: Row, found: Meaning) -> None:
+        if row.problem:
+            raise ValueError(row.problem)
+        cells: dict[Any, Any] = row.cells
+        image_id, own_id = _photo_of(cells, found)
+        problem = None
+        if image_id == "" and self.photos:
+            cause = ask_for_photos(cells) if cells and not found.photos else "names no photo"
+            problem = f"{self.file.path}: {self._where(row)}: {cause}"
+
+        split = ""
+        if cells.get(found.split) is not None:
+            split_name = str(cells[found.split]).strip().lower()
+            if split_name not in SPLIT_NAMES and not self.lenient:  # editing has no use for the split
+                raise ValueError(f"the split {cells[found.split]!r} is not train, val or test")
+            split = SPLIT_NAMES.get(split_name, "")
+        control = _control_words(cells[found.control]) if found.control else ()
+        sample_id = cells.get(found.sample_id)
+        if sample_id == "":
+            sample_id = None
+
+        for place, caption, given in _captions_of(row, found):
+            self.file.records.append(
+                Record(image_id, caption, given, split, sample_id, control, own_id, row.line, problem)
+            )
+            self.file.places.append(place)
+
+    def _add_problem(self, row: Row, cause: str) -> None:
+        name = next(filter(is_photo_name, row.cells.values()), "")
+        problem = f"{self.file.path}: {self._where(row)}: {cause}"
+        self.file.records.append(Record(name, line=row.line, problem=problem))
+        self.file.places.append(None)
+
+    def _where(self, row: Row) -> str:
+        layout = self.file.layout
+        if row.line is None and isinstance(layout, Document):  # the whole file may be on one line
+            numbers = [key for key in row.place if isinstance(key, int)]
+            return f"line {layout.line(row.place)}, entry {numbers[0] + 1}"
+        return f"line {row.line}"
+
+
+def _holds_words(value: Any) -> bool:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        return any(map(_holds_words, value))
+    return isinstance(value, str) and any(map(str.isalpha, value)) and not is_photo_name(value)
+
+
+def _control_words(value: Any) -> tuple[str, ...]:
+    if isinstance(value, list):
+        return tuple(map(str, value))
+    return () if value is None else tuple(str(value).split())
+
+
+def _photo_of(cells: dict[Any, Any], found: Meaning) -> tuple[int | str, int | str | None]:
+    """What names a row's photo, and its id where that is something else. A file name wins over an id."""
+    own_id = cells.get(found.id)
+    if type(own_id) not in (int, str) or own_id == "":
+        own_id = None
+    name = ""
+    other: int | str = ""
+    for header in found.photos:
+        value = cells[header]
+        if isinstance(value, str):
+            value = value.strip()
+            if "#" in value or value.endswith(".0"):  # Flickr's a.jpg#0, and 42.0 from pandas
+                value = re.sub(r"#\d+$|^(\d+)\.0$", r"\1", value)
+            if is_photo_name(value) and "://" not in value:
+                if not name or value.replace("\\", "/").endswith("/" + name):  # the fuller path of the same file
+                    name = value
+                continue
+        if type(value) in (int, str) and value != "" and (other == "" or header == found.id):
+            other = value
+    if not name:
+        return other, (None if found.id in found.photos else own_id)
+
+    number = coco_number(name)
+    if number is not None and number == own_id and found.id == "image_id" and name == file_name(name):
+        return number, None
+    folder = cells.get(found.folder)
+    if folder and isinstance(folder, str) and not is_photo_name(folder) and number is None:
+        name = posixpath.join(folder, name)
+    if isinstance(own_id, str) and own_id.strip().partition("#")[0] == name:
+        own_id = None
+    return name, own_id
+
+
+def _captions_of(row: Row, found: Meaning) -> list[tuple[Place, str, str]]:
+    """Each caption of a row: the place of the text to edit, the text taken as right, and the text to edit."""
+    cells: dict[Any, Any] = row.cells
+    place = (*row.place, found.given or "caption")
+    caption, given = cells.get(found.caption), cells.get(found.given)
+    if row.texts is None and type(caption) is str and type(given) is str:
+        return [(place, caption, given)]
+    if row.texts or found.caption == found.given:
+        captions = [(at, text, text) for at, text in row.texts or texts_in(given, place)]
+    else:  # an EE row
+        given = "" if given is None else given
+        captions = [(place, text, given) for _, text in texts_in(caption, place)]
+    for _, caption, given in captions:
+        if not (isinstance(caption, str) and isinstance(given, str)):
+            raise ValueError("its caption is not text")
+    return captions
+
+
+# A folder
+
+
+def _listing(folder: Path) -> list[tuple[Path, Path | None]]:
+    """A folder's caption files by path: its metadata files, and each photo's sidecars, with the photo."""
+    metadata: list[Path] = []
+    sidecars: dict[Path, list[Path]] = {}
+    for parent, names in walk(folder):
+        if any(parent.is_relative_to(file.parent) for file in metadata):
+            continue
+        own = [name for wanted in _METADATA for name in names if name.lower() == wanted]
+        if own:
+            metadata.append(parent / own[0])
+        else:
+            sidecars |= _sidecars_in(parent, names)
+        if own and parent == folder:
+            break
+
+    suffixes = Counter(file.suffix.lower() for files in sidecars.values() for file in files)
+    usual = max(_SIDECARS, key=lambda suffix: suffixes[suffix])
+    listing: list[tuple[Path, Path | None]] = [(file, None) for file in metadata]
+    for photo, files in sidecars.items():
+        if not files and not metadata:
+            files = [photo.with_suffix(usual)]
+        listing += [(file, photo) for file in files]
+    return sorted(listing, key=lambda entry: (entry[1] or entry[0]).as_posix())
+
+
+def shared_sidecars(folder: Path) -> dict[Path, list[Path]]:
+    """The sidecars that serve several photos, as a.txt does a.jpg and a.png."""
+    photos = defaultdict(list)
+    for file, photo in _listing(folder):
+        if photo:
+            photos[file.resolve()].append(photo)
+    return {file: many for file, many in photos.items() if len(many) > 1}
+
+
+def _sidecars_in(folder: Path, names: list[str]) -> dict[Path, list[Path]]:
+    """The sidecars of each photo: x.txt, x.caption or x.jpg.txt, in any letter case."""
+
+    def folded(stem: str) -> str:
+        return unicodedata.normalize("NFC", stem).lower()
+
+    photos = [folder / name for name in names if is_photo_name(name)]
+    stems = {photo.stem for photo in photos} | {photo.name for photo in photos}
+    exact, loose = defaultdict(list), defaultdict(list)
+    for suffix in _SIDECARS:
+        for file in (folder / name for name in names if name.lower().endswith(suffix)):
+            if file.stem in stems:
+                exact[file.stem].append(file)
+            else:
+                loose[folded(file.stem)].append(file)
+    return {
+        photo: exact[photo.name] or exact[photo.stem] or loose[folded(photo.name)] or loose[folded(photo.stem)]
+        for photo in photos
+    }
+
+
+def _read_sidecar(path: Path, photo: str) -> CaptionFile:
+    """A caption a line. A photo that has none gets an empty one."""
+    file = CaptionFile(path)
+    try:
+        lines = _checked_text(path.read_bytes()).splitlines() if path.exists() else []
+    except (OSError, ValueError) as error:
+        return CaptionFile(path, None, [Record(photo, problem=f"{path}: {error}")], [None])
+    for at, line in enumerate(lines):
+        caption = line.strip()
+        if caption:
+            file.records.append(Record(photo, caption, caption))
+            file.places.append((at,))
+    if not file.records:
+        return CaptionFile(path, None, [Record(photo)], [(0,)])
+    return file
+
+
+def _without_empty_twins(files: list[CaptionFile]) -> list[CaptionFile]:
+    """An empty x.txt beside a filled x.caption is not a photo without a caption."""
+    sidecars = [file.records[0] for file in files if file.records and not file.layout]
+    captioned = {record.image_id for record in sidecars if record.caption}
+    kept = []
+    for file in files:
+        if file.records and not file.layout and file.records[0] == Record(file.records[0].image_id):
+            if file.records[0].image_id in captioned:
+                continue
+            captioned.add(file.records[0].image_id)
+        kept.append(file)
+    return kept
+
+
+def _place_in_subfolder(records: list[Record], subfolder: Path) -> None:
+    """The names in train/metadata.jsonl are within train/, which is also their split."""
+    splits = [SPLIT_NAMES[part.lower()] for part in subfolder.parts if part.lower() in SPLIT_NAMES]
+    for record in records:
+        name = record.image_id
+        if is_photo_name(name) and not PureWindowsPath(str(name)).anchor and "://" not in str(name):
+            record.image_id = posixpath.normpath(f"{subfolder.as_posix()}/{name}")
+        if splits and not record.split:
+            record.split = splits[-1]
+
+
+def _warn_of_unlisted_photos(folder: Path, records: list[Record]) -> None:
+    listed = {photo_key(file_name(record.image_id)) for record in records}
+    unlisted = []
+    for _, names in walk(folder):
+        unlisted += [name for name in names if is_photo_name(name) and photo_key(name) not in listed]
+    if unlisted:
+        warn(f"{folder}: its metadata has no row for {len(unlisted)} photos, which are left out: {some(unlisted)}")
+
+
+# Rows as plain dictionaries
+
+
+def json_rows(text: str) -> list[dict]:
+    """A dictionary for each row of a JSON layout, or for each caption where the layout nests them."""
+    rows = []
+    for row in Document(text).rows():
+        if row.problem:
+            raise ValueError(row.problem)
+        if row.texts or "sentences" in row.cells:
+            records = to_records(row.cells | ({"caption": [text for _, text in row.texts]} if row.texts else {}))
+            rows += [dict(file=r.image_id, split=row.cells.get("split"), caption=r.caption) for r in records]
+        else:
+            rows.append(row.cells)
+    return rows
+
+
+def table_rows(text: str) -> Iterator[dict]:
+    """A dictionary for each row of a sheet."""
+    for row in Sheet(text).rows():
+        if row.problem:
+            raise ValueError(f"line {row.line}: {row.problem}")
+        yield row.cells
+
+
+def to_records(row: dict[str, Any]) -> Iterator[Record]:
+    file = CaptionFile(Path())
+    _RowReader(file).add(Row(row, None, ()), meaning(tuple(row)))
+    if file.records[0].problem:
+        raise ValueError(f"a row names no photo: {str(row)[:100]}")
+    yield from file.records

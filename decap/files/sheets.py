@@ -1,0 +1,292 @@
+"""CSV and its kin, as spreadsheets save them and as people type them. `csv` parses every row that is well formed."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from functools import cached_property
+
+from decap.files.headers import (
+    NO_CAPTIONS,
+    Meaning,
+    Place,
+    Row,
+    ask_for_captions,
+    ask_for_photos,
+    columns,
+    flagged,
+    meaning,
+)
+from decap.files.photo_ids import is_photo_name
+
+_MARKS = ",\t;|"
+_TITLE_LINES = 20
+_FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
+_STARTS_WITH_PHOTO = re.compile(r'"?([^\t,;|"]+?)(?:#\d+)?"? *([\t,;|])')
+_QUOTED = r' *"(?:[^"]|"")*" *'
+
+Span = tuple[int, int]
+
+
+def guard(cell: str) -> str:
+    """A cell that no spreadsheet will run as a formula. Reading takes the added ' away again."""
+    return "'" + cell if _FORMULA.match(cell) else cell
+
+
+def _text(cell: str) -> str:
+    cell = cell.strip()
+    if cell.startswith("'") and _FORMULA.match(cell):
+        cell = cell[1:].strip()
+    return cell.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def is_quoted(cell: str) -> bool:
+    return bool(re.fullmatch(_QUOTED, cell))
+
+
+def _unquoted(cell: str) -> str:
+    return cell.strip()[1:-1].replace('""', '"') if is_quoted(cell) else cell
+
+
+def _spans(raw: str, mark: str) -> list[Span]:
+    """Where a row's cells lie, which `csv` doesn't tell. Quotes that don't enclose a cell are text: "Stop" it says."""
+    cell = re.compile(rf'{_QUOTED}(?=[{mark}]|\Z)| *"[^"]*"(?= )[^{mark}]*|[^{mark}]*')
+    spans: list[Span] = []
+    start = 0
+    while start <= len(raw):
+        match = cell.match(raw, start)
+        assert match  # its last branch matches anywhere
+        spans.append(match.span())
+        start = match.end() + 1
+    return spans
+
+
+def _cells(line: str, mark: str) -> list[str]:
+    raw = line.rstrip("\r\n")
+    return [_unquoted(raw[start:end]).strip() for start, end in _spans(raw, mark)]
+
+
+def _photo_mark(line: str) -> str | None:
+    """The delimiter of a line that starts with a photo's name."""
+    match = _STARTS_WITH_PHOTO.match(line)
+    return match[2] if match and is_photo_name(match[1]) else None
+
+
+class Sheet:
+    """`photos` is false for captions without photos, which need no photo column and, in one column, no header."""
+
+    def __init__(
+        self,
+        text: str,
+        image_column: str | None = None,
+        caption_column: str | None = None,
+        photos: bool = True,
+        suffix: str = ".csv",
+    ) -> None:
+        self.lines = io.StringIO(text, newline="").readlines()  # with their own line ends
+        self.image_column = image_column
+        self.caption_column = caption_column
+        self.photos = photos
+        self.suffix = suffix
+        self.mark = "\t" if suffix == ".tsv" else ","
+        self.header: list[str] = []
+        self.header_at: int | None = None
+        self.body_at = 0
+        self.is_list = False  # plain text, a caption a line
+        self._find_header()
+        try:
+            self.meaning = self._checked_meaning()
+        except ValueError as error:
+            at = self.body_at if self.header_at is None else self.header_at
+            raise ValueError(f"line {at + 1}: {error}") from error
+
+    def _widest(self, line: str) -> tuple[list[str], str]:
+        marks = self.mark + _MARKS
+        return max(((_cells(line, mark), mark) for mark in marks), key=lambda split: len(split[0]))
+
+    def _find_header(self) -> None:
+        """The first line that names the needed columns, or else one that names the photos. A title may come first."""
+        partial = []
+        first_photo = None
+        for at, line in enumerate(self.lines[:_TITLE_LINES]):
+            cells = self._widest(line)[0]
+            if _photo_mark(line) or any(map(is_photo_name, cells)):
+                first_photo = at
+                break
+            names_photos, names_captions = self._named(tuple(cells))
+            if self.photos:
+                is_header = names_photos and names_captions
+            else:
+                is_prose = ", " in line and any(" " in cell for cell in cells)  # "a photo, text, and a pen"
+                is_header = names_captions and not is_prose and (at == 0 or names_photos or self.suffix != ".txt")
+            if is_header:
+                return self._take_header(at)
+            if self.photos and names_photos:
+                partial.append(at)
+
+        if first_photo is not None and self._width(first_photo) > 1:
+            partial = [at for at in partial if self._width(at) > 1]  # "Photo" alone is a title
+            if not partial:
+                return self._start_at_photo(first_photo)
+        if partial:
+            return self._take_header(max(partial, key=self._width))
+        if not self.photos and self._has_one_column():
+            self.header = ["caption"]
+            self.is_list = self.suffix not in (".csv", ".tsv")
+            return None
+        at = next(at for at, line in enumerate(self.lines) if line.strip())
+        cells = self._widest(self.lines[at])[0]
+        ask = ask_for_photos if self.photos else ask_for_captions
+        raise ValueError(f"line {at + 1}: no header such as image,caption; {ask(cell[:30] for cell in cells)}")
+
+    def _width(self, at: int) -> int:
+        return len(self._widest(self.lines[at])[0])
+
+    def _named(self, cells: tuple[str, ...]) -> tuple[bool, bool]:
+        known = columns(cells)
+        photos, captions = "image_id" in known, "given" in known or "caption" in known
+        if self.image_column and flagged(self.image_column, cells):
+            photos = True
+        if self.caption_column and not self.caption_column.isdecimal() and flagged(self.caption_column, cells):
+            captions = True
+        return photos, captions
+
+    def _has_one_column(self) -> bool:
+        """Whether the delimiters in most lines are only those of prose, with a space after them."""
+        lines = [line.strip() for line in self.lines[:1000] if line.strip()]
+        divided = [line for line in lines if not is_quoted(line) and re.search(r"\t|[,;|]\S", line)]
+        return len(divided) <= len(lines) / 2
+
+    def _take_header(self, at: int) -> None:
+        self.header, self.mark = self._widest(self.lines[at])
+        self.header_at, self.body_at = at, at + 1
+        self._number_columns()
+
+    def _start_at_photo(self, at: int) -> None:
+        """No header is known. Two columns are a photo and its caption, as in Flickr's token file; more need a flag."""
+        starts_with_photo = _photo_mark(self.lines[at])
+        self.mark = starts_with_photo or self._widest(self.lines[at])[1]
+        self.body_at = at
+        cells = _cells(self.lines[at], self.mark)
+        above = _cells(self.lines[at - 1], self.mark) if at else []
+        if len(above) == len(cells) and all(above) and (len(cells) > 2 or not starts_with_photo):
+            return self._take_header(at - 1)
+        if self.caption_column and self.caption_column.isdecimal():
+            self.header = [""] * len(cells)
+            self.header[0 if starts_with_photo else list(map(is_photo_name, cells)).index(True)] = "image"
+            self._number_columns()
+        elif starts_with_photo:
+            self.header = ["image", "caption"]
+        else:
+            raise ValueError(f"line {at + 1}: no header above it. Add one, or give --caption-column a number")
+
+    def _number_columns(self) -> None:
+        """A column that a flag gives by its number takes that number as its header."""
+        for column in self.image_column, self.caption_column:
+            if column and column.isdecimal() and column not in self.header and 1 <= int(column) <= len(self.header):
+                self.header[int(column) - 1] = column
+
+    def _checked_meaning(self) -> Meaning:
+        found = meaning(tuple(self.header), self.image_column, self.caption_column)
+        named = [name for name in self.header if name]
+        if not found.photos and (self.photos or self.image_column):
+            raise ValueError(ask_for_photos(named))
+        if not (found.given or found.caption) and self.caption_column != NO_CAPTIONS:
+            if found.others or self.caption_column:
+                raise ValueError(ask_for_captions(found.others or named))
+        return found
+
+    def raw(self, place: Place) -> str:
+        """A row as it stands in the file, without its line end."""
+        return "".join(self.lines[int(place[0]) : int(place[1])]).rstrip("\r\n")
+
+    def _parsed(self) -> Iterator[tuple[int, int, list[str] | None]]:
+        """Each row's first line, its end and its cells. A line at which `csv` stops has None, and the rest go on."""
+        first = self.body_at
+        while first < len(self.lines):
+            offset = first
+            rest = (self.lines[at] for at in range(offset, len(self.lines)))
+            reader = csv.reader(rest, delimiter=self.mark, skipinitialspace=True, strict=True)
+            try:
+                for cells in reader:
+                    yield first, offset + reader.line_num, cells
+                    first = offset + reader.line_num
+            except csv.Error:
+                yield first, first + 1, None
+                first += 1
+
+    def rows(self) -> Iterator[Row]:
+        if self.is_list:
+            for at, line in enumerate(self.lines):
+                yield Row({self.header[0]: line.strip()}, at + 1, (at, at + 1))
+            return
+        for first, end, cells in self._parsed():
+            place = first, end
+            problem = ""
+            if cells is None or len(cells) != len(self.header):
+                raw = self.raw(place)
+                try:
+                    spans = self.spans(raw)
+                except ValueError as error:
+                    spans, problem = _spans(raw, self.mark)[:1], str(error)
+                cells = [_unquoted(raw[start:stop]) for start, stop in spans]
+            if end - first > 1 and any(_photo_mark(line) == self.mark for line in self.lines[first + 1 : end]):
+                problem = f"a quote opens here and takes in the rows down to line {end}"
+            cells = list(map(_text, cells))
+            if problem or (any(cells) and cells != self.header):
+                cells += [""] * (len(self.header) - len(cells))
+                yield Row(dict(zip(self.header, cells, strict=True)), first + 1, place, problem)
+
+    def spans(self, raw: str) -> list[Span]:
+        """Where each column lies in a row. A short row has fewer."""
+        spans = _spans(raw, self.mark)
+        for start, end in spans:
+            cell = raw[start:end].strip()
+            if cell.startswith('"') and cell.count('"') == 1:
+                raise ValueError("a quote opens here and is not closed")
+        if len(spans) > len(self.header):
+            return self._joined(raw, spans)
+        if len(spans) == 2 and len(self.header) == 3 and self.header[2] == self.meaning.given:
+            start, end = spans[1]
+            if re.match(r" \d   ", raw[start:end]):  # Kaggle's Flickr30k has a row without its second bar
+                return [spans[0], (start, start + 2), (start + 4, end)]
+        return spans
+
+    def _joined(self, raw: str, spans: list[Span]) -> list[Span]:
+        """A row with too many cells: they are empty, or else its caption is unquoted and holds the delimiter."""
+        cells = [raw[start:end] for start, end in spans]
+        width = len(self.header)
+        filled = len(cells)
+        while filled > width and not cells[filled - 1].strip():
+            filled -= 1
+        caption = self.meaning.caption or self.meaning.given
+        if caption and self.meaning.given in (caption, None):
+            first = self.header.index(caption)
+            most = min(len(cells), filled + width) - width
+            for extra in range(most, max(filled - width, 1) - 1, -1):
+                last = first + extra
+                if self._is_one_caption(cells[first : last + 1]):
+                    whole = spans[first][0], spans[last][1]
+                    return [*spans[:first], whole, *spans[last + 1 :]][:width]
+        if filled == width:
+            return spans[:width]
+        if self.header_at is None:
+            advice = "Add a header, or give the caption's column by its number with --caption-column"
+            raise ValueError(f"has {filled} cells, and no header says which is the caption. {advice}")
+        raise ValueError(f"has {filled} cells under {width} headers. Put quotes around a cell that holds {self.mark!r}")
+
+    def _is_one_caption(self, pieces: list[str]) -> bool:
+        if not pieces[-1].strip() or is_quoted(pieces[0]):
+            return False
+        spaced = all(piece.startswith(" ") for piece in pieces[1:])
+        has_words = any(map(str.isalpha, pieces[0]))
+        if spaced and self.header_at is not None:
+            return True
+        if spaced and has_words and not pieces[0].startswith(" "):
+            return True
+        return has_words and len(self.header) <= 2 and self._most_rows_fit
+
+    @cached_property
+    def _most_rows_fit(self) -> bool:
+        widths = [len(cells) for _, _, cells in self._parsed() if cells]
+        return widths.count(len(self.header)) >= len(widths) / 2

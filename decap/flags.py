@@ -1,0 +1,51 @@
+"""The flags of sample.py. They need no torch, so that a data set's refusals are quick."""
+
+import argparse
+from argparse import Namespace
+from pathlib import Path
+
+from decap import cli
+from decap.cli import InputError
+
+
+def sample_arguments() -> Namespace:
+    parser = argparse.ArgumentParser(
+        usage="%(prog)s (--image PATH [PATH ...] | --input PATH) [options]",
+        description="Write a caption for a photo, or correct one; or check a whole data set.",
+        formatter_class=lambda prog: argparse.HelpFormatter(prog, max_help_position=28),
+    )
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--image", metavar="PATH", type=Path, nargs="+", help="photos, or folders of them")
+    source.add_argument("--input", metavar="PATH", type=Path, help="a caption file, or a folder with captions")
+    add = parser.add_argument
+    add("--caption", metavar="TEXT", default="", help="correct this, instead of writing from scratch")
+    add("--control", metavar="[SLOT:]WORD", nargs="+", default=[], help="words to hold, in this order")
+    add("--prefix", metavar="TEXT", default="", help="put before written captions, and never edited")
+    cli.add_model_arguments(parser)
+    add("--compile", action="store_true", help="compile the sampler first, for a long run on a GPU")
+    add("--trace", action="store_true", help="print each pass's edits, and the doubts")
+    add("--json", action="store_true", help="print a line of JSON for each row")
+    add("--output", metavar="FILE", type=Path, help="write COCO results, or a sheet if it ends in .csv")
+    add("--html", metavar="FILE", type=Path, help="write a page to review the edits")
+    add = parser.add_argument_group("with --input").add_argument
+    add("--images", metavar="DIR", type=Path, help="its photos, if not beside it")
+    add("--image-column", metavar="NAME", help="the column or key that names the photo")
+    add("--caption-column", metavar="NAME", help="the column or key that holds the caption")
+    add("--skip-existing", action="store_true", help="only write the captions that are missing")
+    add("--reviewed", metavar="FILE", type=Path, help="take the captions from the page's export")
+    add("--write-back", metavar="PATH", type=Path, help="write the input again, with its new captions")
+    add("--cache-dir", metavar="DIR", type=Path, help="for what is embedded (default: your cache folder)")
+    args = parser.parse_args()
+
+    if args.input and (args.caption or args.control):
+        parser.error("with --input, captions and control words come from its rows")
+    for name in "image_column", "caption_column", "skip_existing", "reviewed", "write_back":
+        if getattr(args, name) and not args.input:
+            raise InputError(f"--{name.replace('_', '-')} needs --input, which takes a folder of photos too")
+    if args.reviewed and (args.json or args.trace or args.html):
+        raise InputError("--reviewed runs no model, so it has nothing for --json, --trace or --html")
+    if args.reviewed and not (args.write_back or args.output):
+        raise InputError("--reviewed needs --write-back or --output, to say where the captions go")
+    if not args.prefix.isprintable():
+        raise InputError(f"--prefix {args.prefix!r}: must be plain text on one line")
+    return args

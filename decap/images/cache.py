@@ -1,0 +1,218 @@
+"""What a backbone has computed, kept on disk under the content that it came from. This file doesn't need torch.
+
+Each cache file is a list of rows, a value and then its 64-byte key, that only grows. So a kill costs at most a row,
+and reading takes no lock.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import platformdirs
+from filelock import FileLock
+from tqdm import tqdm
+
+from decap.cli import InputError, warn
+
+_KEY = 64  # bytes: a sha256 digest in hex
+_MANY = 256  # a call for more rows than this shows progress, and maps them instead of copying them
+_SETTLED = 2  # seconds. A file written since then can change again within one tick of the file system's clock.
+
+_Make = Callable[[list[bytes]], Iterable[tuple[bytes, Any]]]  # missing keys -> (key, value) for those it can make
+
+
+def default_dir() -> Path:
+    return platformdirs.user_cache_path("decap", appauthor=False)
+
+
+def file_for(identity: object, cache_dir: Path, suffix: str) -> Path:
+    """The cache file for values that depend on `identity`, and on nothing else but their keys."""
+    return Path(cache_dir) / (key_of(json.dumps(identity))[:16].decode() + suffix)
+
+
+def key_of(text: str) -> bytes:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest().encode()
+
+
+def photo_stamp(path: Path) -> bytes:
+    """Changes whenever the file may have changed. ctime moves with any write, even one that puts mtime back."""
+    stat = path.stat()
+    facts = os.path.abspath(path), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+    return key_of(ascii(facts))
+
+
+def _settled(path: Path) -> bool:
+    return time.time() - path.stat().st_ctime > _SETTLED
+
+
+def _digest(path: Path) -> bytes:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        for block in iter(lambda: file.read(2**20), b""):
+            digest.update(block)
+    return digest.hexdigest().encode()
+
+
+class Rows:
+    """One cache file, which several processes may share."""
+
+    def __init__(self, file: Path, dtype: Any, shape: Sequence[int] = ()) -> None:
+        self.file = file
+        self.row = np.dtype([("value", dtype, tuple(shape)), ("key", f"S{_KEY}")])
+        self.index: dict[bytes, int] = {}  # key: its row
+        self.count = 0
+        self.waited = False
+
+    def get(self, keys: Iterable[bytes], make: _Make) -> dict[bytes, Any]:
+        """Each key's value. Those not in the file yet are made, once each, and added to it."""
+        wanted = list(dict.fromkeys(keys))
+        self.refresh()
+        if any(key not in self.index for key in wanted):
+            try:
+                self._add(wanted, make)
+            except OSError as error:
+                cause = error.strerror or error
+                raise InputError(f"{self.file.parent}: can't keep features here ({cause}). See --cache-dir") from error
+        found = [key for key in wanted if key in self.index]
+        if not found:
+            return {}
+        values = np.asarray(np.memmap(self.file, self.row, "r", shape=self.count))["value"]
+        if len(found) > _MANY:
+            return {key: values[self.index[key]] for key in found}
+        copies = values[[self.index[key] for key in found]]  # or each small call would hold a file open
+        return dict(zip(found, copies, strict=True))
+
+    def refresh(self) -> None:
+        """Index the whole rows that were added since the last look."""
+        count = self.file.stat().st_size // self.row.itemsize if self.file.exists() else 0
+        if count < self.count:  # the user has cleared the cache
+            self.index, self.count = {}, 0
+        if count == self.count:
+            return
+        with self.file.open("rb", buffering=0) as file:
+            for i in range(self.count, count):
+                file.seek((i + 1) * self.row.itemsize - _KEY)
+                self.index[file.read(_KEY)] = i
+        self.count = count
+
+    def _add(self, keys: list[bytes], make: _Make) -> None:
+        folder = self.file.parent
+        folder.mkdir(parents=True, exist_ok=True)
+        with self._lock(), self.file.open("ab", buffering=0) as out:
+            self.refresh()  # whoever held the lock may have made them
+            out.truncate(self.count * self.row.itemsize)  # the half row that a kill leaves
+            missing = [key for key in keys if key not in self.index]
+            need = len(missing) * self.row.itemsize
+            if need > shutil.disk_usage(folder).free:
+                raise InputError(f"{folder}: no room for {need / 1e9:.1f} GB of features. See --cache-dir and --grid")
+            for key, value in make(missing):
+                if out.write(np.array((value, key), self.row).tobytes()) < self.row.itemsize:
+                    raise InputError(f"{folder}: the disk is full")
+                self.index[key] = self.count
+                self.count += 1
+
+    def _lock(self) -> Any:
+        lock = FileLock(f"{self.file}.lock")
+        try:
+            return lock.acquire(blocking=False)
+        except TimeoutError:
+            if not self.waited:
+                warn(f"waiting for another process that is using {self.file.parent}")
+            self.waited = True
+            return lock.acquire()
+
+
+class Features:
+    """The tokens of photos, by the digest of each file's bytes: a copy or a move costs nothing."""
+
+    def __init__(self, backbone: Any, cache_dir: Path) -> None:
+        self.backbone = backbone
+        self.file = file_for(backbone.spec, cache_dir, ".features")
+        self.problems: dict[Path, str] = {}  # for each photo that failed, a line that names it and the cause
+        self._tokens = Rows(self.file, np.float16, backbone.spec["shape"])
+        self._digests = Rows(Path(cache_dir) / "photos.digests", f"S{_KEY}")  # by stamp, so as not to read them again
+
+    def of(self, paths: Iterable[Path]) -> dict[Path, np.ndarray]:
+        """The tokens (V, C), in float16, of each photo that opens. Only new content goes through the backbone."""
+        stamps = self._stamps(paths)
+        keys = self._keys(stamps)
+        sharing: dict[bytes, list[Path]] = {}
+        for path, key in keys.items():
+            sharing.setdefault(key, []).append(path)
+
+        def embed(missing: list[bytes]) -> Iterator[tuple[bytes, np.ndarray]]:
+            new = [sharing[key][0] for key in missing]
+            computed = self.backbone.features(new, self.problems)
+            for path, tokens in tqdm(computed, "features", len(new), disable=len(stamps) <= _MANY, mininterval=1):
+                if path.exists() and photo_stamp(path) == stamps[path]:
+                    yield keys[path], tokens.numpy()
+                else:  # these tokens may not be those of the bytes that were hashed
+                    self.problems[path] = f"{path}: changed while it was being read"
+
+        tokens = self._tokens.get(sharing, embed)
+        for key, (first, *copies) in sharing.items():
+            if key not in tokens:
+                for path in copies:
+                    self.problems[path] = self.problems[first].replace(str(first), str(path), 1)
+        return {path: tokens[key] for path, key in keys.items() if key in tokens}
+
+    def _stamps(self, paths: Iterable[Path]) -> dict[Path, bytes]:
+        stamps = {}
+        for path in paths:
+            self.problems.pop(path, None)
+            try:
+                stamps[path] = photo_stamp(path)
+            except OSError as error:
+                self.problems[path] = f"{path}: {error.strerror}"
+        return stamps
+
+    def _keys(self, stamps: dict[Path, bytes]) -> dict[Path, bytes]:
+        """Each readable file's key in the cache. A file is read only if its stamp is new."""
+        self._tokens.refresh()
+        by_stamp = self._tokens.index  # a cache from version 0.1 has its rows under stamps
+        self._digests.refresh()
+        settled = {}
+        for path, stamp in stamps.items():
+            if stamp in self._digests.index or (stamp not in by_stamp and _settled(path)):
+                settled[stamp] = path
+
+        def read(missing: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
+            for stamp in tqdm(missing, "reading photos", disable=len(missing) <= _MANY, delay=2, mininterval=1):
+                digest = self._read(settled[stamp])
+                if digest:
+                    yield stamp, digest
+
+        remembered = self._digests.get(settled, read)
+        keys = {}
+        for path, stamp in stamps.items():
+            key = stamp if stamp in by_stamp else remembered.get(stamp) or self._read(path)
+            if key:
+                keys[path] = bytes(key)
+        return keys
+
+    def _read(self, path: Path) -> bytes | None:
+        try:
+            if path.is_file():  # a pipe or a device might never end
+                return _digest(path)
+            self.problems[path] = f"{path}: not a file"
+        except OSError as error:
+            self.problems[path] = f"{path}: {error.strerror}"
+        return None
+
+
+def remembered_digest(name: str, file: Path, compute: Callable[[], str]) -> str:
+    """The digest of the network `name` as read from `file`. It is computed again only when the file changes."""
+    if not _settled(file):
+        return compute()
+    key = key_of(name + photo_stamp(file).decode())
+    rows = Rows(default_dir() / "weights.digests", f"S{_KEY}")
+    try:
+        return rows.get([key], lambda missing: [(key, compute()) for key in missing])[key].decode()
+    except (InputError, OSError):  # a read-only home folder costs only time, and a bad file fails again
+        return compute()

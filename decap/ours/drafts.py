@@ -1,0 +1,52 @@
+"""Choosing among a caption's drafts (ours, not the paper's)."""
+
+import math
+from functools import reduce
+
+from torch import Tensor
+
+from decap.ours.rereading import reread
+from decap.starts import Start
+from decap.tensors import Captions, Trace
+from model import DECap
+from noise import apply
+
+FAITHFUL = 3  # the weight, against fluency, of keeping the given words that seem right; chosen on validation photos
+
+
+def sureness(start: Start, trace: Trace) -> float:
+    """For writing: the log-confidence of a draft's edits, for each starting word."""
+    total = sum(math.log(edit.confidence + 1e-9) for edits in trace for edit in edits)
+    return total / len(start.words)
+
+
+def fluency(model: DECap, photo: Tensor, evidence: Tensor, x: list[str]) -> float:
+    """Reread a finished caption: the mean log-chance of each word, when it alone is flagged.
+
+    A word was written before some of its neighbours were. Only now can the model see whether it suits them all.
+    """
+    [ids] = Captions.of([x], model.vocabulary, photo.device).ids
+    h, _ = reread(model, photo, ids, range(1, len(ids)))  # (words, D)
+    log_chances = model.word_logits(h, evidence).float().log_softmax(-1)
+    return float(log_chances.gather(1, ids[1:, None]).mean())
+
+
+def faithfulness(trace: Trace, chances_right: list[float]) -> float:
+    """The share of the given words that a draft keeps, each counted by its chance of being right."""
+    kept = chances_right
+    for edits in trace:
+        kept = apply(kept, [edit._replace(word=0.0) for edit in edits])
+    return sum(kept) / len(chances_right)
+
+
+def best_edit(model: DECap, photo: Tensor, start: Start, drafts: list[Trace], chances_right: list[float]) -> Trace:
+    """For editing: the draft that is most fluent and faithful."""
+    evidence = model.word_evidence(photo)
+    fluencies: dict[tuple[str, ...], float] = {}  # drafts often agree
+    scores = []
+    for trace in drafts:
+        x = tuple(reduce(apply, trace, start.words))
+        if x not in fluencies:
+            fluencies[x] = fluency(model, photo, evidence, list(x))
+        scores.append(fluencies[x] + FAITHFUL * faithfulness(trace, chances_right))
+    return drafts[scores.index(max(scores))]

@@ -1,0 +1,117 @@
+"""Where sampling starts: random words or a given caption, with the control words (paper, section 4.4) among them."""
+
+import random
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from decap.cli import InputError
+from decap.retyping import retype
+from decap.tensors import Captions, mask_of
+from decap.text import MAX_WORDS, doubled, sentences, words
+from model import DECap
+from noise import INSERT, Edit
+
+MAX_CAPTION = 300  # words, in all its sentences
+
+
+class Row(Protocol):
+    """What is asked for one photo. A records.Record is one."""
+
+    image_id: int | str
+    given: str  # the caption to edit, or none
+    control: tuple[str, ...]
+
+
+@dataclass
+class Start:
+    text: str  # as typed
+    words: list[str]
+    pinned: set[int] = field(default_factory=set)  # positions, from 1
+    doubled: set[int] = field(default_factory=set)  # of words that were typed twice in a row
+
+    def part(self, span: range) -> "Start":
+        """The words at these indices, as a caption of their own. No word may be put in front of a later part."""
+        x = self.words[span.start : span.stop]
+        pinned = {at - span.start for at in self.pinned if at - 1 in span}
+        twice = {at - span.start for at in self.doubled if at - 1 in span}
+        return Start(" ".join(x), x, pinned | {0} if span.start else pinned, twice)
+
+
+def as_tensors(model: DECap, starts: Sequence[Start], flag: bool = False) -> Captions:
+    """With `flag`, every word that isn't pinned is flagged."""
+    x = Captions.of([start.words for start in starts], model.vocabulary, model.segment.device)
+    pinned = mask_of([start.pinned for start in starts], x.ids)
+    return x._replace(pinned=pinned, flagged=x.is_word() & ~pinned & flag)
+
+
+def controls(row: Row) -> list[tuple[int, str]]:
+    """The row's control words as (slot, word), with 0 for any slot. Refuses a row that the model can't take."""
+    if len(words(row.given)) > MAX_CAPTION:
+        raise InputError(f"{row.image_id}: the caption is over the limit of {MAX_CAPTION} words")
+    if max(map(len, sentences(row.given)), default=0) + len(row.control) > MAX_WORDS:
+        raise InputError(f"{row.image_id}: a sentence is over the limit of {MAX_WORDS} words")
+    parsed = []
+    earliest = 1
+    for control in row.control:
+        number, word = re.findall(r"(?s)\A(?:(\d{1,9}):)?(.*)", control)[0]
+        slot = int(number) if number else earliest
+        if len(words(word)) != 1 or not earliest <= slot <= MAX_WORDS:
+            limits = f"one word, with any slot from {earliest} to {MAX_WORDS}"
+            raise InputError(f"{row.image_id}: {control!r} must be {limits}")
+        parsed.append((slot if number else 0, word.strip()))
+        earliest = slot + 1
+    return parsed
+
+
+def from_noise(model: DECap, photo: Tensor, row: Row, length: int, seed: int, flag: bool) -> Start:
+    """x_T: `length` random words, with the control words pinned among them."""
+    wanted = controls(row)
+    if wanted:
+        length += 1
+    for i, (slot, _) in enumerate(wanted):
+        length = max(length, max(slot, i + 1) + len(wanted) - i)  # none goes last, which leaves a sentence hanging
+
+    typed = random.Random(seed).choices(list(model.vocabulary.counts), k=length)
+    start = Start("", list(typed))
+    at = 0
+    for i, (slot, control) in enumerate(wanted):
+        [word] = words(control)
+        last = min((later or length - 1) - j for j, (later, _) in enumerate(wanted[i:]))  # leaves room for the rest
+        at = slot or likeliest_slot(model, photo, as_tensors(model, [start], flag), word, range(at + 1, last + 1))
+        typed[at - 1] = control
+        start.words[at - 1] = word
+        start.pinned.add(at)
+    start.text = " ".join(typed)
+    return start
+
+
+def likeliest_slot(model: DECap, photo: Tensor, x: Captions, word: str, slots: range) -> int:
+    """Where among `slots` the model most expects a word."""
+    t = torch.tensor([model.settings.T], device=photo.device)
+    h = model.encode(photo, x.shown(), t)[0]  # (L, D)
+    [word_id] = model.vocabulary.encode([word])
+    chances = model.word_logits(h, model.word_evidence(photo)).softmax(-1)[:, word_id].tolist()
+    return max(slots, key=chances.__getitem__)
+
+
+def from_caption(row: Row) -> Start:
+    """The given caption, with each control word pinned where it stands, or else added."""
+    start = Start(row.given, words(row.given))
+    x = start.words
+    at = 0
+    for slot, control in controls(row):
+        [word] = words(control)
+        if word in x[at:] and (not slot or x[slot - 1 : slot] == [word]):
+            at = x.index(word, max(at, slot - 1)) + 1
+        else:
+            at = min(max(slot or MAX_CAPTION, at + 1), len(x) + 1)
+            start.text = retype(start.text, [[Edit(INSERT, at - 1, control)]])
+            x.insert(at - 1, word)
+        start.pinned.add(at)
+    start.doubled = set(doubled(start.text)) - start.pinned
+    return start

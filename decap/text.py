@@ -1,0 +1,166 @@
+"""Captions as words: splitting typed text into words and sentences, a few rules of English, and the vocabulary.
+
+retyping.py puts edits back into a caption as it was typed.
+"""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from noise import REPLACE, Edit
+
+MAX_WORDS = 100
+SPECIALS = ["<pad>", "[START]", "<random>", "<unk>"]
+PAD, START, RANDOM, UNKNOWN = range(len(SPECIALS))
+GLUE = {*SPECIALS, *"a an the and or is are in on of with at to by his her its their".split()}  # words without content
+
+# Words and sentences
+
+# Accents typed apart from their letters, and the vowel signs of scripts such as Hindi's: `re` counts none as a letter.
+_MARKS = "".join(mark for mark in map(chr, range(0x300, 0xAC00)) if unicodedata.category(mark) in ("Mn", "Mc"))
+LETTERS = rf"[^\W_]+(?:[{_MARKS}]+[^\W_]*)*"
+_JOINED = rf"[-'’\u200c\u200d]{LETTERS}"  # t-shirt, dog's
+_DECIMAL = r"(?<=\d)[.,:]\d+"  # 3.5, 1,000, 10:30
+_LONE_S = r"(?<!\S)['’]s\b"  # Flickr writes: a dog 's ball
+WORD = re.compile(rf"({LETTERS}(?:{_JOINED}|{_DECIMAL})*|{_LONE_S})")
+
+STOPS = ".!?…।॥。！？؟"
+_ABBREVIATIONS = set("mr mrs ms dr prof jr sr st mt ft ave rd blvd vs etc inc co ltd approx lb lbs oz".split())
+_OPENERS = set("A An The There This These It Its He She They His Her Their Some Two In On".split())
+
+
+def words(text: str) -> list[str]:
+    """The words as the model reads them: in lower case, without the punctuation around them."""
+    typed = " ".join(WORD.findall(text))
+    return unicodedata.normalize("NFC", typed).lower().replace("’", "'").split()
+
+
+def typed_words(text: str) -> tuple[list[str], list[str]]:
+    """The n words as they were typed, and the n + 1 gaps around them. Gap i comes before word i."""
+    parts = WORD.split(text)
+    return parts[1::2], parts[::2]
+
+
+def sentences(text: str) -> list[range]:
+    """Each sentence, as indices into `words(text)`."""
+    typed, gaps = typed_words(text)
+    found = []
+    start = 0
+    for i in range(1, len(typed) + 1):
+        if i == len(typed) or _ends_sentence(typed[i - 1], gaps[i], typed[i]):
+            found.append(range(start, i))
+            start = i
+    return found
+
+
+def is_abbreviated(word: str, gap: str, following: str) -> bool:
+    """Whether the gap opens with a dot that belongs to the word, as in St., U.S. and No. 5."""
+    if not gap.startswith(".") or gap.startswith(".."):
+        return False
+    if word.lower() == "no":
+        return following[:1].isdigit()
+    is_initial = len(word) == 1 and word.lower() != word.upper()
+    return is_initial or word.lower() in _ABBREVIATIONS
+
+
+def _ends_sentence(word: str, gap: str, following: str) -> bool:
+    if is_abbreviated(word, gap, following):
+        if gap[1:].isspace() and following in _OPENERS:  # on Main St. A bus waits
+            return True
+        gap = gap[1:]
+    if not any(stop in gap for stop in STOPS):
+        return False
+    if gap == ".":  # example.com, but also: a ball.The dog
+        return following.istitle()
+    if gap.endswith(" .") and following[0].isdigit():  # a .22 rifle
+        return False
+    if re.search(r"\.\.|…|[!?][\"”’')]", gap):  # a dog... running; "Stop!" she says
+        return not following[0].islower()
+    return True
+
+
+# What is not a caption in English
+
+_UNSPACED = tuple("CJK HIRAGANA KATAKANA THAI LAO KHMER MYANMAR TIBETAN".split())  # as Unicode's names begin
+_GRAMMAR = set("a an the and or but is are was were has have this there".split())  # tags do without these
+
+
+def lacks_spaces(text: str) -> bool:
+    """Whether it is mostly in a script that doesn't put spaces between words."""
+    letters = [letter for letter in text if letter.isalpha()]
+    unspaced = [letter for letter in letters if unicodedata.name(letter, "").startswith(_UNSPACED)]
+    return len(unspaced) > len(letters) / 2
+
+
+def is_tag_list(text: str) -> bool:
+    """Whether it is a list of short tags, such as "1girl, solo, blue sky" or "#dog #beach", and not a sentence."""
+    if re.fullmatch(r"\s*#[^\s#]+(?:\s+#[^\s#]+)+\s*", text):
+        return True
+    tags = [part.lower().split() for part in re.split(r"[,;|，、]", text) if WORD.search(part)]
+    if len(tags) < 3:
+        return False
+    like_prose = [tag for tag in tags if len(tag) > 4 or _GRAMMAR.intersection(tag)]
+    is_terse = sum(map(len, tags)) <= 2.5 * len(tags)
+    return is_terse and len(like_prose) <= len(tags) // 8  # a long list may hold a "black and white"
+
+
+# Slips that need no photo to be seen
+
+_MAY_BE_DOUBLED = set(
+    "very really so far long many much had that her no bye ha yo tuk pom choo cous mahi bon knock".split()
+)
+_SOUNDS_LIKE_A_CONSONANT = re.compile(
+    r"eu|ewe|one(?!r)|once|ouija|u(?:[bfgklrstv][aeiou]|kr|ni(?![dmn]|nt)|nidir|nanim)|(?:u|uk|us|usb|ups|uv)\b"
+)
+_SOUNDS_LIKE_A_VOWEL = re.compile(
+    r"[aeiouàáâäåèéêëìíîïòóôöùúûü]|hour|honest|hono|heir|hors\b|xbox|xmas|8|1[18](?:\d\d)?(?!\d)"
+    r"|(?:[fhlmnrsx]|suv|lcd|led|hd|hdtv|hp|rv|mp3|mri|nba|nfl|nyc|fbi|slr)\b"  # said letter by letter
+)
+_TAKES_EITHER = re.compile(r"herb|histori|(?:and|or|is|are|of|in|on|at|as|a|an)$")  # or "a" is no article: vitamin A is
+
+
+def doubled(text: str) -> list[int]:
+    """The positions, from 1, of the words that wrongly repeat the word before them."""
+    typed, gaps = typed_words(text)
+    x = words(text)
+    positions = []
+    for i in range(1, len(x)):
+        if x[i] != x[i - 1] or not gaps[i].isspace():
+            continue
+        is_name = typed[i - 1].istitle() and typed[i].istitle() and x[i] not in GLUE  # Bora Bora
+        if not (is_name or x[i] in _MAY_BE_DOUBLED or x[i][0].isdigit()):
+            positions.append(i + 1)
+    return positions
+
+
+def article_edits(x: list[str], changed: Iterable[int]) -> list[Edit]:
+    """The edits that mend "a" and "an" before the words at the changed positions (from 1), or at those positions."""
+    near = {at for position in changed for at in (position - 1, position)}
+    edits = []
+    for at in sorted(near):
+        if not 1 <= at < len(x) or x[at - 1] not in ("a", "an") or _TAKES_EITHER.match(x[at]):
+            continue
+        takes_an = _SOUNDS_LIKE_A_VOWEL.match(x[at]) and not _SOUNDS_LIKE_A_CONSONANT.match(x[at])
+        article = "an" if takes_an else "a"
+        if x[at - 1] != article:
+            edits.append(Edit(REPLACE, at, article))
+    return edits
+
+
+class Vocabulary:
+    def __init__(self, counts: dict[str, int]) -> None:
+        self.counts = counts  # how often training saw each word
+        self.words = [*SPECIALS, *counts]
+        self.ids = {word: i for i, word in enumerate(counts, len(SPECIALS))}
+
+    def grown(self, captions: Iterable[Sequence[str]], min_count: int) -> "Vocabulary":
+        """This vocabulary with the captions' new words at its end, so that the old words keep their numbers."""
+        counts = Counter(self.counts)
+        for caption in captions:
+            counts.update(caption)
+        kept = {word: count for word, count in counts.items() if count >= min_count or word in self.ids}
+        return Vocabulary(kept)
+
+    def encode(self, caption: Iterable[str]) -> list[int]:
+        return [self.ids.get(word, UNKNOWN) for word in caption]

@@ -1,0 +1,96 @@
+"""The fixtures of test_decap.py and tests/. Each imports what it needs, so a test of files never waits for torch."""
+
+import functools
+import os
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+import decap  # noqa: F401 (the old names, for a checkout that is not installed)
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs a script in this process, and gives (standard output, standard error, exit status or message)."""
+
+    def run(script, *args):
+        monkeypatch.setattr(sys, "argv", [script, *map(str, args)])
+        capsys.readouterr()
+        try:
+            runpy.run_path(str(ROOT / script), run_name="__main__")
+        except SystemExit as stop:
+            return *capsys.readouterr(), stop.code
+        return *capsys.readouterr(), 0
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def fit():
+    """Trains on the CPU with train.py's flags. Bad input raises InputError."""
+
+    def run(*flags):
+        import train
+
+        train.train(train.arguments([*map(str, flags), "--device", "cpu"]))
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory, fit):
+    """A folder with a model trained on `shapes`, best.pt, and the pictures in shapes/.
+
+    Training takes most of a minute. To keep the folder between runs, name one in DECAP_TEST_SHAPES.
+    """
+    folder = Path(os.environ.get("DECAP_TEST_SHAPES") or tmp_path_factory.mktemp("shapes")).resolve()
+    if not (folder / "ready").exists():
+        fit("--dataset", "shapes", "--epochs", 10, "--out-dir", folder, "--cache-dir", folder, "--resume")
+        (folder / "ready").touch()
+    return folder
+
+
+@pytest.fixture(scope="session")
+def unseen(shapes):
+    """The shapes model, the test pictures' records, and their features."""
+    import data
+    import sample
+
+    captioner = sample.load(shapes / "best.pt", "cpu")
+    rows = [row for row in data.shapes(shapes / "shapes") if row.split == "test"]
+    return captioner.model, rows, sample.features_of(rows, shapes / "shapes", captioner.backbone, shapes)
+
+
+@pytest.fixture
+def ask(command, shapes):
+    """Runs sample.py with the shapes model."""
+    return functools.partial(command, "sample.py", "--checkpoint", shapes / "best.pt")
+
+
+@pytest.fixture
+def own(shapes, unseen, tmp_path):
+    """train.py's flags for a small caption file of one's own."""
+    lines = [f"{row.image_id},{row.caption}" for row in unseen[1][:60]]
+    (tmp_path / "own.csv").write_text("\n".join(["image,caption", *lines]))
+    flags = ["--dataset", tmp_path / "own.csv", "--images", shapes / "shapes", "--cache-dir", tmp_path / "cache"]
+    return [*flags, *"--backbone pixels --size tiny --batch-size 8 --epochs 4".split()]
+
+
+@pytest.fixture(scope="session")
+def bundled():
+    """The default model."""
+    import sample
+
+    return sample.load(device="cpu")
+
+
+@pytest.fixture(scope="session")
+def flickr8k():
+    """The model of version 0.1."""
+    import sample
+
+    return sample.load(ROOT / "assets" / "flickr8k.pt", "cpu")
