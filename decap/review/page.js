@@ -113,6 +113,7 @@ function remember(changedRows) {
 
 /** Make a list of [row, decision] as one step of Undo. */
 function decide(changes) {
+  if (data.readOnly) return;
   stopTyping();
   const real = changes.filter(([row, decision]) => JSON.stringify(decision) !== JSON.stringify(decisions[row.row]));
   if (real.length === 0) return;
@@ -166,6 +167,7 @@ function undo() {
 // Typing. Each key is saved, so that neither a click elsewhere nor a reload loses it.
 
 function startTyping(row) {
+  if (data.readOnly) return;
   stopTyping();
   typing = { row, start: offerOf(row), changed: false };
   redraw(row);
@@ -216,6 +218,7 @@ function typingKey(event) {
 // Export and import
 
 function exportDecisions() {
+  if (data.readOnly) return;
   stopTyping();
   const decided = rows.filter((row) => decisions[row.row]).sort((a, b) => a.row - b.row);
   const lines = decided.map((row) =>
@@ -642,6 +645,8 @@ function onKey(event) {
 // Start
 
 function start() {
+  byId("about").append(...data.summary.map((line) => element("p", {}, line)));
+  document.body.classList.toggle("read-only", data.readOnly);
   byId("status").add(new Option("Any status", ""));
   for (const status in STATUSES) {
     const n = rows.filter((row) => row.status === status).length;

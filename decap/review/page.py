@@ -10,6 +10,7 @@ import html
 import io
 import json
 import os
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
@@ -38,25 +39,32 @@ class Entry:
     row: int  # counts the input's captions from 1
     image: str
     original: str
-    photo: Path | None
+    photo: Path | bytes | None
     result: Result | None  # None where the row failed
     problem: str = ""  # why it failed
     prefix: str = ""  # a fixed trigger word at the front of the caption; the result's positions count its words too
 
 
-def write(path: Path, entries: list[Entry], next_command: str) -> None:
-    """Write the page, whole or not at all. `next_command` is empty where there is no input file to write back."""
+def write(
+    path: Path, entries: list[Entry], next_command: str, summary: Sequence[str] = (), read_only: bool = False
+) -> None:
+    """Write the page, whole or not at all. `next_command` is empty where there is no input file to write back.
+
+    `summary` is lines of plain text for the top. A `read_only` page is one to look at, without decisions.
+    """
     ranked = sorted(entries, key=_rank)
-    numbers: dict[Path, int] = {}  # each photo once, in the order that the page needs them
+    numbers: dict[Path | bytes, int] = {}  # each photo once, in the order that the page needs them
     rows = []
     for entry in ranked:
         number = numbers.setdefault(entry.photo, len(numbers)) if entry.photo else None
         rows.append(_row(entry) | {"photo": number})
     photos = list(numbers)
 
-    held = len(photos) <= MAX_HELD
-    links = None if held else [_link(photo, path) for photo in photos]
-    data = {"id": _identity(entries), "command": next_command, "links": links, "rows": rows}
+    files = [photo for photo in photos if isinstance(photo, Path)]
+    held = len(files) <= MAX_HELD or len(files) < len(photos)
+    links = None if held else [_link(photo, path) for photo in files]
+    data: dict[str, Any] = {"id": _identity(entries), "command": next_command, "links": links, "rows": rows}
+    data |= {"summary": list(summary), "readOnly": read_only}
     top = Template((_HERE / "page.html").read_text("utf-8")).substitute(
         style=(_HERE / "page.css").read_text("utf-8"),
         script=(_HERE / "page.js").read_text("utf-8"),
@@ -91,7 +99,7 @@ def _identity(entries: list[Entry]) -> str:
     digest = hashlib.sha256()
     for entry in sorted(entries, key=lambda entry: entry.row):
         photo = None
-        if entry.photo and os.path.isfile(entry.photo):  # two sets may both be 1.jpg, 2.jpg ... without captions
+        if isinstance(entry.photo, Path) and os.path.isfile(entry.photo):  # two sets may both be 1.jpg, 2.jpg ... without captions
             photo = os.path.realpath(entry.photo), os.path.getsize(entry.photo)
         digest.update(json.dumps([entry.row, entry.image, entry.original, photo]).encode())
     return digest.hexdigest()[:24]
@@ -196,7 +204,7 @@ def _patch(caption: str, at: int, word: str, fixed: int) -> dict[int, str]:
     return patch
 
 
-def _write_photos(page: io.TextIOBase, photos: list[Path]) -> None:
+def _write_photos(page: io.TextIOBase, photos: list[Path | bytes]) -> None:
     """Each as text that the browser doesn't decode until its row comes into view."""
     progress = tqdm(desc="page", total=len(photos), unit="photo", delay=2, leave=False, disable=None)
     with progress, ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
@@ -207,7 +215,7 @@ def _write_photos(page: io.TextIOBase, photos: list[Path]) -> None:
             progress.update(len(chunk))
 
 
-def _thumbnail(photo: Path) -> str:
+def _thumbnail(photo: Path | bytes) -> str:
     """A small JPEG in base64, or nothing for a photo that doesn't open."""
     try:
         image = open_photo(photo, at_least=min(THUMBNAIL))
