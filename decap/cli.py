@@ -5,7 +5,11 @@ import gc
 import os
 import re
 import runpy
+import stat
+import string
 import sys
+import tempfile
+import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -47,19 +51,47 @@ def chunks(items: list, size: int) -> list[list]:
     return [items[i : i + size] for i in range(0, len(items), size)]
 
 
+def is_missing(caption: str) -> bool:
+    """Whether a caption is blank, or punctuation alone as a whole. Emoji are not punctuation."""
+    for character in caption:
+        kind = unicodedata.category(character)
+        is_blank = character.isspace() or kind == "Cf"  # such as a space of no width
+        if not (is_blank or kind.startswith("P") or character in string.punctuation):
+            return False
+    return True
+
+
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a path to write to. It takes the place of `path` only once it is whole and on the disk."""
-    part = path.with_name(path.name + ".part")
+def atomic(path: Path, like: Path | None = None) -> Iterator[Path]:
+    """Yield a path to write to. It takes the place of `path` only once it is whole and on the disk.
+
+    A file keeps its mode. A new one is as private as the file that it is `like`, or else as the umask says.
+    """
+    part = None
     try:
+        handle, name = tempfile.mkstemp(".part", f".{path.name[:40]}.", path.parent)
+        os.close(handle)
+        part = Path(name)
         yield part
         with part.open("rb+") as file:
             os.fsync(file.fileno())
+        part.chmod(_mode(path, like))
         part.replace(path)
     except OSError as error:
-        raise InputError(f"{path}: not written ({error})") from error
+        raise InputError(f"{path}: not written ({error.strerror or error})") from error
     finally:
-        part.unlink(missing_ok=True)
+        if part:
+            part.unlink(missing_ok=True)
+
+
+def _mode(path: Path, like: Path | None) -> int:
+    if path.exists():
+        return stat.S_IMODE(path.stat().st_mode)
+    if like and like.exists():
+        return like.stat().st_mode & 0o777 | stat.S_IWUSR  # the copy of a read-only file is made to be changed
+    umask = os.umask(0o077)  # it can only be read by setting it
+    os.umask(umask)
+    return 0o666 & ~umask
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:

@@ -38,6 +38,7 @@ class Record:
     id: int | str | None = None  # the file's own id for the photo, where image_id is its file name
     line: int | None = field(default=None, compare=False)
     problem: str | None = None  # why the row can't be used, with its file and line
+    column: str = field(default="", compare=False)  # the header, key or sidecar suffix under which `given` stands
 
 
 @dataclass
@@ -234,6 +235,7 @@ class _RowReader:
                 self.file.places[number] = None
             else:
                 self.file.places[number] = (*row.place, usual_key)
+                self.file.records[number].column = usual_key
 
     def add(self, row: Row, found: Meaning) -> None:
         if row.problem:
@@ -256,9 +258,10 @@ class _RowReader:
         if sample_id == "":
             sample_id = None
 
+        column = found.given or "caption"
         for place, caption, given in _captions_of(row, found):
             self.file.records.append(
-                Record(image_id, caption, given, split, sample_id, control, own_id, row.line, problem)
+                Record(image_id, caption, given, split, sample_id, control, own_id, row.line, problem, column)
             )
             self.file.places.append(place)
 
@@ -409,10 +412,10 @@ def _read_sidecar(path: Path, photo: str) -> CaptionFile:
     for at, line in enumerate(lines):
         caption = line.strip()
         if caption:
-            file.records.append(Record(photo, caption, caption))
+            file.records.append(Record(photo, caption, caption, column=path.suffix.lower()))
             file.places.append((at,))
     if not file.records:
-        return CaptionFile(path, None, [Record(photo)], [(0,)])
+        return CaptionFile(path, None, [Record(photo, column=path.suffix.lower())], [(0,)])
     return file
 
 

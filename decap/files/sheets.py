@@ -28,9 +28,10 @@ _QUOTED = r' *"(?:[^"]|"")*" *'
 Span = tuple[int, int]
 
 
-def guard(cell: str) -> str:
+def guard(cell: object) -> str:
     """A cell that no spreadsheet will run as a formula. Reading takes the added ' away again."""
-    return "'" + cell if _FORMULA.match(cell) else cell
+    text = "" if cell is None else str(cell)
+    return "'" + text if _FORMULA.match(text) else text
 
 
 def _text(cell: str) -> str:
