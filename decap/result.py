@@ -9,7 +9,7 @@ KEPT = "kept"
 CHANGED = "changed"  # a caption written from scratch counts as changed
 UNJUDGED = "unjudged"  # not a sentence that the model can weigh, so left as it is
 MISMATCH = "mismatch"  # about another photo: left as it is, with a new caption as `proposal`
-FAILED = "failed"  # a row that gave no Result
+FAILED = "failed"  # a row that could not be done, for the reason in `problem`
 STATUSES = KEPT, CHANGED, UNJUDGED, MISMATCH, FAILED
 
 
@@ -31,6 +31,7 @@ class Result:
     doubts: list[Doubt] = field(default_factory=list)  # after a careful edit, in the order of the words
     unjudged: list[str] = field(default_factory=list)  # the words that could not be weighed
     proposal: str | None = None
+    problem: str | None = None  # why a row among many failed
 
     def passes(self) -> Iterator[tuple[int, list[str], list[Edit]]]:
         """Each pass that did something: its number, the words that it found, and its edits."""

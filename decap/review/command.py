@@ -23,8 +23,8 @@ from decap.review.batch import Outcomes, Run
 from decap.review.write_back import write_back
 
 
-def main() -> None:
-    args = flags.sample_arguments()
+def main(args: Namespace | None = None) -> None:
+    args = args or flags.sample_arguments()
     cli.check_options(args.steps, args.caution)
     rows = _rows(args)
     paths = {} if args.reviewed else _photos(args, rows)
