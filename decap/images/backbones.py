@@ -1,152 +1,247 @@
-"""The frozen networks that can see for DECap: where their weights come from, and how each turns pixels into tokens."""
+"""One small object for each kind of frozen network that can see for DECap. `kind_of` picks it by the backbone's name.
 
-import hashlib
+Each says how it wants its pixels, turns them into tokens, and loads its network only when that is first needed.
+"""
+
 import inspect
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+import os
+import re
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from decap.cli import InputError, warn
+from decap.images import clip, siglip
+from decap.images.dino import dinov2 as dinov2
+from decap.images.dino import is_dinov2 as is_dinov2
+from decap.images.pinned import CLIP as CLIP
+from decap.images.pinned import CLIP_BOTH_TOWERS, root_cause
+from decap.images.pinned import DINO as DINO
+from decap.images.pinned import OPENAI_MEAN as OPENAI_MEAN
+from decap.images.pinned import PINNED as PINNED
+from decap.images.pinned import SIGLIP as SIGLIP
+from decap.images.pinned import Pinned as Pinned
+from decap.images.pinned import digest as digest
+from decap.images.pinned import file_digest as file_digest
+from decap.images.pinned import hub_file as hub_file
 
-CLIP = "ViT-B-16-quickgelu"  # the paper's. Plain ViT-B-16 has the wrong activation for OpenAI's weights.
-DINO = "facebook/dinov2-small"
-SIGLIP = "google/siglip-base-patch16-224"
-OPENAI_MEAN = [0.48145466, 0.4578275, 0.40821073]
-
-_Tokens = Callable[[Tensor], tuple[Tensor, Tensor]]  # pixels -> the whole photo (B, C), a grid (B, C, rows, columns)
-_Network = tuple[nn.Module, _Tokens, int, Sequence[float], Sequence[float]]  # ..., the input's size, mean and std
-
-
-class Pinned(NamedTuple):
-    """All that we need to know of a backbone before it has a photo to look at."""
-
-    revision: str
-    megabytes: int
-    sha256: str  # as `digest` gives it
-    width: int
-    patches: int  # along one side
-    mean: list[float]
-    std: list[float]
-    size: int = 224
+_TextTower = Callable[[Sequence[str]], Tensor]  # texts -> their unit vectors (texts, C), on the CPU
+_OPENAI_MODELS = r"RN50(x4|x16|x64)?|RN101|ViT-B[-/](16|32)|ViT-L[-/]14(-336)?"
+_JOINT_MODELS = r"ViT-[BLH][-/](14|16|32)(-336)?(-quickgelu)?(:.+)?"  # laid out as OpenAI's ViTs are
+_PINNED_CLIP = r"ViT-B[-/]16(-quickgelu|(-quickgelu)?:openai)"
 
 
-PINNED = {
-    SIGLIP: Pinned(
-        revision="7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
-        megabytes=813,
-        sha256="0affd08fe12786e4d0a5154c7a81200e4f30e120a15f3959d4a260232062bf23",
-        width=768,
-        patches=14,
-        mean=[0.5, 0.5, 0.5],
-        std=[0.5, 0.5, 0.5],
-    ),
-    DINO: Pinned(
-        revision="ed25f3a31f01632728cabb09d1542f84ab7b0056",
-        megabytes=88,
-        sha256="ccd419ac811ea299eaedadf84b6a16cea1b17f326a19e5b2771218bbb38f47a4",
-        width=384,
-        patches=16,
-        mean=[0.485, 0.456, 0.406],
-        std=[0.229, 0.224, 0.225],
-    ),
-}
-_DINO_NAMES = {  # transformers' name: timm's, replaced in this order
-    "patch_embeddings.projection": "patch_embed.proj",
-    "position_embeddings": "pos_embed",
-    "embeddings.": "",
-    "encoder.layer": "blocks",
-    "attention.output.dense": "attn.proj",
-    "attention.attention": "attn",
-    "layer_scale": "ls",
-    "lambda1": "gamma",
-    "layernorm": "norm",
-}
+class _Input(NamedTuple):
+    """How a network wants its pixels."""
+
+    size: int
+    mean: Sequence[float]
+    std: Sequence[float]
 
 
-def hub_file(name: str, file: str = "model.safetensors") -> str:
-    """A file of a pinned backbone. A commit never changes, so the hub's client takes a cached one without asking."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+class Kind:
+    """What `vision.Backbone` asks of a network. One with `pinned` facts answers all but `tokens` without loading it."""
 
-    pinned = PINNED[name]
-    stored = try_to_load_from_cache(name, file, revision=pinned.revision)
-    if isinstance(stored, str):
-        return stored
-    if file == "model.safetensors":
-        warn(f"downloading {name} ({pinned.megabytes} MB), once")
-    return hf_hub_download(name, file, revision=pinned.revision)
+    pinned: Pinned | None = None
+    has_text = False  # whether its tokens lie in one space with text
+    spec: dict[str, Any] = {}  # what it adds to the backbone's spec
+    takes_bf16 = False  # on a CPU. Most stay in fp32, so that their models' captions don't move
+    takes_drafts = False  # whether a big JPEG may be decoded at a fraction of its size
 
+    def __init__(self, name: str, weights: str | None) -> None:
+        self.name = name
+        self.weights = weights  # the user's own file
 
-def digest(tensors: Iterable[tuple[str, Tensor]]) -> str:
-    """Tells one set of weights from another, whatever kind of file they came in."""
-    sha256 = hashlib.sha256()
-    for key, value in tensors:
-        if key != "pos_embed":  # resized on loading, so its last bits differ between machines
-            sha256.update(value.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-    return sha256.hexdigest()
+    @cached_property
+    def net(self) -> Any:
+        """The photo tower."""
+        raise NotImplementedError
 
+    def tokens(self, x: Tensor, grid: int) -> tuple[Tensor, Tensor]:
+        """From normalised pixels to the whole photo (B, C) and its grid (B, C, rows, columns), still to be pooled."""
+        return _timm_tokens(self.net, x)
 
-def file_digest(file: str) -> str:
-    with safe_open(file, "pt") as stored:
-        return digest((key, stored.get_tensor(key)) for key in sorted(stored.keys()))
+    def wants(self) -> _Input:
+        assert self.pinned
+        return _Input(self.pinned.size, self.pinned.mean, self.pinned.std)
 
+    def sha256(self) -> str:
+        """Computed from the weights. So a file of another network is refused here."""
+        return digest(self.net.state_dict().items())
 
-def is_dinov2(file: str | Path) -> bool:
-    """Whether a file holds DINOv2's weights, by the names in its header."""
-    try:
-        with safe_open(file, "pt") as stored:
-            return {"embeddings.mask_token", "encoder.layer.0.layer_scale1.lambda1"} <= set(stored.keys())
-    except (OSError, SafetensorError):
-        return False
+    def text_tower(self, device: str, dtype: torch.dtype) -> _TextTower:
+        raise NotImplementedError
 
 
-def dinov2(weights: str | None) -> Any:
-    """Meta's DINOv2-small in timm's ViT, which differs only in how the weights are named."""
-    import timm
+class _Pixels(Kind):
+    """No network, for the toy data: the whole picture at half size, then its four quarters."""
 
-    state = load_file(weights or hub_file(DINO))
-    for theirs, ours in _DINO_NAMES.items():
-        state = {key.replace(theirs, ours): value for key, value in state.items()}
-    for key in [key for key in state if "query" in key]:  # queries, keys and values become one matrix
-        parts = [state.pop(key.replace("query", part)) for part in ("query", "key", "value")]
-        state[key.replace("query", "qkv")] = torch.cat(parts)
-    del state["mask_token"]
-    with torch.device("meta"):  # no time spent on random weights
-        net: Any = timm.create_model("vit_small_patch14_dinov2", img_size=PINNED[DINO].size)
-    state = timm.models.vision_transformer.checkpoint_filter_fn(state, net, antialias=False)
-    net.load_state_dict(state, assign=True)
-    return net
+    net = nn.Identity()
+
+    def tokens(self, x: Tensor, grid: int) -> tuple[Tensor, Tensor]:
+        return F.avg_pool2d(x, 2).flatten(1), F.unfold(x, 16, stride=16).unflatten(2, (2, 2))
+
+    def wants(self) -> _Input:
+        return _Input(32, [1.0] * 3, [1.0] * 3)
 
 
-def network(name: str, weights: str | None) -> _Network:
-    """A backbone, its function from pixels to (class token, grid of patch tokens), and its input size, mean and std."""
-    net: Any
+class _Dino(Kind):
+    pinned = PINNED[DINO]
+
+    def __init__(self, name: str, weights: str | None) -> None:
+        super().__init__(name, weights)
+        self.file = weights or hub_file(DINO)
+
+    @cached_property
+    def net(self) -> Any:
+        return dinov2(self.file)
+
+
+class _Siglip(Kind):
+    pinned = PINNED[SIGLIP]
+    has_text = takes_bf16 = takes_drafts = True
+
+    def __init__(self, name: str, weights: str | None) -> None:
+        super().__init__(name, weights)
+        self.file = weights or hub_file(SIGLIP)
+
+    @cached_property
+    def net(self) -> Any:
+        return siglip.photo_tower(self.file)
+
+    def tokens(self, x: Tensor, grid: int) -> tuple[Tensor, Tensor]:
+        return siglip.photo_tokens(self.net, x, grid)
+
+    def sha256(self) -> str:
+        self.net.eval()  # loads it
+        return file_digest(self.file)  # both towers count
+
+    def text_tower(self, device: str, dtype: torch.dtype) -> _TextTower:
+        pieces: str | Path = Path(self.file).with_name("spiece.model")
+        if not os.path.isfile(pieces):
+            try:
+                pieces = hub_file(SIGLIP, "spiece.model")
+            except Exception as error:
+                raise InputError(f"{pieces}: missing, and not downloaded ({root_cause(error)})") from error
+        return siglip.TextTower(self.file, pieces, device, dtype)
+
+
+class _Timm(Kind):
+    @cached_property
+    def net(self) -> Any:
+        import timm
+
+        local = dict(file=self.weights) if self.weights else None
+        return timm.create_model(self.name.removeprefix("timm/"), True, pretrained_cfg_overlay=local)
+
+    def wants(self) -> _Input:
+        config = self.net.pretrained_cfg
+        return _Input(config["input_size"][-1], config["mean"], config["std"])
+
+
+class _OpenClip(Kind):
+    """Any of open_clip's models, as the paper takes CLIP: the last layer, before the projection."""
+
+    def __init__(self, name: str, weights: str | None) -> None:
+        super().__init__(name, weights)
+        if not weights and re.fullmatch(_PINNED_CLIP, name):
+            self.pinned, self.file = PINNED[CLIP], hub_file(CLIP)
+
+    def _load(self) -> Any:
+        return clip.towers(CLIP, self.file) if self.pinned else _open_clip(self.name, self.weights)
+
+    @cached_property
+    def net(self) -> Any:
+        return self._load().visual
+
+    def tokens(self, x: Tensor, grid: int) -> tuple[Tensor, Tensor]:
+        if hasattr(self.net, "trunk"):  # one of timm's, wrapped
+            return _timm_tokens(self.net.trunk, x)
+        out = self.net.forward_intermediates(
+            x, indices=1, normalize_intermediates=True, intermediates_only=True, output_extra_tokens=True
+        )
+        patches = out["image_intermediates"][0]
+        if "image_intermediates_prefix" in out:
+            return out["image_intermediates_prefix"][0][:, 0], patches
+        return patches.mean((2, 3)), patches
+
+    def wants(self) -> _Input:
+        if self.pinned:
+            return super().wants()
+        size, config = self.net.image_size, self.net.preprocess_cfg
+        return _Input(size if isinstance(size, int) else size[0], config["mean"], config["std"])
+
+
+class _JointClip(_OpenClip):
+    """CLIP's tokens in the space that it shares with text."""
+
+    has_text = True
+    spec = dict(joint=True)
+
+    def __init__(self, name: str, weights: str | None) -> None:
+        super().__init__(name, weights)
+        if self.pinned:
+            self.pinned = self.pinned._replace(sha256=CLIP_BOTH_TOWERS, width=512)
+
+    @cached_property
+    def _towers(self) -> Any:
+        return self._load().eval()
+
+    @cached_property
+    def net(self) -> Any:
+        return self._towers.visual
+
+    def tokens(self, x: Tensor, grid: int) -> tuple[Tensor, Tensor]:
+        return clip.photo_tokens(self.net, x, grid)
+
+    def sha256(self) -> str:
+        return digest(sorted(self._towers.state_dict().items()))
+
+    def text_tower(self, device: str, dtype: torch.dtype) -> _TextTower:
+        return clip.TextTower(self._towers).to(device, dtype)
+
+
+def proper_name(name: str, weights: str | None = None) -> str:
+    """The name under which a backbone is stored. OpenAI's weights need QuickGELU, which open_clip's plain names lack.
+
+    With a file of weights, only OpenAI's own spelling, with its slash, says that they are OpenAI's.
+    """
+    if re.fullmatch(_OPENAI_MODELS, name) and ("/" in name or not weights):
+        return name.replace("/", "-") + "-quickgelu"
+    return name
+
+
+def has_text_tower(name: str) -> bool:
+    """Whether the backbone can be `joint`. Nothing is loaded to find out."""
+    return name == SIGLIP or bool(re.fullmatch(_JOINT_MODELS, name))
+
+
+def kind_of(name: str, weights: str | None, joint: bool = False) -> Kind:
+    if joint and not has_text_tower(name):
+        raise InputError(f"the backbone {name} has no text tower. {CLIP} and {SIGLIP} have one")
     if name == "pixels":
-        return nn.Identity(), _pixel_tokens, 32, [1.0] * 3, [1.0] * 3
-    if name == DINO:
-        net, pinned = dinov2(weights), PINNED[DINO]
-        return net, partial(_timm_tokens, net), pinned.size, pinned.mean, pinned.std
+        return _Pixels(name, None)
+    if weights and not os.path.isfile(weights):
+        raise FileNotFoundError("there is no such file")
+    if name in (DINO, SIGLIP):
+        return {DINO: _Dino, SIGLIP: _Siglip}[name](name, weights)
+    if has_text_tower(name):
+        return (_JointClip if joint else _OpenClip)(name, weights)
     import timm  # takes seconds, so only when needed
 
-    if ":" not in name and timm.is_model(name.removeprefix("timm/")):
-        local = dict(file=weights) if weights else None
-        net = timm.create_model(name.removeprefix("timm/"), True, pretrained_cfg_overlay=local)
-        config = net.pretrained_cfg
-        return net, partial(_timm_tokens, net), config["input_size"][-1], config["mean"], config["std"]
-    return _open_clip(name, weights)
+    is_timms = ":" not in name and timm.is_model(name.removeprefix("timm/"))
+    return (_Timm if is_timms else _OpenClip)(name, weights)
 
 
-def _pixel_tokens(x: Tensor) -> tuple[Tensor, Tensor]:
-    """The whole picture at half size, then its four quarters."""
-    whole = F.avg_pool2d(x, 2).flatten(1)
-    quarters = F.unfold(x, 16, stride=16).unflatten(2, (2, 2))
-    return whole, quarters
+def network(name: str, weights: str | None) -> tuple[nn.Module, Callable, int, Sequence[float], Sequence[float]]:
+    """A backbone, its function from pixels to (class token, grid of patch tokens), and its input size, mean and std."""
+    kind = kind_of(proper_name(name, weights), weights)
+    return kind.net, lambda x: kind.tokens(x, 0), *kind.wants()
 
 
 def _timm_tokens(net: Any, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -161,19 +256,7 @@ def _timm_tokens(net: Any, x: Tensor) -> tuple[Tensor, Tensor]:
     return grid.mean((2, 3)), grid
 
 
-def _clip_tokens(net: Any, x: Tensor) -> tuple[Tensor, Tensor]:
-    if hasattr(net, "trunk"):  # one of timm's, wrapped
-        return _timm_tokens(net.trunk, x)
-    out = net.forward_intermediates(
-        x, indices=1, normalize_intermediates=True, intermediates_only=True, output_extra_tokens=True
-    )
-    grid = out["image_intermediates"][0]
-    if "image_intermediates_prefix" in out:
-        return out["image_intermediates_prefix"][0][:, 0], grid
-    return grid.mean((2, 3)), grid
-
-
-def _open_clip(name: str, weights: str | None) -> _Network:
+def _open_clip(name: str, weights: str | None) -> Any:
     """open_clip's NAME:TAG. The tag says how the weights want their pixels, which a file of weights doesn't."""
     import open_clip
 
@@ -185,16 +268,14 @@ def _open_clip(name: str, weights: str | None) -> _Network:
         model, _, tag = name.replace("/", "-").partition(":")
         source = weights or tag or "openai"
         config = _tag_config(model, tag, weights)
-    net = open_clip.create_model_from_pretrained(
+    return open_clip.create_model_from_pretrained(
         model,
         source,
         force_quick_gelu=bool(tag) and config.get("quick_gelu", False),
         image_mean=config.get("mean"),
         image_std=config.get("std"),
         return_transform=False,
-    ).visual
-    size = net.image_size if isinstance(net.image_size, int) else net.image_size[0]
-    return net, partial(_clip_tokens, net), size, net.preprocess_cfg["mean"], net.preprocess_cfg["std"]
+    )
 
 
 def _tag_config(model: str, tag: str, weights: str | None) -> dict[str, Any]:

@@ -5,7 +5,6 @@ Google's file is in transformers' layout. open_clip has the same network under o
 
 import string
 from collections.abc import Sequence
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,8 @@ import torch
 import torch.nn.functional as F
 from safetensors import safe_open
 from torch import Tensor
+
+from decap.images import regions
 
 CONTEXT = 64  # the text tower reads its last position, so it needs exactly this many tokens, padding included
 SIDE = 14  # patches along each side of a photo
@@ -88,22 +89,10 @@ def photo_tokens(tower: Any, pixels: Tensor, grid: int) -> tuple[Tensor, Tensor]
     patches = tower.forward_features(pixels)  # (B, 196, C)
     if not 0 < grid < SIDE:
         return tower.attn_pool(patches), patches.mT.unflatten(-1, (SIDE, SIDE))
-    spans = [slice(SIDE * i // grid, -(-SIDE * (i + 1) // grid)) for i in range(grid)]
-    areas = [(slice(None), slice(None)), *product(spans, spans)]  # the whole photo, then each region
-    masks = torch.zeros(len(areas), SIDE, SIDE, dtype=torch.bool)
-    for mask, area in zip(masks, areas, strict=True):
-        mask[area] = True
-    pooled = _pooled(tower.attn_pool, patches, masks.flatten(1).to(patches.device))
-    return pooled[:, 0], pooled[:, 1:].mT.unflatten(-1, (grid, grid))
-
-
-def _pooled(head: Any, patches: Tensor, masks: Tensor) -> Tensor:
-    """What the head gives (B, areas, C) for the patches under each mask (areas, 196). They share keys and values."""
-    queries = head.q(head.latent).expand(len(patches), len(masks), -1)
+    head = tower.attn_pool
     keys, values = head.kv(patches).chunk(2, -1)
-    q, k, v = (x.unflatten(-1, (head.num_heads, -1)).transpose(1, 2) for x in (queries, keys, values))
-    x = head.proj(F.scaled_dot_product_attention(q, k, v, masks).transpose(1, 2).flatten(2))
-    return x + head.mlp(head.norm(x))
+    x = head.proj(regions.attend(head.q(head.latent), keys, values, head.num_heads, regions.masks(SIDE, grid)))
+    return regions.whole_and_grid(x + head.mlp(head.norm(x)), grid)
 
 
 class TextTower:

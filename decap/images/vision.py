@@ -1,12 +1,12 @@
-"""A photo becomes visual tokens, through a frozen backbone. SigLIP also puts text in the same space.
+"""A photo becomes visual tokens, through a frozen backbone. CLIP and SigLIP can also put text in the same space.
 
-photos.py opens the photo, backbones.py and siglip.py hold the networks, and cache.py keeps what they have computed.
+photos.py opens the photo, backbones.py holds the networks, and cache.py keeps what they have computed.
 """
 
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -15,16 +15,21 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 from tqdm import tqdm
 
 from decap.cli import InputError, chunks, warn
-from decap.images import backbones, cache, siglip
-from decap.images.backbones import CLIP as CLIP
-from decap.images.backbones import DINO as DINO
-from decap.images.backbones import PINNED, SIGLIP
-from decap.images.backbones import is_dinov2 as is_dinov2
+from decap.images import cache
+from decap.images.backbones import has_text_tower as has_text_tower
+from decap.images.backbones import kind_of
+from decap.images.backbones import proper_name as proper_name
+from decap.images.dino import is_dinov2 as is_dinov2
 from decap.images.photos import open_photo
+from decap.images.pinned import CLIP as CLIP
+from decap.images.pinned import DINO as DINO
+from decap.images.pinned import OPENAI_MEAN, loading, root_cause
+from decap.images.pinned import PINNED as PINNED
+from decap.images.pinned import SIGLIP as SIGLIP
 
 CPU_PHOTOS = 4  # at a time. More are slower, as their activations outgrow the memory that the allocator keeps at hand
 
@@ -34,7 +39,9 @@ def has_bf16(device: str | torch.device) -> bool:
     kind = torch.device(device).type
     if kind == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    return kind == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    if hasattr(torch.cpu, "get_capabilities"):
+        return kind == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
+    return kind == "cpu" and torch.cpu._is_avx512_bf16_supported()  # all that an older torch offers
 
 
 def autocast(device: str | torch.device) -> AbstractContextManager:
@@ -44,59 +51,43 @@ def autocast(device: str | torch.device) -> AbstractContextManager:
     return torch.autocast("cuda", torch.bfloat16 if has_bf16(device) else torch.float16)
 
 
-@contextmanager
-def _loading(name: str, file: str | Path | None) -> Iterator[None]:
-    """Each library has its own errors. They become one line."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        cause = f"{file or name}: {_first_line(error)}"
-        raise InputError(f"no weights for {name} ({cause}). Pass a local file with --backbone-weights") from error
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:150]
-
-
 class Backbone:
     """Frozen. Gives a token for the whole photo, then its patch tokens, pooled to `grid` by `grid` unless that is 0.
 
-    SigLIP's regions are embeddings like that of the whole, so its grid of 1 is the first token alone.
+    With `joint`, the tokens lie in the space that the backbone shares with text. SigLIP's always do. A region is then
+    an embedding like that of the whole, so a grid of 1 is the first token alone.
     """
 
-    def __init__(self, name: str, grid: int, weights: str | None = None, device: str = "cpu") -> None:
+    def __init__(
+        self, name: str, grid: int, weights: str | None = None, device: str = "cpu", joint: bool = False
+    ) -> None:
+        self._start(proper_name(name, weights), grid, weights and str(weights), device, joint)
+
+    def _start(self, name: str, grid: int, weights: str | None, device: str, joint: bool) -> None:
         self.name = name
         self.grid = grid
         self.device = device
-        self.has_text = name == SIGLIP
         self._on_cpu = torch.device(device).type == "cpu"
-        self._weights = weights and str(weights)
         self._text_rows: dict[Path, cache.Rows] = {}
-        mean: Sequence[float]
-        std: Sequence[float]
-        with _loading(name, weights):
-            if weights and name != "pixels" and not os.path.isfile(weights):
-                raise FileNotFoundError("there is no such file")
-            if name in PINNED:  # its network is loaded only once there is a photo to look at
-                self._weights = self._weights or backbones.hub_file(name)
-                size, mean, std = PINNED[name].size, PINNED[name].mean, PINNED[name].std
-            else:
-                size, mean, std = self._network[2:]
-            sha256 = self._sha256(local=bool(weights))
-        self.size = size
+        self._loading = partial(loading, name, weights)
+        with self._loading():
+            self._kind = kind_of(name, weights, joint)
+            self.size, mean, std = self._kind.wants()
+            sha256 = self._sha256()
+        self.has_text = self._kind.has_text
         self._normalise_by(mean, std)
         # All that the features depend on. It names their cache.
         self.spec: dict[str, Any] = dict(name=name, sha256=sha256, grid=grid, shape=self._shape(), resize="squash")
-        self.spec |= dict(size=self.size, mean=list(mean), std=list(std))
+        self.spec |= dict(size=self.size, mean=list(mean), std=list(std)) | self._kind.spec
         self.stored = self.spec | dict(file=weights and os.path.abspath(weights))  # in a checkpoint
 
     @classmethod
     def of(cls, spec: dict[str, Any], weights: str | None, device: str) -> "Backbone":
         """The very backbone that a model was trained with."""
-        backbone = cls(spec["name"], spec["grid"], weights or spec["file"], device)
-        if spec["file"] and spec["mean"] == backbones.OPENAI_MEAN:  # version 0.1 gave that to any open_clip file
+        backbone = cls.__new__(cls)  # the name is taken as it stands: a stored `ViT-B/16` was trained with GELU
+        file = str(weights) if weights else spec["file"]
+        backbone._start(spec["name"], spec["grid"], file, device, spec.get("joint", False))
+        if spec["file"] and spec["mean"] == OPENAI_MEAN:  # version 0.1 gave that to any open_clip file
             backbone._normalise_by(spec["mean"], spec["std"])
             for facts in backbone.spec, backbone.stored:
                 facts.update(mean=spec["mean"], std=spec["std"])
@@ -105,9 +96,9 @@ class Backbone:
                 raise InputError(f"{weights or spec['name']}: not this model's backbone (its {key} differs)")
         return backbone
 
-    def pixels(self, path: Path) -> np.ndarray:
-        """Squashed, not cropped, so that the model sees all that a caption may mention."""
-        photo = open_photo(path, at_least=2 * self.size if self.name == SIGLIP else None)
+    def pixels(self, path: Any) -> np.ndarray:
+        """Of whatever `open_photo` takes. Squashed, not cropped, so that the model sees all that a caption may name."""
+        photo = open_photo(path, at_least=2 * self.size if self._kind.takes_drafts else None)
         return np.asarray(photo.resize((self.size, self.size), Image.Resampling.BICUBIC))
 
     @torch.no_grad()
@@ -119,7 +110,7 @@ class Backbone:
         with autocast(self.device):
             whole, grid = self.tokens(x.to(self._dtype))
         whole = whole[:, None].float().cpu()  # (B, 1, C)
-        if self.name == SIGLIP and self.grid == 1:
+        if self.has_text and self.grid == 1:
             return whole.half()
         grid = grid.float().cpu()  # (B, C, rows, columns)
         if 0 < self.grid < grid.shape[-1]:
@@ -146,7 +137,7 @@ class Backbone:
     def embed(self, texts: Sequence[str], cache_dir: Path | None = None) -> Tensor:
         """Unit vectors (texts, C) in the photos' space. They pass through float16, so cached and live ones agree."""
         if not self.has_text:
-            raise InputError(f"the backbone {self.name} has no text tower. {SIGLIP} has one")
+            raise InputError(f"the backbone {self.name} has no text tower, or was made without joint=True")
         width = self.spec["shape"][-1]
         keys = [cache.key_of(text) for text in texts]
         text_of = dict(zip(keys, texts, strict=True))
@@ -177,38 +168,19 @@ class Backbone:
     @cached_property
     def tokens(self) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
         """From normalised pixels to the whole photo (B, C) and its grid (B, C, rows, columns)."""
-        net, tokens = self._network[:2]
-        net.eval().to(self.device, self._dtype)
-        return tokens
+        with self._loading():
+            self._kind.net.eval().to(self.device, self._dtype)
+        return partial(self._kind.tokens, grid=self.grid)
 
     @cached_property
-    def _network(self) -> tuple[nn.Module, Callable, int, Sequence[float], Sequence[float]]:
-        with _loading(self.name, self._weights):
-            if self.name != SIGLIP:
-                return backbones.network(self.name, self._weights)
-            tower = siglip.photo_tower(str(self._weights))
-        pinned = PINNED[SIGLIP]
-        return tower, partial(siglip.photo_tokens, tower, grid=self.grid), pinned.size, pinned.mean, pinned.std
-
-    @cached_property
-    def _text_tower(self) -> Any:
-        file = Path(str(self._weights))
-        pieces: str | Path = file.with_name("spiece.model")
-        if not os.path.isfile(pieces):
-            try:
-                pieces = backbones.hub_file(SIGLIP, "spiece.model")
-            except Exception as error:
-                raise InputError(f"{pieces}: missing, and not downloaded ({_first_line(error)})") from error
-        dtype = torch.bfloat16 if has_bf16(self.device) else torch.float32
-        with _loading(self.name, file):
-            return siglip.TextTower(file, pieces, self.device, dtype)
+    def _text_tower(self) -> Callable[[Sequence[str]], Tensor]:
+        with self._loading():
+            return self._kind.text_tower(self.device, torch.bfloat16 if has_bf16(self.device) else torch.float32)
 
     @property
     def _dtype(self) -> torch.dtype:
-        """Of the photo tower's weights. The other backbones stay in fp32, so that their models' captions don't move."""
-        if self.name == SIGLIP and self._on_cpu and has_bf16("cpu"):
-            return torch.bfloat16
-        return torch.float32
+        """Of the photo tower's weights."""
+        return torch.bfloat16 if self._kind.takes_bf16 and self._on_cpu and has_bf16("cpu") else torch.float32
 
     # What the spec is made of.
 
@@ -216,26 +188,21 @@ class Backbone:
         self.mean = torch.tensor(mean, device=self.device)[:, None, None]
         self.std = torch.tensor(std, device=self.device)[:, None, None]
 
-    def _sha256(self, local: bool) -> str:
-        def compute() -> str:
-            net = self._network[0]  # so a file of another network is refused here
-            if self.name == SIGLIP:  # both towers count
-                return backbones.file_digest(str(self._weights))
-            return backbones.digest(net.state_dict().items())
-
-        if local and self.name != "pixels":
-            return cache.remembered_digest(self.name, Path(str(self._weights)), compute)
-        return PINNED[self.name].sha256 if self.name in PINNED else compute()
+    def _sha256(self) -> str:
+        kind = self._kind
+        if kind.weights:
+            return cache.remembered_digest(" ".join([self.name, *kind.spec]), Path(kind.weights), kind.sha256)
+        return kind.pinned.sha256 if kind.pinned else kind.sha256()
 
     def _shape(self) -> list[int]:
-        if self.name in PINNED:
-            pinned = PINNED[self.name]
+        pinned = self._kind.pinned
+        if pinned:
             side = self.grid if 0 < self.grid < pinned.patches else pinned.patches
-            return [1 if self.name == SIGLIP and side == 1 else 1 + side**2, pinned.width]
+            return [1 if self.has_text and side == 1 else 1 + side**2, pinned.width]
         try:
             return list(self([np.zeros((self.size, self.size, 3), np.uint8)]).shape[1:])
         except Exception as error:
-            raise InputError(f"--backbone {self.name}: it gives no grid of tokens ({_first_line(error)})") from error
+            raise InputError(f"--backbone {self.name}: it gives no grid of tokens ({root_cause(error)})") from error
 
 
 def cached(backbone: Backbone, paths: Sequence[Path], cache_dir: Path) -> dict[Path, np.ndarray]:

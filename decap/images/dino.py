@@ -1,0 +1,49 @@
+"""DINOv2-small (Oquab et al., 2023). Meta's file is in transformers' layout, and timm has the same network."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file
+
+from decap.images.pinned import DINO, PINNED, hub_file
+
+_DINO_NAMES = {  # transformers' name: timm's, replaced in this order
+    "patch_embeddings.projection": "patch_embed.proj",
+    "position_embeddings": "pos_embed",
+    "embeddings.": "",
+    "encoder.layer": "blocks",
+    "attention.output.dense": "attn.proj",
+    "attention.attention": "attn",
+    "layer_scale": "ls",
+    "lambda1": "gamma",
+    "layernorm": "norm",
+}
+
+
+def is_dinov2(file: str | Path) -> bool:
+    """Whether a file holds DINOv2's weights, by the names in its header."""
+    try:
+        with safe_open(file, "pt") as stored:
+            return {"embeddings.mask_token", "encoder.layer.0.layer_scale1.lambda1"} <= set(stored.keys())
+    except (OSError, SafetensorError):
+        return False
+
+
+def dinov2(weights: str | None) -> Any:
+    """Meta's DINOv2-small in timm's ViT, which differs only in how the weights are named."""
+    import timm
+
+    state = load_file(weights or hub_file(DINO))
+    for theirs, ours in _DINO_NAMES.items():
+        state = {key.replace(theirs, ours): value for key, value in state.items()}
+    for key in [key for key in state if "query" in key]:  # queries, keys and values become one matrix
+        parts = [state.pop(key.replace("query", part)) for part in ("query", "key", "value")]
+        state[key.replace("query", "qkv")] = torch.cat(parts)
+    del state["mask_token"]
+    with torch.device("meta"):  # no time spent on random weights
+        net: Any = timm.create_model("vit_small_patch14_dinov2", img_size=PINNED[DINO].size)
+    state = timm.models.vision_transformer.checkpoint_filter_fn(state, net, antialias=False)
+    net.load_state_dict(state, assign=True)
+    return net
