@@ -8,8 +8,6 @@ import csv
 from collections.abc import Sequence
 from pathlib import Path
 
-from matplotlib.figure import Figure
-
 from decap import cli
 
 Lines = dict[str, tuple[Sequence[float], Sequence[float]]]  # label: (x, y)
@@ -17,6 +15,8 @@ Lines = dict[str, tuple[Sequence[float], Sequence[float]]]  # label: (x, y)
 
 def draw(path: Path, panels: dict[tuple[str, str], Lines]) -> None:
     """Panels side by side, each keyed by its x and y labels."""
+    from matplotlib.figure import Figure  # an extra, which the experiments need only to draw
+
     figure = Figure((4.8 * len(panels), 3.6), layout="constrained")
     for i, ((x, y), lines) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(1, len(panels), i, xlabel=x, ylabel=y)

@@ -1,6 +1,6 @@
 """Writes the files of this folder, by running a checkout of version 0.1 (commit bfffbf4):
 
-git worktree add ../first bfffbf4 && PYTHONPATH=../first python tests/release/freeze.py
+git worktree add ../first bfffbf4 && PYTHONPATH=../first:tests python tests/release/freeze.py
 """
 
 import ast
@@ -17,9 +17,9 @@ from unittest.mock import patch
 import cli
 import denoise
 import numpy as np
-import observe
 import torch
 from PIL import Image, ImageOps
+from release import observe
 from settings import PAPER
 
 import sample
@@ -60,11 +60,11 @@ def defined(body):
     return [name for name in names if not name.startswith("_") or name in ("__call__", "__iter__")]
 
 
-def names_in(name):
+def names_in(name, imported):
     """{name or Class.member: its parameters, or None for a constant or a field}."""
     module = import_module(name)
     body = ast.parse(inspect.getsource(module)).body
-    found = dict.fromkeys(IMPORTED.get(name, "").split() + defined(body))
+    found = dict.fromkeys(imported + defined(body))
     for each in defined(body):
         value = getattr(module, each)
         if callable(value) and getattr(value, "__module__", None) == name:
@@ -73,7 +73,8 @@ def names_in(name):
     for node in body:
         for member in defined(node.body) if isinstance(node, ast.ClassDef) else ():
             value = getattr(getattr(module, node.name), member, None)
-            found[f"{node.name}.{member}"] = observe.parameters(value) if inspect.isroutine(value) else None
+            is_method = inspect.isroutine(value) and callable(value)  # a cached property passes for a routine
+            found[f"{node.name}.{member}"] = observe.parameters(value) if is_method else None
     return found
 
 
@@ -144,11 +145,11 @@ def stop_a_run(recipe, folder):
     shutil.copy(folder / "out" / "last.pt", observe.stopped(recipe))
 
 
-def save(name, content):
+def save(name, content, folder=observe.HERE):
     """JSON with a line for each entry, and numbers to six places."""
     content = json.loads(json.dumps(content), parse_float=lambda number: round(float(number), 6))
     lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in content.items()]
-    (observe.HERE / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    (folder / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def main(scratch):
@@ -159,7 +160,7 @@ def main(scratch):
         sys.exit(__doc__)
     files = sorted([*cli.ROOT.glob("*.py"), *cli.ROOT.glob("experiments/*.py")])
     modules = [".".join(file.relative_to(cli.ROOT).with_suffix("").parts) for file in files]
-    save("names", {name: names_in(name) for name in modules if name != "test_decap"})
+    save("names", {name: names_in(name, IMPORTED.get(name, "").split()) for name in modules if name != "test_decap"})
     save("flags", {script: observe.flags(script) for script in COMMANDS})
 
     captioner = sample.load(observe.FLICKR8K, "cpu")
