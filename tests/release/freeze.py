@@ -64,6 +64,7 @@ def names_in(name, imported):
     """{name or Class.member: its parameters, or None for a constant or a field}."""
     module = import_module(name)
     body = ast.parse(inspect.getsource(module)).body
+    assert all(hasattr(module, each) for each in imported), name
     found = dict.fromkeys(imported + defined(body))
     for each in defined(body):
         value = getattr(module, each)

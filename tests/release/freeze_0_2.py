@@ -29,7 +29,7 @@ IMPORTED = {
         KEPT CHANGED UNJUDGED MISMATCH""",
     "model": "Settings Vocabulary",
     "data": "Record read find_photos",
-    "evaluate": "Record read bleu cider",
+    "evaluate": "Record read",
     "train": """Settings PAPER SIZES DATASETS WITH_TEXT_TOWER Batches Trainer learning_rate PRECISIONS best_precision
         Backbone CLIP SIGLIP DECap load_checkpoint save_checkpoint""",
     "vision": "CLIP DINO SIGLIP is_dinov2 open_photo",
