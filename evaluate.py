@@ -1,264 +1,243 @@
-"""Score a file of captions, or a model on a data set. metrics.py has the metrics, and pairing.py finds the references.
+"""BLEU, ROUGE-L and CIDEr-D (paper, section 4.1), with the same values as pycocoevalcap and no Java.
 
-python evaluate.py --predictions out.json --references captions.json
-python evaluate.py --dataset coco_ee --checkpoint out/best.pt --task edit --steps 6 --save-scores worst.csv
+    python evaluate.py --predictions out.json --references captions.json
+    python evaluate.py --dataset coco_ee --checkpoint out/best.pt --task edit --steps 6
+
+An item is one candidate caption with its references. From Python:
+
+    score(["a dog runs", "a cat"], [["a dog runs fast", "the dog"], ["a cat sleeps"]])["CIDEr"]
 """
 
-import argparse
-import csv
+import functools
 import json
-import os
+import math
 import re
-from collections.abc import Sequence
-from pathlib import Path
+import unicodedata
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
-import data
-from decap import cli, metrics
-from decap.cli import InputError, atomic, some, warn
-from decap.files.pairing import Item, items, pair
-from decap.files.photo_ids import is_photo_name
-from decap.files.records import Record, files_read, read
+from decap import cli, scoring
+from noise import common_length
 
-# Thai, Lao, Myanmar, Khmer, kana and Chinese characters.
-_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]+")
-
-
-# Scores
+LONGEST_NGRAM = 4
 
 
 def score(predictions: Sequence[str], references: Sequence[Sequence[str]]) -> dict[str, float]:
-    """The six scores, times 100, of N predictions that each have their own references."""
+    """The six scores of N predictions that each have their own references: times 100, as papers print them."""
     return _scores(predictions, references)[0]
 
 
 def _scores(predictions: Sequence[str], references: Sequence[Sequence[str]]) -> tuple[dict, dict]:
     """The scores of the whole, and each item's for the two metrics that are means over items."""
-    if len(predictions) < 2:
-        cause = "CIDEr weighs words by their rarity across items, so it needs two or more"
-        raise InputError(f"{len(predictions)} item to score: {cause}")
+    scoring.check_count(len(predictions))
     if len(references) != len(predictions) or not all(references):
         raise ValueError("each prediction needs its own list of one reference or more")
-    corpus = metrics.Corpus(predictions, references)
-    rouge = list(map(metrics.rouge_l, corpus.candidates, corpus.references))
-    by_item = {"ROUGE_L": 100 * np.array(rouge), "CIDEr": 100 * metrics.cider(corpus)}
-    whole = {f"Bleu_{n}": 100 * metrics.bleu(corpus, n) for n in (1, 2, 3, 4)}
+    corpus = Corpus(predictions, references)
+    rouge = list(map(rouge_l, corpus.candidates, corpus.references))
+    by_item = {"ROUGE_L": 100 * np.array(rouge), "CIDEr": 100 * cider(corpus)}
+    whole = {f"Bleu_{n}": 100 * bleu(corpus, n) for n in (1, 2, 3, 4)}
     for name, values in by_item.items():
         whole[name] = float(values.mean())
     return whole, by_item
 
 
-def _check_spaces(scored: list[Item]) -> None:
-    """The metrics count words, so to them a sentence without spaces is one word that nothing matches."""
-    unspaced = []
-    for item in scored:
-        if any(map(_is_unspaced, [item.prediction, *item.references])):
-            unspaced.append(item.row.image_id)
-    message = (
-        f"{len(unspaced)} of {len(scored)} items are in a script without spaces, such as Chinese or Thai"
-        f" ({some(unspaced, 3)}). The metrics count words: put spaces between them first"
-    )
-    if len(unspaced) > len(scored) / 2:
-        raise InputError(message)
-    if unspaced:
-        warn(message)
+# The metrics
 
 
-def _is_unspaced(caption: str) -> bool:
-    """Whether one unbroken run of such a script is a third of the caption, and longer than a word is likely to be."""
-    if caption.isascii():
-        return False
-    longest = max(map(len, _UNSPACED.findall(caption)), default=0)
-    if " " in caption.strip():
-        return longest > max(12, len(caption) / 3)
-    return longest > max(2, len(caption) / 3)
+def bleu(corpus: "Corpus", n: int = LONGEST_NGRAM) -> float:
+    """BLEU-n (Papineni et al., 2002): the geometric mean of the precisions of 1- to n-grams, pooled over all items."""
+    product = 1.0
+    for ngrams in corpus.ngrams[:n]:
+        # A candidate's n-gram is right at most as often as any one reference has it.
+        guessed = ngrams.candidates.times
+        allowed = np.zeros_like(guessed)
+        np.maximum.at(allowed, ngrams.in_candidate, ngrams.references.times[ngrams.in_reference])
+        right = np.minimum(guessed, allowed)
+        product *= (right.sum() + 1e-15) / (guessed.sum() + 1e-9)  # the two small terms are pycocoevalcap's
+    return float(_brevity_penalty(corpus) * product ** (1 / n))
 
 
-# The three sources of predictions
+def _brevity_penalty(corpus: "Corpus") -> float:
+    """Below 1 where the candidates are shorter, in all, than the references closest to them in length."""
+    written = corpus.candidate_lengths.sum()
+    gaps = abs(corpus.reference_lengths - corpus.candidate_lengths[corpus.item_of])
+    order = np.lexsort((corpus.reference_lengths, gaps, corpus.item_of))  # by item; then the closest; then the shorter
+    _, firsts = np.unique(corpus.item_of[order], return_index=True)
+    expected = corpus.reference_lengths[order[firsts]].sum()
+    if written >= expected:
+        return 1.0
+    return math.exp(1 - expected / (written + 1e-15))
 
 
-def _from_files(args: argparse.Namespace) -> list[Item]:
-    if args.references:
-        predictions, references = _read_both(args, args.predictions, args.references)
-    else:
-        predictions, references = read(args.predictions), _dataset(args)[0]
-    try:
-        return pair(predictions, references)
-    except InputError as error:
-        raise InputError(f"{args.predictions} against {args.references or args.dataset}: {error}") from error
+def rouge_l(candidate: list[str], references: list[list[str]], beta: float = 1.2) -> float:
+    """ROUGE-L (Lin, 2004) of one item: an F-measure of the longest common subsequence."""
+    precision = recall = 0.0  # each is the best over the references, by itself
+    for reference in references:
+        common = common_length(candidate, reference)
+        if common:
+            precision = max(precision, common / len(candidate))
+            recall = max(recall, common / len(reference))
+    if not precision:
+        return 0.0
+    return (1 + beta**2) * precision * recall / (recall + beta**2 * precision)
 
 
-def _read_both(args: argparse.Namespace, *paths: Path) -> list[list[Record]]:
-    """--image-column and --caption-column hold for whichever of the two files has such columns."""
-    columns = {name: getattr(args, name) for name in ("image_column", "caption_column") if getattr(args, name)}
-    if not columns:
-        return [read(path) for path in paths]
-    found, errors = [], []
-    for path in paths:
-        try:
-            found.append(read(path, **columns))
-        except InputError as error:
-            errors.append(error)
-            if len(errors) == len(paths):
-                raise
-            found.append(read(path))
-    return found
+def cider(corpus: "Corpus", sigma: float = 6.0) -> np.ndarray:
+    """CIDEr-D (Vedantam et al., 2015) of each item: how like its references the candidate is, in rare n-grams."""
+    item_of = corpus.item_of
+    similarity = np.zeros(len(item_of))  # of each reference to its candidate
+    for ngrams in corpus.ngrams:
+        similarity += _cosines(corpus, ngrams) / LONGEST_NGRAM
+    gaps = corpus.reference_lengths - corpus.candidate_lengths[item_of]
+    similarity *= np.exp(-(gaps**2) / (2 * sigma**2))
+    return 10 * np.bincount(item_of, similarity) / np.bincount(item_of)  # the mean over an item's references
 
 
-def _dataset(args: argparse.Namespace) -> tuple[list[Record], Path]:
-    split = "val" if args.split == "dev" else args.split
-    if not split and args.dataset in (*data.SETS, "shapes"):
-        split = "test"
-    [records], folder = data.load(args, split)
-    captioned = [record for record in records if record.caption.strip()]
-    if not captioned:
-        raise InputError(f"{args.dataset}: holds no captions to score against")
-    if len(captioned) < len(records):
-        warn(f"{args.dataset}: left out {len(records) - len(captioned)} rows that have no caption to score against")
-    return captioned, folder
+def _cosines(corpus: "Corpus", ngrams: "_Ngrams") -> np.ndarray:
+    """Between each reference and its candidate, as vectors of TF-IDF weights."""
+    candidates, references = ngrams.candidates, ngrams.references
+    items, item_of = len(corpus.candidates), corpus.item_of
+
+    # An n-gram weighs less, the more items have it in their references.
+    holders = _tally(item_of[references.sentence], references.gram, ngrams.kinds)
+    frequency = np.bincount(holders.gram, minlength=ngrams.kinds)
+    rarity = np.log(items / np.maximum(frequency, 1))
+    candidate_weights = candidates.times * rarity[candidates.gram]
+    reference_weights = references.times * rarity[references.gram]
+
+    # The candidate's weight is clipped to the reference's, so saying a good word twice gains nothing.
+    ours = candidate_weights[ngrams.in_candidate]
+    theirs = reference_weights[ngrams.in_reference]
+    dots = np.bincount(references.sentence[ngrams.in_reference], np.minimum(ours, theirs) * theirs, len(item_of))
+
+    candidate_norms = np.sqrt(np.bincount(candidates.sentence, candidate_weights**2, items))
+    reference_norms = np.sqrt(np.bincount(references.sentence, reference_weights**2, len(item_of)))
+    return dots / np.maximum(candidate_norms[item_of] * reference_norms, 1e-30)
 
 
-def _from_task(args: argparse.Namespace) -> list[Item]:
-    records, folder = _dataset(args)
-    paired = any(record.given not in ("", record.caption) for record in records)
-    task = args.task or ("edit" if paired else "generate")
-    if task != "generate" and not paired:
-        raise InputError(f"{args.dataset}: --task {task} needs a Ref-Cap and a GT-Cap in each row")
-    rows, references = items(records, task)
-    if task == "copy":
-        return [Item(row, row.given, many) for row, many in zip(rows, references, strict=True)]
-
-    import sample  # needs torch, which scoring a file doesn't
-
-    captioner = sample.load(args.checkpoint, args.device, args.backbone_weights)
-    tokens = data.features_of(rows, folder, captioner.backbone, args.cache_dir)
-    kept = [i for i, row in enumerate(rows) if row.image_id in tokens]
-    options = dict(steps=args.steps, caution=args.caution, seed=args.seed, cache_dir=args.cache_dir)
-    results = captioner.run([rows[i] for i in kept], tokens, **options)
-    return [Item(rows[i], result.caption, references[i]) for i, result in zip(kept, results, strict=True)]
+# The count of n-grams that BLEU and CIDEr share. It is in arrays, as a Counter for each sentence is too slow.
 
 
-# Showing the work
+class _Counts(NamedTuple):
+    """A table, as its three columns: this sentence has this n-gram so many times. Both go by numbers."""
+
+    sentence: np.ndarray
+    gram: np.ndarray
+    times: np.ndarray
 
 
-def _save_predictions(path: Path, scored: list[Item]) -> None:
-    entries = []
-    for item in scored:
-        row = item.row
-        entry = {"image_id": row.image_id if row.id is None else row.id, "caption": item.prediction}
-        if row.sample_id is not None:
-            entry["sample_id"] = row.sample_id
-        entries.append(json.dumps(entry))
-    with atomic(path) as part:
-        part.write_text("[\n" + ",\n".join(entries) + "\n]\n", "utf-8")
+class _Ngrams(NamedTuple):
+    """The n-grams of one length."""
+
+    candidates: _Counts
+    references: _Counts
+    kinds: int  # the n-grams' numbers are below this
+    # Wherever a reference has an n-gram of its own candidate: the row in each of the two tables.
+    in_candidate: np.ndarray
+    in_reference: np.ndarray
 
 
-def _save_scores(path: Path, scored: list[Item], by_item: dict[str, np.ndarray]) -> None:
-    most = max(len(item.references) for item in scored)
-    header = ["image", "sample_id", "CIDEr", "ROUGE_L", "given", "prediction"]
-    header += [f"reference_{n + 1}" for n in range(most)]
-    cider, rouge = by_item["CIDEr"], by_item["ROUGE_L"]
-    with atomic(path) as part, part.open("w", encoding="utf-8-sig", errors="replace", newline="") as sheet:
-        writer = csv.writer(sheet)
-        writer.writerow(header)
-        for i in np.lexsort((rouge, cider)):  # by CIDEr, then by ROUGE-L
-            item, row = scored[i], scored[i].row
-            given = "" if row.given == row.caption else row.given  # a plain caption file has none
-            cells = [row.image_id, row.sample_id, f"{cider[i]:.2f}", f"{rouge[i]:.2f}", given, item.prediction]
-            cells += item.references + [""] * (most - len(item.references))
-            writer.writerow(map(_as_text, cells))
+class Corpus:
+    """The items to score, as tokens, with their n-grams counted. Each item needs one reference or more."""
+
+    def __init__(self, candidates: Sequence[str], references: Sequence[Sequence[str]]) -> None:
+        self.candidates = [tokenize(caption) for caption in candidates]
+        self.references = [list(map(tokenize, many)) for many in references]
+        all_references = list(chain.from_iterable(self.references))
+        self.item_of = np.repeat(np.arange(len(candidates)), list(map(len, references)))  # of each reference
+        self.candidate_lengths = np.array(list(map(len, self.candidates)))
+        self.reference_lengths = np.array(list(map(len, all_references)))
+        self.ngrams = [self._count(*found) for found in _occurrences(self.candidates + all_references)]
+
+    def _count(self, sentence: np.ndarray, gram: np.ndarray, kinds: int) -> _Ngrams:
+        items = len(self.candidates)
+        ours = sentence < items  # the candidates come first
+        candidates = _tally(sentence[ours], gram[ours], kinds)
+        references = _tally(sentence[~ours] - items, gram[~ours], kinds)
+
+        offered = candidates.sentence * kinds + candidates.gram  # sorted
+        wanted = self.item_of[references.sentence] * kinds + references.gram
+        row = np.searchsorted(offered, wanted)
+        shared = np.append(offered, -1)[row] == wanted  # `row` may be one past the end
+        return _Ngrams(candidates, references, kinds, row[shared], np.flatnonzero(shared))
 
 
-def _as_text(cell: object) -> str:
-    """With a ' in front, where a spreadsheet would run it as a formula."""
-    text = "" if cell is None else str(cell)
-    return "'" + text if re.match(r"\s*[=+@-]|[\t\r]", text) else text
+def _tally(sentence: np.ndarray, gram: np.ndarray, kinds: int) -> _Counts:
+    """How many times each (sentence, gram) occurs, in sorted order. The pair is packed into one number to sort it."""
+    pairs, times = np.unique(sentence * kinds + gram, return_counts=True)
+    return _Counts(pairs // kinds, pairs % kinds, times)
 
 
-def _check_outputs(args: argparse.Namespace) -> None:
-    outputs = [path for path in (args.save_predictions, args.save_scores) if path]
-    if len(outputs) == 2 and _same_file(*outputs):
-        raise InputError(f"{outputs[1]}: is named for two outputs, and one would overwrite the other")
-    for output in outputs:
-        if not output.parent.is_dir():
-            raise InputError(f"{output}: there is no such folder")
-        if not output.exists():
-            continue
-        if not output.is_file():
-            raise InputError(f"{output}: is not a plain file. Name a file")
-        if is_photo_name(output.name) or any(_same_file(output, path) for path in _inputs(args)):
-            raise InputError(f"{output}: is an input, and would be overwritten")
+def _occurrences(sentences: list[list[str]]) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
+    """For n = 1, 2 ...: the sentence and the number of every n-gram in the text, and a bound on those numbers."""
+    text = list(chain.from_iterable(sentences))
+    numbers = {word: i for i, word in enumerate(dict.fromkeys(text))}
+    word = np.array([numbers[each] for each in text], np.int64)
+    sentence = np.repeat(np.arange(len(sentences)), list(map(len, sentences)))  # of each word
+    yield sentence, word, len(numbers) + 1
+
+    gram = word  # the number of the n-gram that starts at each word
+    for n in range(2, LONGEST_NGRAM + 1):
+        # An n-gram is a shorter one and the next word.
+        distinct, gram = np.unique(gram[:-1] * len(numbers) + word[n - 1 :], return_inverse=True)
+        first, last = sentence[: len(gram)], sentence[n - 1 :]
+        within = first == last  # it doesn't run on into the next sentence
+        yield first[within], gram[within], len(distinct) + 1
 
 
-def _inputs(args: argparse.Namespace) -> list[Path]:
-    """The files that may be read, other than photos."""
-    inputs = list((cli.ROOT / "assets").glob("*.pt"))
-    inputs += [Path(path) for path in (args.checkpoint, args.backbone_weights) if path]
-    caption_files = [args.predictions, args.references]
-    if args.dataset in data.SETS:
-        folder = args.data_dir or Path("data") / args.dataset
-        inputs += [folder / data.SETS[args.dataset][0].format(split) for split in data.SPLITS]
-        inputs += folder.glob("Flickr*8k.*.txt")
-    elif args.dataset != "shapes":
-        caption_files.append(args.dataset)
-    for path in filter(None, caption_files):
-        inputs += files_read(Path(path))
-    return inputs
+# Tokens: the Penn Treebank's, as far as captions need them. What no branch matches is punctuation, and is dropped.
+
+CLITIC = re.compile(r"(?<=\w)(n't|'(?:s|re|ve|ll|d|m))\b|(?<=\bcan)not\b|(?<=\b(?:gon|wan))na\b")
+_BRANCHES = [
+    r"[a-z]+(?= )",  # a plain word: first only for speed
+    r"(?:[a-z]\.){2,}(?!\w)",  # u.s.
+    r"[a-z]\.(?= )",  # an initial
+    r"(?:mr|mrs|ms|dr|st|mt|jr|vs|etc|inc|co|ave)\.(?!\w)",
+    r"n't\b|'(?:s|re|ve|ll|d|m|\d0s|em)\b|'n'",  # what CLITIC split off; '80s
+    r"\d+(?:[.,:]\d+)+(?:-\w+)*",  # 3.5-inch
+    r"\b[odl]'\w{2,}",  # o'clock
+    r"\w+(?:(?:[-/]|\.(?=[a-z]))\w+)*",  # dog, t-shirt, black/white
+    r"[?!]{2,}",
+    r"[^\w\s.,:;?!'\"`“”‘–—…-]",  # a symbol or a bracket
+]
+TOKEN = re.compile("|".join(_BRANCHES))
+BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 
 
-def _same_file(a: Path, b: Path) -> bool:
-    if a.exists() and b.exists():
-        return a.samefile(b)
-    return os.path.realpath(a) == os.path.realpath(b)
+def tokenize(caption: str) -> list[str]:
+    text, pattern = caption.lower(), TOKEN
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text).replace("’", "'")
+        pattern = _token_with_marks()
+    if "'" in text or "nn" in text:  # only then can it match, and it is slow
+        text = CLITIC.sub(r" \g<0>", text)
+    return [BRACKETS.get(token, token) for token in pattern.findall(text)]
+
+
+@functools.cache
+def _token_with_marks() -> re.Pattern:
+    """TOKEN, with accents and vowel signs, such as Hindi's, as part of their words. To `re` they are not letters."""
+    characters = map(chr, range(0x300, 0xAC00))
+    marks = "".join(each for each in characters if unicodedata.category(each) in ("Mn", "Mc"))
+    return re.compile(TOKEN.pattern.replace(r"\w+", rf"[\w{marks}\u200c\u200d]+"))
 
 
 # The command
 
 
-def _arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description="Score a file of captions, or a model on a data set.",
-        usage="%(prog)s --predictions FILE --references FILE | --dataset NAME [options]",
-        formatter_class=lambda prog: argparse.HelpFormatter(prog, max_help_position=32),
-    )
-    add = parser.add_argument
-    add("--predictions", metavar="FILE", type=Path, help="captions to score, instead of a model's")
-    add("--references", metavar="FILE", type=Path, help="their right captions; default: --dataset's")
-    data.add_arguments(parser)
-    add("--split", choices=[*data.SPLITS, "dev"], help="default: test, or the whole of a caption file")
-    add("--task", choices=["copy", "edit", "generate"], help="default: edit where there are Ref-Caps")
-    cli.add_model_arguments(parser)
-    add("--json", action="store_true", help="print one unrounded object")
-    add("--save-predictions", metavar="FILE", type=Path, help="write what was scored, as COCO results")
-    add("--save-scores", metavar="FILE", type=Path, help="write a CSV of each item's scores, worst first")
-    args = parser.parse_args()
-    if not args.dataset and not (args.predictions and args.references):
-        parser.error("give --dataset, or --predictions with --references or --dataset")
-    if args.references and not args.predictions:
-        warn("--references is used only with --predictions: scoring against --dataset")
-    return args
-
-
 def main() -> None:
-    args = _arguments()
-    _check_outputs(args)
-    scored = _from_files(args) if args.predictions else _from_task(args)
-    try:
-        _check_spaces(scored)
-        scores, by_item = _scores([item.prediction for item in scored], [item.references for item in scored])
-    except InputError as error:
-        raise InputError(f"{args.predictions or args.dataset}: {error}") from error
-
+    args = scoring.arguments()
+    items = scoring.captions_to_score(args)
+    scores, by_item = _scores([item.prediction for item in items], [item.references for item in items])
     if args.json:
         print(json.dumps(scores))
     else:
         print("".join(f"{name:>9}" for name in scores))
         print("".join(f"{value:9.2f}" for value in scores.values()))
-    if args.save_predictions:
-        _save_predictions(args.save_predictions, scored)
-    if args.save_scores:
-        _save_scores(args.save_scores, scored, by_item)
+    scoring.save(args, items, by_item)
 
 
 if __name__ == "__main__":

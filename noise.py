@@ -10,7 +10,7 @@ import random
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from difflib import SequenceMatcher
+from functools import partial
 from typing import Any, NamedTuple
 
 from decap import cli
@@ -42,6 +42,9 @@ class Edit(NamedTuple):
     at: int  # words count from 1; 0 is [START], which takes only INSERT
     word: Any = None
     confidence: float = 1.0
+
+
+Trace = list[list[Edit]]  # what each step did to one caption
 
 
 def apply(x: Sequence, edits: Sequence[Edit]) -> list:
@@ -153,10 +156,10 @@ def ratio(a: Sequence[str], b: Sequence[str]) -> float:
     return (total - ldist) / total if total else 1.0
 
 
-# Where random words come from. The paper draws them evenly; `plausible` and `borrowed` are ours.
+# Where random words come from. The paper draws them evenly; `plausible` is ours.
 
 
-def _sample_of(captions: Sequence[Sequence[str]]) -> Sequence[Sequence[str]]:
+def sample_of(captions: Sequence[Sequence[str]]) -> Sequence[Sequence[str]]:
     """At most some 100,000 of them, which is plenty to draw words from."""
     return captions[:: len(captions) // 100_000 + 1]
 
@@ -168,52 +171,24 @@ def random_words(captions: Sequence[Sequence[str]], plausible: bool) -> Draw:
     """
     if not plausible:
         words = sorted({word for caption in captions for word in caption})
-        return lambda left, right, rng: rng.choice(words)
+        return partial(_draw_evenly, words)
 
     seen: dict[tuple, list[str]] = defaultdict(list)
-    for caption in _sample_of(captions):
+    for caption in sample_of(captions):
         edged = ["", *caption, ""]
         for left, word, right in zip(edged, edged[1:], edged[2:], strict=False):
             for context in (left, right), (left,), ():
                 seen[context].append(word)
-
-    def draw(left: str, right: str, rng: random.Random) -> str:
-        context = rng.choice([(left, right), (left, right), (left, right), (left,), ()])
-        return rng.choice(seen.get(context) or seen.get((left,)) or seen[()])
-
-    return draw
+    return partial(_draw_beside, seen)
 
 
-class Lender:
-    """Noise that is a whole sentence: a similar caption, in which the words that x_0 lacks count as random."""
+def _draw_evenly(words: list[str], left: str, right: str, rng: random.Random) -> str:
+    return rng.choice(words)
 
-    TRIES = 24  # the nearest of so many shares about half its words with x_0
 
-    def __init__(self, captions: Sequence[Sequence[str]]) -> None:
-        self.holding: dict[tuple, list[Sequence[str]]] = defaultdict(list)  # three words in a row: their captions
-        for caption in _sample_of(captions):
-            for phrase in self._phrases(caption):
-                self.holding[phrase].append(caption)
-
-    @staticmethod
-    def _phrases(caption: Sequence[str]) -> list[tuple]:
-        return list(zip(caption, caption[1:], caption[2:], strict=False))
-
-    def borrow(self, x0: Sequence[str], rng: random.Random) -> Noised | None:
-        """x_t, or None if no other caption shares three words in a row with x_0."""
-        groups = [self.holding.get(phrase, ()) for phrase in self._phrases(x0)]
-        groups = [group for group in groups if len(group) > 1]
-        if not groups:
-            return None
-        tried = [rng.choice(group) for group in rng.choices(groups, k=self.TRIES)]
-        others = [caption for caption in tried if caption != x0]
-        if not others:
-            return None
-        nearest = max(others, key=lambda caption: ratio(x0, caption))
-        x: Noised = list(nearest)
-        for here, there, size in SequenceMatcher(None, nearest, x0).get_matching_blocks():
-            x[here : here + size] = range(there, there + size)
-        return x
+def _draw_beside(seen: dict[tuple, list[str]], left: str, right: str, rng: random.Random) -> str:
+    context = rng.choice([(left, right), (left, right), (left, right), (left,), ()])
+    return rng.choice(seen.get(context) or seen.get((left,)) or seen[()])
 
 
 # Looking at it.

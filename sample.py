@@ -1,13 +1,25 @@
-"""Write a caption for a photo, or correct one. From Python: sample.load()("x.jpg", "a cat runs").caption
+"""Write a caption for a photo, or correct one (paper, sections 3.2 and 3.4).
 
-python sample.py --image x.jpg --steps 10
-python sample.py --image x.jpg --caption "a cat runs on the grass" --trace
-python sample.py --input captions.csv --images photos/ --html review.html
+    python sample.py --image x.jpg --steps 10 --trace
+    python sample.py --image x.jpg --steps 6 --caption "a cat runs on the grass"
+    python sample.py --image x.jpg --control red 7:mountain
+
+From Python: sample.load()("x.jpg", "a cat runs").caption
+
+With `--recipe paper`, no line marked `ours` changes anything. Shapes: B captions, L positions, D the width, W words.
 """
 
-from collections.abc import Sequence
+if __name__ == "__main__":  # before the slow imports, as a data set goes to the tool in decap/ and doesn't come back
+    from decap.flags import hand_over
+
+    hand_over()
+
+import random
+from argparse import Namespace
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -16,54 +28,187 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from decap import cli, editing
-from decap.cli import BUNDLED, CAUTION, FLICKR8K, InputError, chunks
-from decap.denoise import Decoding, decode, times_for
+from decap import cli, flags, terminal
+from decap.cli import BUNDLED, CAUTION, FLICKR8K, chunks
+from decap.devices import best_device
 from decap.images import vision
-from decap.ours import judge
-from decap.ours.drafts import sureness
+from decap.images.photos import name_of
+from decap.ours import doubting, drafts, screening
+from decap.ours.decoding import Decoding, as_one_graph, steered_words, surest_first, with_room
 from decap.ours.evidence import Embed
-from decap.result import CHANGED, KEPT, MISMATCH, UNJUDGED, Result
-from decap.retyping import retype
-from decap.starts import Row, Start, as_tensors, from_caption, from_noise
-from decap.starts import controls as controls
-from decap.tensors import Trace, traces_of
-from decap.text import MAX_WORDS, is_tag_list, lacks_spaces, words
-from decap.traces import with_articles_mended
-from model import DECap, load_checkpoint
+from decap.ours.shortlist import Shortlist
+from decap.ours.texts import embed_for
+from decap.result import Result
+from decap.starts import Row, Start, as_tensors, from_caption, room_for_controls, spans, with_controls
+from decap.text import MAX_WORDS, Vocabulary, words
+from decap.traces import joined
+from model import NOWHERE, Captions, DECap, Edits, Effects, allowed, apply_edits, likeliest_word, load_checkpoint
+from noise import REPLACE, Trace, apply
 
 BATCH = 64
-Tokens = dict[Any, np.ndarray]  # the features (V, C) of each image_id
+Tokens = dict[Any, np.ndarray]  # the backbone's features (V, C) of each image_id
+
+
+# The sampling loop
+
+
+def predict(
+    model: DECap,
+    photos: Tensor,
+    shortlist: Shortlist | None,
+    x: Captions,
+    t: Tensor,
+    effects: Effects,
+    options: Decoding,
+) -> Edits:
+    """The likeliest edit at each position of x_t: Edit-FC gives its operation, and Language-FC its word."""
+    h = model.encode(photos, x.shown(), t[None])  # (B, L, D)
+
+    op_chances = model.edit_fc(h).float().softmax(-1)  # (B, L, 4)
+    op_chance, ops = allowed(x, op_chances, effects).max(-1)  # E_t, (B, L)
+
+    if shortlist is None:
+        evidence = model.word_evidence(photos).repeat_interleave(len(h) // len(photos), 0)  # ours
+        word_logits = model.word_logits(h, evidence[:, None])  # (B, L, W)
+        word_chance, new_words = likeliest_word(word_logits)  # C_t, (B, L)
+    else:
+        word_chance, new_words = steered_words(model, shortlist, h, x, effects.new[ops], options)  # ours
+
+    writes = effects.new[ops] != NOWHERE  # only INSERT and REPLACE use their word
+    confidence = torch.where(writes, op_chance * word_chance, op_chance)
+    return Edits(ops, new_words * writes, confidence)
+
+
+def one_pass(
+    model: DECap,
+    photos: Tensor,
+    shortlist: Shortlist | None,
+    x: Captions,
+    t: Tensor,
+    passes_left: Tensor,
+    effects: Effects,
+    options: Decoding,
+) -> tuple[Captions, Edits]:
+    """Equation 6: from x_t to x_{t-1}, with the edits that were made."""
+    edits = predict(model, photos, shortlist, x, t, effects, options)
+    if options.paced:
+        edits = surest_first(edits, passes_left, options.sure, options.fixed)  # ours
+    return apply_edits(x, edits, effects, options.fixed)
+
+
+def paper_loop(
+    model: DECap, photos: Tensor, x: Captions, times: Tensor, fixed: bool = False, options: Decoding | None = None
+) -> list[Edits]:
+    """Denoise: a pass for each t in `times`, and the edits of each. Every recipe runs this; `options` add to it."""
+    options = options or Decoding(fixed=fixed)
+    effects = Effects.on(photos.device)
+    step = as_one_graph(one_pass) if options.compiled else one_pass
+    shortlist = None
+    if options.steers:
+        shortlist = Shortlist.of(model, photos, len(x.ids) // len(photos), options.shortlist, options.fixed)  # ours
+
+    passes = []
+    countdown = torch.arange(len(times), 0, -1, device=photos.device)
+    for t, passes_left in zip(times, countdown, strict=True):
+        x, edits = step(model, photos, shortlist, x, t, passes_left, effects, options)
+        passes.append(edits)
+        if options.steers and not (options.fixed or model.settings.timed or edits.changing().any()):
+            break  # ours: a model that isn't told t would find nothing next time either
+    return passes
+
+
+def decode(model: DECap, photos: Tensor, x: Captions, times: Tensor, options: Decoding) -> list[Edits]:
+    """The loop. Where shapes are fixed, as on a GPU, the captions first get room to grow."""
+    if options.fixed:
+        x = with_room(x)
+    return paper_loop(model, photos, x, times, options=options)
+
+
+def times_for(steps: int, first_t: int, device: torch.device) -> Tensor:
+    """The t of each of `steps` passes, falling evenly from `first_t` to 1."""
+    later = [1 + round((first_t - 1) * left / (steps - 1)) for left in reversed(range(steps - 1))]
+    return torch.tensor([first_t, *later], device=device)
+
+
+def traces_of(xs: Sequence[Sequence[str]], passes: Sequence[Edits], vocabulary: Vocabulary, timed: bool) -> list[Trace]:
+    """What the passes did to each of the captions `xs`. A word that is replaced by itself is no edit."""
+    xs = list(xs)
+    traces: list[Trace] = [[] for _ in xs]
+    settled = [False] * len(xs)
+    for edits in passes:
+        for b, listed in enumerate(edits.listed(vocabulary)):
+            made = [edit for edit in listed if edit.op != REPLACE or edit.word != xs[b][edit.at - 1]]
+            if listed or timed or not settled[b]:
+                traces[b].append(made)
+            settled[b] = not listed  # the passes after that ran only for the sake of other captions
+            xs[b] = apply(xs[b], made)
+    return traces
+
+
+# Writing and correcting
+
+
+def from_noise(model: DECap, photo: Tensor, row: Row, length: int, seed: int, flag: bool) -> Start:
+    """x_T: `length` random words, with any control words (section 4.4) pinned among them."""
+    length = room_for_controls(row, length)
+    random_words = random.Random(seed).choices(list(model.vocabulary.counts), k=length)
+    return with_controls(model, photo, row, random_words, flag)
 
 
 def write(
     model: DECap, photos: Tensor, rows: Sequence[Row], steps: int | None, seed: int, options: Decoding | None = None
 ) -> list[Result]:
-    """Denoise random words. Their number all but fixes the caption's length, so several drafts are tried."""
+    """Denoise random words, from t = T."""
     s = model.settings
     options = options or Decoding.of(s)
-    shortest = options.length - options.drafts // 2
+    steps = steps or s.T
+
     starts = []
+    shortest = options.length - options.drafts // 2  # ours: a draft of each length, where the paper has one
     for photo, row in zip(photos.split(1), rows, strict=True):
         for length in range(shortest, shortest + options.drafts):
             starts.append(from_noise(model, photo, row, min(max(1, length), MAX_WORDS), seed, options.flag))
 
     x = as_tensors(model, starts, options.flag)
-    passes = decode(model, photos, x, times_for(steps or s.T, s.T, photos.device), options)
+    passes = decode(model, photos, x, times_for(steps, s.T, photos.device), options)
     traces = traces_of([start.words for start in starts], passes, model.vocabulary, bool(s.timed))
 
     results = []
-    for drafts in chunks(list(zip(starts, traces, strict=True)), options.drafts):
-        start, trace = max(drafts, key=lambda draft: sureness(*draft))
-        if options.mend:
-            trace = with_articles_mended(start.words, trace, start.pinned, steps or s.T)
-        results.append(_result(start, trace, given=""))
+    for attempts in chunks(list(zip(starts, traces, strict=True)), options.drafts):
+        start, trace = max(attempts, key=lambda attempt: drafts.sureness(*attempt))  # ours
+        results.append(start.result(trace, given="", mend_within=steps if options.mend else None))
     return results
 
 
-def _result(start: Start, trace: Trace, given: str) -> Result:
-    caption = retype(start.text, trace)
-    return Result(start.words, trace, caption, status=KEPT if caption == given else CHANGED)
+def edit(model: DECap, photos: Tensor, starts: list[Start], steps: int, options: Decoding) -> list[Trace]:
+    """Denoise given sentences, from t = min(steps, T)."""
+    s = model.settings
+    options = replace(options, shortlist=0)  # a given sentence may call for any word
+
+    x = as_tensors(model, starts)
+    if options.doubt:
+        x = doubting.flag_doubted(model, photos, x, starts, options.bold)  # ours: it may make several drafts of each
+    passes = decode(model, photos, x, times_for(steps, min(steps, s.T), photos.device), options)
+
+    copies = len(x.ids) // len(starts)
+    given = [start.words for start in starts for _ in range(copies)]
+    traces = traces_of(given, passes, model.vocabulary, bool(s.timed))
+    return drafts.best_edits(model, photos, starts, traces)  # ours
+
+
+def in_steps(model: DECap, photos: Tensor, starts: list[Start], steps: int, options: Decoding) -> list[Trace]:
+    """Edit whole captions. A long one is cut into sentences, which all go through the loop in one batch."""
+    captions = []
+    for start in starts:
+        captions.append([start.part(span) for span in spans(start, options.apart)])
+    owners = [i for i, parts in enumerate(captions) for _ in parts]
+    sentences = [part for parts in captions for part in parts]
+    traces = iter(edit(model, photos[owners], sentences, steps, options))
+
+    whole = []
+    for parts in captions:
+        whole.append(joined([part.words for part in parts], list(islice(traces, len(parts)))))
+    return whole
 
 
 def correct(
@@ -76,45 +221,19 @@ def correct(
     features: Tensor | None = None,
     embed: Embed | None = None,
 ) -> list[Result]:
-    """Edit the rows' captions: in so many steps, or else carefully. A judge needs `features` and `embed` too."""
+    """Edit the rows' captions in so many steps. Without `steps`, they get our careful edit, which takes the rest."""
     options = options or Decoding.of(model.settings)
+    if not steps:
+        from decap.ours import careful  # it builds on this file
+
+        return careful.correct(model, photos, rows, caution, options, features, embed)
+
     starts = [from_caption(row) for row in rows]
-    if steps:
-        traces = editing.in_steps(model, photos, starts, steps, options)
-        verdicts = [judge.Verdict(trace) for trace in traces]
-    elif model.judge is not None and features is not None and embed is not None:
-        verdicts = judge.verdicts(model, features, starts, caution, embed)
-    else:
-        pairs = zip(photos.split(1), starts, strict=True)
-        verdicts = [editing.by_rule(model, photo, start, caution, options) for photo, start in pairs]
-
+    traces = in_steps(model, photos, starts, steps, options)
     results = []
-    for i, (row, start, verdict) in enumerate(zip(rows, starts, verdicts, strict=True)):
-        trace = with_articles_mended(start.words, verdict.trace, start.pinned, steps or cli.MAX_STEPS)
-        result = _result(start, trace, row.given)
-        result.suspicion = verdict.suspicion
-        result.doubts = verdict.doubts
-        result.unjudged = list(dict.fromkeys(verdict.unjudged))
-        if verdict.mismatch:
-            result.status = MISMATCH
-            result.proposal = write(model, photos[i, None], [row], None, 0, options)[0].caption
-        results.append(result)
+    for row, start, trace in zip(rows, starts, traces, strict=True):
+        results.append(start.result(trace, row.given, mend_within=steps))
     return results
-
-
-def _can_edit(model: DECap, row: Row, steps: int | None) -> bool:
-    """Not a tag list. Nor, for a careful edit, a caption whose words are mostly unknown, as in another language."""
-    if is_tag_list(row.given) or lacks_spaces(row.given):
-        return False
-    x = words(row.given)
-    known = [word for word in x if word in model.vocabulary.ids]
-    return bool(steps) or len(known) >= len(x) / 2
-
-
-def _left_unjudged(row: Row, steps: int | None) -> Result:
-    start = from_caption(row)
-    suspicion = None if steps else judge.WRONG_SHARE  # as likely to be wrong as any caption that no one has read
-    return Result(start.words, [], start.text, suspicion, UNJUDGED, unjudged=list(dict.fromkeys(start.words)))
 
 
 @torch.inference_mode()
@@ -135,17 +254,17 @@ def run(
     cli.check_options(steps, caution)
     device = model.segment.device
     options = options or replace(Decoding.of(model.settings), fixed=device.type == "cuda")
-    embed = embed or partial(_embed_for, model)
+    embed = embed or partial(embed_for, model)
 
     results: dict[int, Result] = {}
     to_write, to_edit = [], []
     for i, row in enumerate(rows):
-        if not words(row.given):
+        if cli.is_missing(row.given):
             to_write.append(i)
-        elif _can_edit(model, row, steps):
+        elif screening.can_edit(model, row, steps):
             to_edit.append(i)
         else:
-            results[i] = _left_unjudged(row, steps)
+            results[i] = screening.left_unjudged(row, steps)
 
     for batch in chunks(to_write, BATCH) + chunks(to_edit, BATCH):
         few = [rows[i] for i in batch]
@@ -160,14 +279,7 @@ def run(
     return [results[i] for i in range(len(rows))]
 
 
-_backbones: dict[tuple[str, str], vision.Backbone] = {}  # for callers of `run` who have a model but no Captioner
-
-
-def _embed_for(model: DECap, texts: Sequence[str]) -> Tensor:
-    key = str(model.backbone), str(model.segment.device)
-    if key not in _backbones:
-        _backbones[key] = vision.Backbone.of(model.backbone, None, str(model.segment.device))
-    return _backbones[key].embed(texts)
+# A trained model, ready to use
 
 
 @dataclass
@@ -176,12 +288,18 @@ class Captioner:
     backbone: vision.Backbone
     compiled: bool = False
 
-    def __call__(self, photo: str | Path, caption: str = "", control: Sequence[str] = (), **options: Any) -> Result:
-        """One photo. The options are those of `run`."""
+    def __call__(self, photo: Any, caption: str = "", control: Sequence[str] = (), **options: Any) -> Result:
+        """One photo: a path, bytes, an open file or a PIL image. The options are those of `run`."""
         control = control.split() if isinstance(control, str) else control
-        row = SimpleNamespace(image_id=str(photo), given=caption, control=tuple(control))
-        [features] = self.backbone([self.backbone.pixels(Path(photo))])
+        row = SimpleNamespace(image_id=name_of(photo), given=caption, control=tuple(control))
+        [features] = self.backbone([self.backbone.pixels(photo)])
         return self.run([row], {row.image_id: features.numpy()}, **options)[0]
+
+    def many(self, photos: Iterable[Any], captions: Iterable[Any] | None = None, **options: Any) -> list[Result]:
+        """A Result for each photo, in order. A bad row has the status "failed", and the others go on."""
+        from decap.pipeline.rows import many  # the tool builds on this file
+
+        return many(self, photos, captions, **options)
 
     def run(
         self,
@@ -204,20 +322,6 @@ class Captioner:
         self.compiled = True
 
 
-def best_device(device: str | None = None) -> str:
-    if device is None:
-        return "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
-    try:
-        chosen = torch.device(device)
-        if chosen.type == "cuda":  # asked without opening it: under torchrun, each process may open only its own
-            assert (chosen.index or 0) < torch.cuda.device_count()
-        else:
-            torch.zeros(1, device=chosen)
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(f"--device {device}: there is none here") from error
-    return device
-
-
 def load(
     checkpoint: str | Path | None = None, device: str | None = None, backbone_weights: str | None = None
 ) -> Captioner:
@@ -229,7 +333,13 @@ def load(
     return Captioner(model.to(device), vision.Backbone.of(model.backbone, backbone_weights, device))
 
 
-if __name__ == "__main__":
-    from decap.review.command import main
+def caption_one_photo(args: Namespace) -> None:
+    """The command. decap/flags.py declares its flags."""
+    captioner = load(args.checkpoint, args.device, args.backbone_weights)
+    [photo] = args.image
+    result = captioner(photo, args.caption, args.control, steps=args.steps, caution=args.caution, seed=args.seed)
+    terminal.report(result, args, captioner.model.vocabulary.ids)
 
-    cli.run(main)
+
+if __name__ == "__main__":
+    cli.run(lambda: caption_one_photo(flags.sample_arguments()))

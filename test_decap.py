@@ -1,30 +1,31 @@
-"""Statements about the method: noise, the loss, the sampler, and what a trained model can do. Run with `make test`.
+"""Statements about the method: noise, the loss, the sampler, and what a trained model can do.
+
+    pytest test_decap.py
 
 Files, commands, runs, metrics, the judge and the page are tested in tests/.
 """
 
 import math
+import os
 import random
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from conftest import command, fit, shapes, unseen  # noqa: F401
 
 import data
 import sample
-from decap import denoise
-from decap.batches import IGNORE, Batches
-from decap.denoise import Decoding, decode, surest_first, times_for
+import train
 from decap.files.records import Record
+from decap.ours.borrowing import Lender
+from decap.ours.decoding import Decoding, surest_first
 from decap.settings import PAPER, SIZES, Settings
-from decap.tensors import Captions, Edits, Effects, apply_edits, mask_of, padded, traces_of
 from decap.text import PAD, RANDOM, START, Vocabulary, words
-from decap.trainer import Trainer, learning_rate, losses
-from model import DECap
+from model import Captions, DECap, Edits, Effects, apply_edits, mask_of, padded
 from noise import (
     DELETE,
     INSERT,
@@ -32,8 +33,8 @@ from noise import (
     OPS,
     REPLACE,
     Edit,
-    Lender,
     apply,
+    main,
     noise,
     noising_edits,
     random_words,
@@ -42,6 +43,8 @@ from noise import (
     spell,
     targets,
 )
+from sample import decode, times_for, traces_of
+from train import IGNORE, Batches, Trainer, learning_rate, losses
 
 X0 = "a brown dog runs after a red ball on grass".split()
 DRAW = random_words([["x", "y", "z"]], plausible=False)
@@ -138,8 +141,10 @@ def test_the_schedule_is_equation_5():
     assert schedule(5, 8, s) == pytest.approx((3 / 4, 1 / 4, 0))
 
 
-def test_the_command_noises_with_the_given_shares(command):
-    out = command("noise.py", " ".join(X0), "--alpha", 1, "--beta", 0, "--gamma", 0, "--T", 3)[0]
+def test_the_command_noises_with_the_given_shares(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["noise.py", " ".join(X0), *"--alpha 1 --beta 0 --gamma 0 --T 3".split()])
+    main()
+    out = capsys.readouterr().out
     assert out.count("noise t=") == 3 and out.count(">") == 2 * len(X0) and "[-" not in out and "[+" not in out
 
 
@@ -251,8 +256,9 @@ def test_each_pass_applies_all_its_edits_and_the_next_pass_sees_the_result(optio
     assert trace[1][0].confidence == pytest.approx(0.8)
 
 
-def test_the_papers_recipe_runs_the_papers_loop(monkeypatch):
-    monkeypatch.delattr(denoise, "our_loop")
+def test_the_papers_recipe_runs_none_of_our_additions(monkeypatch):
+    for addition in "Shortlist", "steered_words", "surest_first":
+        monkeypatch.delattr(sample, addition)
     options = Decoding.of(Settings(**PAPER))
     assert options == Decoding()
     assert Scripted({"a cat": [Edit(REPLACE, 2, "dog")]}).sample("a cat", **vars(options))[0] == "a dog"
@@ -310,6 +316,20 @@ def test_edits_on_tensors_and_on_lists_both_follow_the_definition():
 
 
 # A trained model
+
+
+@pytest.fixture(scope="module")
+def unseen(tmp_path_factory):
+    """A model trained on `shapes`, the test pictures' records, and their features.
+
+    Training takes most of this file's time. To keep the model between runs, name a folder in DECAP_TEST_SHAPES.
+    """
+    folder = Path(os.environ.get("DECAP_TEST_SHAPES") or tmp_path_factory.mktemp("shapes"))
+    flags = ["--dataset", "shapes", "--epochs", "10", "--device", "cpu", "--resume"]
+    train.train(train.arguments([*flags, "--out-dir", str(folder), "--cache-dir", str(folder)]))
+    captioner = sample.load(folder / "best.pt", "cpu")
+    rows = [row for row in data.shapes(folder / "shapes") if row.split == "test"]
+    return captioner.model, rows, data.features_of(rows, folder / "shapes", captioner.backbone, folder)
 
 
 def test_padding_and_batch_neighbours_change_no_hidden_state(unseen):

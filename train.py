@@ -1,172 +1,256 @@
-"""Train DECap on photos and their right captions. trainer.py has the loss; this file has the loop around it.
+"""Train DECap on photos and their right captions (paper, section 3.4): the examples, the loss, the step and the loop.
 
-python train.py --dataset shapes --out-dir out/shapes
-python train.py --dataset captions.csv --images photos/ --init assets/everyday.pt
-torchrun --nproc-per-node 8 train.py --dataset coco
+    python train.py --dataset coco_ee
+    python train.py --dataset shapes --out-dir out/shapes
+    torchrun --nproc-per-node 8 train.py --dataset coco
+
+With `--recipe paper`, no line marked `ours` changes anything. decap/settings.py has the recipes and sizes.
+Shapes: B captions, L positions, V visual tokens of C channels.
 """
 
 import argparse
-import csv
-import os
+import math
 import random
-import shutil
 import time
-from dataclasses import asdict, fields
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
-from pathlib import Path
-from typing import Any
+from itertools import count
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import torch.distributed as dist
-from tqdm import tqdm
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-import data
 import evaluate
 import sample
-from decap import cli, corpus
-from decap.batches import WORKERS, Batches
-from decap.cli import InputError, atomic, warn
+from decap import cli
+from decap.cli import InputError, warn
+from decap.devices import PRECISIONS, best_precision, default_workers, loader_of
+from decap.files.pairing import items
 from decap.files.records import Record
-from decap.images.vision import CLIP, SIGLIP, Backbone
-from decap.ours import fit_judge
-from decap.ours.evidence import Embed, Evidence
+from decap.options import arguments
+from decap.ours.borrowing import Lender
 from decap.ours.standin import StandIns
-from decap.settings import DATASETS, PAPER, SIZES, WITH_TEXT_TOWER, Settings
-from decap.text import Vocabulary
-from decap.trainer import PRECISIONS, Trainer, best_precision, learning_rate
-from model import DECap, load_checkpoint, save_checkpoint
+from decap.runs import Run
+from decap.settings import Settings
+from decap.text import PAD, RANDOM, START, UNKNOWN, Vocabulary
+from model import DECap, padded
+from noise import KEEP, OPS, REPLACE, noise, random_words, targets
 
+IGNORE = -100  # no target here, to cross_entropy
+POOL = 16  # batches that are sorted by length together, which leaves little padding
 SAVE_EVERY = 300  # seconds, and at the end of each epoch
-_SHAPE = "layers", "width", "mlp", "regions"
-_NOISE = "T", "alpha", "beta", "gamma"
 
 
-def arguments(argv: list[str] | None = None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description="Train DECap. Captions are taken as right: train on wrong ones and it learns their errors.",
-        usage="%(prog)s --dataset NAME [options]",
-        formatter_class=lambda prog: argparse.HelpFormatter(prog, max_help_position=32),
-    )
-    add = parser.add_argument
-    data.add_arguments(parser)
-    corpus.add_arguments(parser)
-    add("--out-dir", metavar="DIR", type=Path, default=Path("out"), help="default: out")
-    add("--resume", action="store_true", help="go on from last.pt in --out-dir")
-    add("--init", metavar="FILE", type=Path, help="fine-tune this checkpoint")
-    add("--size", choices=SIZES, help="default: by data set")
-    add("--recipe", choices=["default", "paper"], help="paper: nothing added to its text")
-    add("--backbone", metavar="NAME", help=f"default: CLIP; or {SIGLIP}")
-    add("--backbone-weights", metavar="FILE", help="a local copy of its weights")
-    add("--grid", metavar="N", type=int, help="pool patches to N by N; 0 keeps all")
-    add("--max-steps", metavar="N", type=int, help="stop early; --epochs sets the schedule")
-    add("--accumulate", metavar="N", type=int, default=1, help="take each batch in N parts")
-    add("--device", help="default: the best one present")
-    add("--precision", choices=PRECISIONS, help="default: the device's best")
-    add("--workers", metavar="N", type=int, help=f"that prepare batches; default: {WORKERS} on a GPU")
-    add("--compile", action="store_true", help="use torch.compile")
-    group = parser.add_argument_group("settings (their defaults are in settings.py)")
-    for f in fields(Settings):
-        group.add_argument("--" + f.name.replace("_", "-"), metavar="N", type=type(f.default), help=f.metadata["help"])
-    args = parser.parse_args(argv)
-    if not args.dataset:
-        parser.error("--dataset is required")
-    return args
+# The examples
 
 
-def settings_for(
-    args: argparse.Namespace, earlier: Settings | None, resuming: bool, has_text: bool | None = None
-) -> Settings:
-    """The data set's defaults, or a checkpoint's settings, under the flags that were given."""
-    by_dataset: dict[str, Any] = {"size": "small"} | DATASETS.get(args.dataset, {})
-    size = by_dataset.pop("size")
-    if has_text is None:
-        has_text = args.backbone == SIGLIP
-    values = (WITH_TEXT_TOWER if has_text else {}) | SIZES[args.size or size] | by_dataset
-
-    given = dict(PAPER) if args.recipe == "paper" else {}
-    for name in asdict(Settings()):
-        if getattr(args, name, None) is not None:
-            given[name] = getattr(args, name)
-    if earlier is None:
-        if args.recipe == "paper":
-            values["regions"] = 1
-        return Settings(**values | given)
-
-    old = asdict(earlier)
-    if args.size:
-        given = {name: getattr(Settings(**values), name) for name in ("layers", "width", "mlp")} | given
-    fixed = [name for name in old if name != "epochs"] if resuming else _SHAPE
-    for name in fixed:
-        if given.get(name, old[name]) != old[name]:
-            raise InputError(f"the checkpoint has {name} = {old[name]}, which can't be changed")
-    if resuming:
-        return Settings(**old | given)
-    inherited = [*_SHAPE, *_NOISE] if args.recipe == "default" else [*_SHAPE, *_NOISE, *PAPER]
-    values |= {name: old[name] for name in inherited}
-    values["lr"] = earlier.lr / 3
-    return Settings(**values | given)
+class Example(NamedTuple):
+    photo: np.ndarray
+    ids: list[int]  # [START], then x_t
+    t: int
+    ops: list[int]  # the targets, at each position
+    words: list[int]
 
 
-def backbone_for(args: argparse.Namespace, s: Settings, earlier: DECap | None, device: str) -> Backbone:
-    if earlier:
-        if args.backbone not in (None, earlier.backbone["name"]) or args.grid not in (None, earlier.backbone["grid"]):
-            raise InputError("--backbone and --grid come from the checkpoint, and can't be changed")
-        return Backbone.of(earlier.backbone, args.backbone_weights, device)
-    name = args.backbone or ("pixels" if args.dataset == "shapes" else CLIP)
-    if args.grid is not None:
-        grid = args.grid
-    else:
-        grid = 0 if s.layers >= 12 and s.regions else 3
-    return Backbone(name, grid, args.backbone_weights, device)
+@dataclass(eq=False)
+class Batches(torch.utils.data.IterableDataset):
+    """The endless stream of batches. An example depends only on the seed, the step and its place in the batch.
+
+    So a resumed run sees what an unbroken one would, and each process and worker noises just its own share.
+    """
+
+    captions: list[list[str]]
+    photos: list[np.ndarray]  # each caption's visual tokens
+    vocabulary: Vocabulary
+    s: Settings
+    first_step: int = 0
+    rank: int = 0  # which share of each batch this process takes
+    world: int = 1
+    accumulate: int = 1
+    stand_ins: StandIns | None = None  # ours: for the captions past the end of `photos`, which have none
+
+    def __post_init__(self) -> None:
+        self.per_epoch = math.ceil(len(self.captions) / self.s.batch_size)
+        self.draw = random_words(self.captions, bool(self.s.plausible))
+        self.lender = Lender(self.captions) if self.s.borrowed else None
+        self.blank = np.zeros_like(self.photos[0])
+
+    def example(self, i: int, rng: random.Random) -> Example:
+        """The i-th caption, noised for a random number of steps, with the edits that lead back."""
+        s = self.s
+        x0 = self.captions[i]
+        t = rng.randint(1, s.T)
+
+        told = rng.random() < s.told  # ours: the random words are masked
+        x = None
+        if self.lender and not told and rng.random() < s.borrowed:
+            x = self.lender.borrow(x0, rng)  # ours: a similar caption takes the place of the noise
+        if x is None:
+            x = noise(x0, t, s, self.draw, rng)
+
+        clean = self.vocabulary.encode(x0)
+        ids = [START]
+        for w in x:
+            if isinstance(w, int):
+                ids.append(clean[w])
+            else:
+                ids.append(RANDOM if told else self.vocabulary.ids.get(w, UNKNOWN))
+
+        ops = [OPS.index(KEEP)] * len(ids)
+        words = [IGNORE] * len(ids)
+        for op, at, index, _ in targets(x, len(x0)):
+            if op == REPLACE and ids[at] == clean[index]:
+                continue  # a random word may be the right one by chance
+            ops[at] = OPS.index(op)
+            if index is not None:
+                words[at] = clean[index]
+        return Example(self.photo(i, rng), ids, t, ops, words)
+
+    def photo(self, i: int, rng: random.Random) -> np.ndarray:
+        if rng.random() < self.s.blind:  # ours
+            return self.blank
+        if self.stand_ins and i >= len(self.photos):  # ours
+            return self.stand_ins.draw(i - len(self.photos), rng)
+        return self.photos[i]
+
+    def plan(self, epoch: int) -> np.ndarray:
+        """Which captions each step of an epoch takes: (steps, batch size)."""
+        size = self.s.batch_size
+        rng = np.random.default_rng([self.s.seed, epoch])
+        order = np.resize(rng.permutation(len(self.captions)), self.per_epoch * size)  # the last batch wraps around
+        lengths = np.array([len(caption) for caption in self.captions])
+        for start in range(0, len(order), POOL * size):
+            pool = order[start : start + POOL * size]
+            pool[:] = pool[lengths[pool].argsort(kind="stable")]
+        return rng.permutation(order.reshape(-1, size))
+
+    def shares(self, first_step: int, stride: int, places: range) -> Iterator[list[Example]]:
+        """The examples at `places` of every `stride`-th batch."""
+        planned = -1
+        for step in count(first_step, stride):
+            epoch, row = divmod(step, self.per_epoch)
+            if epoch != planned:
+                plan, planned = self.plan(epoch), epoch
+            chosen = plan[row].tolist()
+            yield [self.example(chosen[place], random.Random(f"{self.s.seed} {step} {place}")) for place in places]
+
+    def whole_batches(self) -> Iterator[list[Example]]:
+        return self.shares(self.first_step, 1, range(self.s.batch_size))
+
+    def parts(self, examples: list[Example]) -> list[tuple[Tensor, ...]]:
+        """The short examples go together, so that they need less padding."""
+        examples = sorted(examples, key=lambda example: len(example.ids))
+        edges = [len(examples) * part // self.accumulate for part in range(self.accumulate + 1)]
+        return [collate(examples[start:end]) for start, end in zip(edges, edges[1:], strict=False)]
+
+    def __iter__(self) -> Iterator[list[tuple[Tensor, ...]]]:
+        worker = torch.utils.data.get_worker_info()  # a DataLoader's workers take the steps in turn
+        turn, workers = (worker.id, worker.num_workers) if worker else (0, 1)
+        mine = range(self.rank, self.s.batch_size, self.world)
+        return map(self.parts, self.shares(self.first_step + turn, workers, mine))
+
+    def loader(self, cuda: bool, workers: int | None = None) -> Iterator[list[tuple[Tensor, ...]]]:
+        """The same batches, prepared ahead by other processes while a GPU is busy."""
+        return iter(loader_of(self, cuda, default_workers(cuda) if workers is None else workers))
 
 
-def new_model(s: Settings, captions: list[list[str]], backbone: dict[str, Any], init: DECap | None) -> DECap:
-    """With random weights, or with those of `init` and a vocabulary that has grown."""
-    torch.manual_seed(s.seed)
-    vocabulary = (init.vocabulary if init else Vocabulary({})).grown(captions, s.min_count)
-    if not vocabulary.counts:
-        raise InputError(f"no word occurs {s.min_count} times: lower --min-count")
-    model = DECap(s, vocabulary, backbone)
-    weights = model.state_dict()
-    for name, old in init.state_dict().items() if init else ():
-        if name in weights:
-            weights[name][: len(old)] = old  # the rows of new words come after these
-    return model
+def collate(examples: list[Example]) -> tuple[Tensor, ...]:
+    """The model's four inputs, then the edit targets and the word targets."""
+    photos = torch.from_numpy(np.stack([example.photo for example in examples]))  # (B, V, C)
+    ids = padded([example.ids for example in examples], PAD)  # (B, L)
+    t = torch.tensor([example.t for example in examples])  # (B)
+    ops = padded([example.ops for example in examples], IGNORE).flatten()  # (B·L)
+    words = padded([example.words for example in examples], IGNORE).flatten()
+    asked = (words != IGNORE).nonzero()[:, 0]  # found here, as on a GPU it would make the host wait
+    return photos, ids, t, asked, ops, words[asked]
 
 
-def _fit_evidence(evidence: Evidence, model: DECap, photos: list[np.ndarray], embed: Embed, init: DECap | None) -> None:
-    some = np.stack(photos[:: len(photos) // 2000 + 1])  # plenty to find their centre
-    evidence.fit(model.vocabulary.words, torch.from_numpy(some), embed, init.evidence if init else None)
+# The loss and the step
 
 
-def prepared_model(s: Settings, texts: corpus.Corpus, backbone: Backbone, embed: Embed, init: DECap | None) -> DECap:
-    """A new model that has read its vocabulary with the text tower, if it weighs word evidence."""
-    model = new_model(s, texts.captions, backbone.stored, init)
-    if model.evidence:
-        _fit_evidence(model.evidence, model, texts.photos, embed, init)
-        if init is None:
-            model.evidence.start_embeddings(model.language_fc.weight)
-        elif init.judge and s.judged:
-            model.judge = fit_judge.widened(init.judge, len(model.vocabulary.words))
-    return model
+def losses(op_logits: Tensor, word_logits: Tensor, ops: Tensor, words: Tensor) -> Tensor:
+    """Equation 7: L_Edit and L_Language, each summed over the captions.
+
+    Every position has an operation as its target. Only those whose target is INSERT or REPLACE have a word.
+    """
+    edit_loss = F.cross_entropy(op_logits.float(), ops, reduction="sum")
+    language_loss = F.cross_entropy(word_logits.float(), words, reduction="sum")
+    return torch.stack([edit_loss, language_loss])
 
 
-def stand_ins_for(model: DECap, texts: corpus.Corpus, embed: Embed) -> StandIns | None:
-    if len(texts.photos) == len(texts.captions):
-        return None
-    evidence = model.evidence
-    if evidence is None:  # the stand-ins need the words' vectors all the same
-        evidence = Evidence(len(model.vocabulary.words), *model.backbone["shape"])
-        _fit_evidence(evidence, model, texts.photos, embed, None)
-    encoded = [model.vocabulary.encode(caption) for caption in texts.captions]
-    return StandIns(encoded, texts.owners, texts.photos, evidence)
+def learning_rate(s: Settings, step: int, total: int) -> float:
+    """Up in a straight line, then down in one."""
+    warmup = min(s.warmup, total // 10 + 1)
+    rising = step / warmup
+    falling = (total - step + 1) / (total - warmup + 1)
+    return s.lr * min(rising, falling)
+
+
+class Trainer:
+    """The model with its optimizer, its precision, and its twins in the other processes."""
+
+    def __init__(self, model: DECap, device: str, compiled: bool = False, precision: str | None = None) -> None:
+        self.model = model.to(device)
+        self.device = device
+        self.net: Any = nn.parallel.DistributedDataParallel(model) if dist.is_initialized() else model
+        self.forward = torch.compile(self.net, dynamic=True) if compiled else self.net
+
+        matrices = [p for p in model.parameters() if p.ndim > 1]
+        others = [p for p in model.parameters() if p.ndim <= 1]
+        groups = [dict(params=matrices, weight_decay=model.settings.decay), dict(params=others, weight_decay=0.0)]
+        self.optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)  # β₂ as is usual for Transformers
+
+        kind = torch.device(device).type
+        self.cuda = kind == "cuda"
+        precision = precision or (best_precision(device, model.settings) if self.cuda else "fp32")
+        self.autocast = nullcontext() if precision == "fp32" else torch.autocast(kind, PRECISIONS[precision])
+        self.scaler = torch.GradScaler(kind, enabled=precision == "fp16")  # fp16 needs its gradients scaled up
+        # On a CPU, at a caption's length, fused attention's backward pass takes several times as long as the plain one.
+        self.attention = partial(sdpa_kernel, SDPBackend.MATH) if kind == "cpu" else nullcontext
+
+    def step(self, parts: list[tuple[Tensor, ...]], lr: float) -> Tensor:
+        """One update. Returns this process's share of the edit loss and the word loss, still on the device."""
+        world = dist.get_world_size() if dist.is_initialized() else 1
+        total = torch.zeros(2, device=self.device)
+        self.optimizer.zero_grad()
+        for part in parts:
+            *inputs, ops, words = (x.to(self.device, non_blocking=self.cuda) for x in part)
+            waiting = world > 1 and part is not parts[-1]  # the processes exchange gradients after the last part
+            with self.net.no_sync() if waiting else nullcontext():
+                with self.autocast, self.attention():
+                    op_logits, word_logits = self.forward(*inputs)
+                loss = losses(op_logits, word_logits, ops, words) / self.model.settings.batch_size
+                self.scaler.scale(loss.sum() * world).backward()  # DDP averages over processes what should be summed
+            total += loss.detach()
+
+        self.scaler.unscale_(self.optimizer)
+        nn.utils.clip_grad_norm_(self.model.parameters(), 10.0, foreach=not self.device.startswith("mps"))
+        for group in self.optimizer.param_groups:
+            group["lr"] = lr
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        if self.scaler.is_enabled():  # it has skipped any step that overflowed
+            total = total.nan_to_num(0.0, 0.0, 0.0)
+        return total
+
+    def is_sound(self, losses_so_far: Tensor) -> bool:
+        """Whether all is still finite. Under fp16, a scale below 1 means that step after step has overflowed."""
+        finite = all(x.isfinite().all() for x in [losses_so_far, *self.model.parameters()])
+        return finite and self.scaler.get_scale() >= 1
+
+
+# The loop
 
 
 def validate(model: DECap, records: list[Record], tokens: dict, editing: bool) -> float:
     """CIDEr on up to 1,000 items, through the sampler that users call."""
-    rows, truths = evaluate.items(records, "edit" if editing else "generate")
+    rows, truths = items(records, "edit" if editing else "generate")
     stride = len(rows) // 1001 + 1
     rows, truths = rows[::stride], truths[::stride]
     results = sample.run(model.eval(), rows, tokens, steps=min(6, model.settings.T) if editing else None)
@@ -176,172 +260,33 @@ def validate(model: DECap, records: list[Record], tokens: dict, editing: bool) -
     return evaluate.score([result.caption for result in results], truths)["CIDEr"]
 
 
-def _check(args: argparse.Namespace) -> None:
-    """The refusals that need no data."""
-    last, best = args.out_dir / "last.pt", args.out_dir / "best.pt"
-    if (last.exists() or best.exists()) and not args.resume:
-        raise InputError(f"{args.out_dir} holds an earlier run: add --resume, or choose another --out-dir")
-    if best.exists() and not last.exists():
-        raise InputError(f"{last}: missing, so {best} can't be resumed. Use --init {best} and another --out-dir")
-    if args.resume and not last.exists():
-        warn(f"{args.out_dir} holds no run to resume: starting one")
-    for flag, least in ("max_steps", 1), ("workers", 0), ("grid", 0):
-        value = getattr(args, flag, None)
-        if value is not None and value < least:
-            raise InputError(f"--{flag.replace('_', '-')} must be at least {least}")
-
-
-def _own_device(asked: str | None, world: int) -> str:
-    device = sample.best_device(asked)
-    if world > 1 and device.startswith("cuda"):
-        device = f"cuda:{os.environ['LOCAL_RANK']}"
-        torch.cuda.set_device(device)
-    return device
-
-
-def _workers(asked: int | None, batches: Batches, cuda: bool) -> int | None:
-    """Workers pass batches through shared memory, and hang without a word where there is too little."""
-    count = asked if asked is not None else WORKERS if cuda else 0
-    need = 3 * count * batches.s.batch_size * batches.photos[0].nbytes  # two batches waiting, and one being made
-    if count and os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free < need:
-        cause = f"{count} workers need {need / 1e6:.0f} MB of shared memory (in Docker: --shm-size)"
-        if asked:
-            raise InputError(f"{cause}. Pass fewer --workers")
-        warn(f"{cause}: going on with --workers 0, which is slower")
-        return 0
-    return asked
-
-
 def train(args: argparse.Namespace) -> None:
-    """Read the data, make or load the model, run the loop, and fit the judge."""
-    _check(args)
-    rank = int(os.environ.get("RANK", 0))
-    world = int(os.environ.get("WORLD_SIZE", 1))
-    device = _own_device(args.device, world)
+    run = Run(args)  # reads the data, and makes the model or takes it from the last checkpoint
+    model, texts, s = run.model, run.texts, run.model.settings
+    trainer = Trainer(model.train(), run.device, args.compile, run.precision)
+    run.restore(trainer.optimizer, trainer.scaler)
+    batches = Batches(
+        texts.captions, texts.photos, model.vocabulary, s, run.step, run.rank, run.world, args.accumulate, run.stand_ins
+    )
+    loader = run.loader(batches)
 
-    last = args.out_dir / "last.pt"
-    resuming = last.exists()
-    earlier = None
-    state: dict[str, Any] = {}
-    if resuming or args.init:
-        earlier, state = load_checkpoint(last if resuming else args.init)
-    has_text = (earlier.backbone["name"] if earlier else args.backbone) == SIGLIP
-    s = settings_for(args, earlier.settings if earlier else None, resuming, has_text)
-    if not 1 <= world * args.accumulate <= s.batch_size:
-        raise InputError(f"a batch of {s.batch_size} can't be cut into {world * args.accumulate} parts")
-    if s.evidence and not has_text:
-        raise InputError(f"--evidence needs a backbone with a text tower, such as {SIGLIP}")
-
-    sources = corpus.Sources.read(args)
-    backbone = backbone_for(args, s, earlier, device)
-    embed = partial(backbone.embed, cache_dir=args.cache_dir)
-    texts = sources.corpus(backbone, args.cache_dir)
-    if not texts.photos or len({record.image_id for record in texts.val}) < 2:
-        raise InputError(f"{args.dataset}: too few photos. It takes one to train on and two to validate")
-
-    if earlier and resuming:
-        if state.get("captions") != texts.fingerprint():
-            raise InputError(f"{last} was trained on other captions. To go on from it with these, use --init")
-        model = earlier
-        model.settings = s
-    else:
-        model = prepared_model(s, texts, backbone, embed, earlier)
-        state = dict(step=0, log=[], losses=torch.zeros(2), captions=texts.fingerprint())
-        state["dropout_seed"] = random.Random(s.seed).getrandbits(31)  # the CPU's generator keeps only 32 bits
-
-    # A run that version 0.1 began goes on with that version's batches.
-    kind = Batches if "dropout_seed" in state else import_module("decap.compat")._FirstBatches
-    stand_ins = stand_ins_for(model, texts, embed)
-    batches = kind(texts.captions, texts.photos, model.vocabulary, s, state["step"], rank, world, args.accumulate)
-    batches.stand_ins = stand_ins
-
-    if world > 1:  # only now, as a process group gives up on a peer that spends an hour on features
-        dist.init_process_group("nccl" if device.startswith("cuda") else "gloo")
-    _loop(args, _trainer_for(args, model, device, state), batches, texts, state)
-    if world > 1:
-        dist.destroy_process_group()
-    if rank == 0 and s.evidence and s.judged:
-        _add_judge(args.out_dir, texts, embed)
-
-
-def _add_judge(out_dir: Path, texts: corpus.Corpus, embed: Embed) -> None:
-    """Only best.pt gets a new one. last.pt is for resuming, and keeps any that --init brought."""
-    _, about = load_checkpoint(out_dir / "best.pt")
-    if not about.get("judge_fitted"):
-        fit_judge.add_judge(out_dir / "best.pt", texts, embed)
-
-
-def _trainer_for(args: argparse.Namespace, model: DECap, device: str, state: dict[str, Any]) -> Trainer:
-    """A run keeps the precision that it was asked for. Without one, it takes the best of whatever device it is on."""
-    if getattr(args, "precision", None):
-        state["precision"] = args.precision
-    precision = state.get("precision") or best_precision(device, model.settings)
-    if "dropout_seed" not in state and device == "cpu":
-        precision = "fp32"  # as version 0.1 began it
-    trainer = Trainer(model.train(), device, args.compile, precision)
-    if "optimizer" in state:
-        trainer.optimizer.load_state_dict(state["optimizer"])
-        trainer.scaler.load_state_dict(state["scaler"] or trainer.scaler.state_dict())
-    return trainer
-
-
-def _loop(args: argparse.Namespace, trainer: Trainer, batches: Batches, texts: corpus.Corpus, state: dict) -> None:
-    model, s = trainer.model, trainer.model.settings
-    leading = batches.rank == 0  # one process speaks, validates and saves
     total = s.epochs * batches.per_epoch
     end = min(total, args.max_steps or total)
-    loader = batches.loader(trainer.cuda, _workers(getattr(args, "workers", None), batches, trainer.cuda))
-    dropout_seed = state.get("dropout_seed", s.seed << 40)
-    args.out_dir.mkdir(parents=True, exist_ok=True)
-    if leading:
-        size = sum(p.numel() for p in model.parameters()) / 1e6
-        words = len(model.vocabulary.counts)
-        warn(f"{len(texts.captions)} captions, {words} words, {size:.1f}M parameters, on {trainer.device}")
-        _save_best(args.out_dir, model, state)  # a run may have been killed between its two files
-
-    losses = state["losses"].to(trainer.device)  # since the last row of the log
     saved = time.monotonic()
-    steps = range(state["step"] + 1, end + 1)
-    for step in tqdm(steps, "train", end, initial=state["step"], disable=not leading, mininterval=2, smoothing=0):
-        torch.manual_seed(dropout_seed + step * batches.world + batches.rank)  # so there is no random state to store
-        losses += trainer.step(next(loader), learning_rate(s, step, total))
+    for step in run.steps(end):
+        run.losses += trainer.step(next(loader), learning_rate(s, step, total))
 
-        validating = leading and (step % batches.per_epoch == 0 or step == end)
-        saving = validating or (leading and time.monotonic() - saved > SAVE_EVERY)
-        if (saving or step % 50 == 0) and not trainer.is_sound(losses):
+        validating = run.leading and (step % batches.per_epoch == 0 or step == end)
+        saving = validating or (run.leading and time.monotonic() - saved > SAVE_EVERY)
+        if (saving or step % 50 == 0) and not trainer.is_sound(run.losses):
             raise InputError(f"the loss is not finite by step {step}; {args.out_dir} is as it was. Try a lower --lr")
         if validating:
             cider = validate(model, texts.val, texts.tokens, editing=args.dataset in ("coco_ee", "flickr30k_ee"))
-            _add_to_log(state["log"], step, batches, losses, cider)
-            losses.zero_()
+            run.log(step / batches.per_epoch, cider)
         if saving:
-            state.update(step=step, losses=losses)
-            state.update(optimizer=trainer.optimizer.state_dict(), scaler=trainer.scaler.state_dict())
-            save_checkpoint(args.out_dir / "last.pt", model, **state)
-            _save_best(args.out_dir, model, state)
+            run.save(trainer.optimizer, trainer.scaler)
             saved = time.monotonic()
-
-
-def _add_to_log(log: list[dict], step: int, batches: Batches, losses: torch.Tensor, cider: float) -> None:
-    steps = step - (log[-1]["step"] if log else 0)
-    edit, word = (losses * batches.world / steps).tolist()
-    log.append(dict(step=step, epoch=step / batches.per_epoch, edit_loss=edit, word_loss=word, val_cider=cider))
-    warn(", ".join(f"{name} {round(value, 2)}" for name, value in log[-1].items()))
-
-
-def _save_best(out_dir: Path, model: DECap, state: dict[str, Any]) -> None:
-    """log.csv, and best.pt if the model has just had its best score. They follow last.pt, which can make them again."""
-    log = state["log"]
-    if not log:
-        return
-    best = out_dir / "best.pt"
-    if max(log, key=lambda row: row["val_cider"])["step"] == state["step"]:
-        if not best.exists() or load_checkpoint(best)[1]["step"] != state["step"]:
-            save_checkpoint(best, model, step=state["step"])
-    with atomic(out_dir / "log.csv") as part, part.open("w", newline="") as file:
-        writer = csv.DictWriter(file, list(log[0]))
-        writer.writeheader()
-        writer.writerows(log)
+    run.finish()
 
 
 if __name__ == "__main__":

@@ -85,8 +85,8 @@ class Sources:
 
     def corpus(self, backbone: Backbone, cache_dir: Path) -> Corpus:
         if self.without_photos and not backbone.has_text:
-            needed = f"a backbone with a text tower, such as {SIGLIP}"
-            raise InputError(f"--add-captions needs {needed}. DECap has none for {backbone.spec['name']}")
+            needed = f"a backbone with a text tower, such as CLIP or {SIGLIP}"
+            raise InputError(f"--add-captions needs {needed}. This model's {backbone.spec['name']} has none")
         tokens = data.features_of(self.train + self.val, self.folder, backbone, cache_dir)
         val = [record for record in self.val if record.image_id in tokens and words(record.caption)]
         corpus = Corpus(val, tokens)

@@ -1,7 +1,9 @@
-"""The flags of sample.py. They need no torch, so that a data set's refusals are quick."""
+"""The flags of sample.py, and which of them call for the tool. Nothing here needs torch, so refusals are quick."""
 
 import argparse
+import sys
 from argparse import Namespace
+from importlib import import_module
 from pathlib import Path
 
 from decap import cli
@@ -26,6 +28,7 @@ def sample_arguments() -> Namespace:
     add("--trace", action="store_true", help="print each pass's edits, and the doubts")
     add("--json", action="store_true", help="print a line of JSON for each row")
     add("--output", metavar="FILE", type=Path, help="write COCO results, or a sheet if it ends in .csv")
+    add("--out", dest="output", type=Path, help=argparse.SUPPRESS)  # short for --output, and not for --output-dir
     add("--html", metavar="FILE", type=Path, help="write a page to review the edits")
     add = parser.add_argument_group("with --input").add_argument
     add("--images", metavar="DIR", type=Path, help="its photos, if not beside it")
@@ -35,7 +38,12 @@ def sample_arguments() -> Namespace:
     add("--reviewed", metavar="FILE", type=Path, help="take the captions from the page's export")
     add("--write-back", metavar="PATH", type=Path, help="write the input again, with its new captions")
     add("--cache-dir", metavar="DIR", type=Path, help="for what is embedded (default: your cache folder)")
+    add = parser.add_argument_group("with shards: a .parquet or .tar, or a folder of them").add_argument
+    add("--output-dir", metavar="DIR", type=Path, help="for each shard's results, and a summary")
+    add("--drop-above", metavar="P", type=float, help="leave rows more suspect out of --write-back")
+    add("--ray", metavar="ADDRESS", help="spread the shards over a Ray cluster, or `local`")
     args = parser.parse_args()
+    cli.check_options(args.steps, args.caution)
 
     if args.input and (args.caption or args.control):
         parser.error("with --input, captions and control words come from its rows")
@@ -49,3 +57,30 @@ def sample_arguments() -> Namespace:
     if not args.prefix.isprintable():
         raise InputError(f"--prefix {args.prefix!r}: must be plain text on one line")
     return args
+
+
+def hand_over() -> None:
+    """Run the tool and exit, unless the command is only to print one photo's caption."""
+    cli.run(_hand_over)
+
+
+def _hand_over() -> None:
+    args = sample_arguments()
+    if _is_for_shards(args):
+        import_module("decap.pipeline.command").main(args)
+    elif not _is_for_one_photo(args):
+        import_module("decap.review.command").main(args)
+    else:
+        return
+    sys.exit(0)
+
+
+def _is_for_shards(args: Namespace) -> bool:
+    if args.output_dir or args.ray or args.drop_above is not None:
+        return True
+    return bool(args.input) and args.input.suffix.lower() in (".tar", ".parquet")
+
+
+def _is_for_one_photo(args: Namespace) -> bool:
+    extras = args.json, args.output, args.html, args.prefix, args.cache_dir, args.compile
+    return len(args.image or ()) == 1 and args.image[0].is_file() and not any(extras)

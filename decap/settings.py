@@ -1,4 +1,7 @@
-"""Every setting, declared once. Each is a flag of train.py and is stored in the checkpoint."""
+"""Every setting, declared once, and the named recipes and sizes.
+
+Each setting is a flag of train.py, and is stored in the checkpoint.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,12 +29,12 @@ class Settings:
     min_count: int = setting(1, "rarer words are unknown", 1)
     seed: int = setting(0, "of the weights, the order and the noise", 0, 2**63 - 1)
     length: int = setting(10, "random words that writing starts from", 1, 100)
-    # What we add to the paper. PAPER turns them off; docs/method.md explains each.
+    # What we add to the paper. The recipe `paper` turns them off; docs/method.md explains each.
     paced: int = setting(1, "1: apply the surest edits first; 0: all at once", 0, 1)
     plausible: int = setting(1, "1: random words suit their neighbours", 0, 1)
     told: float = setting(0.65, "share of examples with their random words flagged", 0, 1)
     timed: int = setting(0, "1: the model is told the step t", 0, 1)
-    local: int = setting(1, "1: attention favours near words", 0, 1)
+    local: int = setting(1, "1: attention favours near words; under torchrun, say --nearby", 0, 1)
     gist: int = setting(0, "1: the photo's class token is added to each word", 0, 1)
     dropout: float = setting(0.5, "on the photo's features", 0, 0.9)
     decay: float = setting(0.3, "Adam's weight decay")
@@ -53,28 +56,30 @@ class Settings:
             raise InputError("--width must be a multiple of 64")
 
 
-PAPER: dict[str, Any] = dict(
-    paced=0,
-    plausible=0,
-    told=0,
-    timed=1,
-    local=0,
-    gist=0,
-    dropout=0,
-    decay=0,
-    blind=0,
-    repeat=0,
-    drafts=1,
-    evidence=0,
-    borrowed=0,
-    judged=0,
-)
-# The defaults where the backbone has a text tower. Beside `borrowed`, `plausible` gains nothing.
-WITH_TEXT_TOWER: dict[str, Any] = dict(
-    evidence=1, regions=0, plausible=0, borrowed=0.5, sure=0.6, drafts=5, judged=600, dropout=0.2, decay=0.1
-)
-# What a checkpoint from before a setting behaved as. A new one gets a row here, so its default is free to change.
-BEFORE_IT_EXISTED: dict[str, Any] = dict(evidence=0, regions=1, borrowed=0.0, sure=0.25, judged=0)
+# A run's settings are its recipe's, then its size's, then its data set's, and last its flags.
+RECIPES: dict[str, dict[str, Any]] = {
+    "paper": dict(  # nothing is added to the paper's text
+        paced=0,
+        plausible=0,
+        told=0,
+        timed=1,
+        local=0,
+        gist=0,
+        dropout=0,
+        decay=0,
+        blind=0,
+        repeat=0,
+        drafts=1,
+        evidence=0,
+        borrowed=0,
+        judged=0,
+    ),
+    "no-text": dict(),  # the values above: our best for a backbone that has no text tower
+    "default": dict(  # our best. Beside `borrowed`, `plausible` gains nothing
+        evidence=1, regions=0, plausible=0, borrowed=0.5, sure=0.6, drafts=5, judged=600, dropout=0.2, decay=0.1
+    ),
+}
+PAPER = RECIPES["paper"]
 SIZES: dict[str, dict[str, Any]] = {
     "tiny": dict(layers=2, width=128, mlp=256, lr=3e-3),
     "small": dict(),

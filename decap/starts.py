@@ -1,6 +1,5 @@
 """Where sampling starts: random words or a given caption, with the control words (paper, section 4.4) among them."""
 
-import random
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,11 +9,12 @@ import torch
 from torch import Tensor
 
 from decap.cli import InputError
+from decap.result import CHANGED, KEPT, Result
 from decap.retyping import retype
-from decap.tensors import Captions, mask_of
 from decap.text import MAX_WORDS, doubled, sentences, words
-from model import DECap
-from noise import INSERT, Edit
+from decap.traces import with_articles_mended
+from model import Captions, DECap, mask_of
+from noise import INSERT, Edit, Trace
 
 MAX_CAPTION = 300  # words, in all its sentences
 
@@ -40,6 +40,13 @@ class Start:
         pinned = {at - span.start for at in self.pinned if at - 1 in span}
         twice = {at - span.start for at in self.doubled if at - 1 in span}
         return Start(" ".join(x), x, pinned | {0} if span.start else pinned, twice)
+
+    def result(self, trace: Trace, given: str, mend_within: int | None = None) -> Result:
+        """The edits, put back into the text as it was typed. "A" and "an" are mended within so many passes, if any."""
+        if mend_within:
+            trace = with_articles_mended(self.words, trace, self.pinned, mend_within)
+        caption = retype(self.text, trace)
+        return Result(self.words, trace, caption, status=KEPT if caption == given else CHANGED)
 
 
 def as_tensors(model: DECap, starts: Sequence[Start], flag: bool = False) -> Captions:
@@ -68,15 +75,21 @@ def controls(row: Row) -> list[tuple[int, str]]:
     return parsed
 
 
-def from_noise(model: DECap, photo: Tensor, row: Row, length: int, seed: int, flag: bool) -> Start:
-    """x_T: `length` random words, with the control words pinned among them."""
+def room_for_controls(row: Row, length: int) -> int:
+    """How many words to start from, so that the control words fit among them."""
     wanted = controls(row)
     if wanted:
         length += 1
     for i, (slot, _) in enumerate(wanted):
         length = max(length, max(slot, i + 1) + len(wanted) - i)  # none goes last, which leaves a sentence hanging
+    return length
 
-    typed = random.Random(seed).choices(list(model.vocabulary.counts), k=length)
+
+def with_controls(model: DECap, photo: Tensor, row: Row, random_words: list[str], flag: bool) -> Start:
+    """The random words, with each control word pinned in its slot or, if it has none, where the model expects it."""
+    wanted = controls(row)
+    length = len(random_words)
+    typed = list(random_words)
     start = Start("", list(typed))
     at = 0
     for i, (slot, control) in enumerate(wanted):
@@ -97,6 +110,13 @@ def likeliest_slot(model: DECap, photo: Tensor, x: Captions, word: str, slots: r
     [word_id] = model.vocabulary.encode([word])
     chances = model.word_logits(h, model.word_evidence(photo)).softmax(-1)[:, word_id].tolist()
     return max(slots, key=chances.__getitem__)
+
+
+def spans(start: Start, apart: bool) -> list[range]:
+    """The parts of a caption that are edited apart. One that is too long for the model is always cut."""
+    if apart or len(start.words) > MAX_WORDS:
+        return sentences(start.text)
+    return [range(len(start.words))]
 
 
 def from_caption(row: Row) -> Start:

@@ -2,9 +2,8 @@
 
 from collections.abc import Collection
 
-from decap.tensors import Trace
 from decap.text import article_edits
-from noise import REPLACE, Edit, apply
+from noise import REPLACE, Edit, Trace, apply
 
 
 def joined(parts: list[list[str]], traces: list[Trace]) -> Trace:

@@ -20,11 +20,12 @@ import evaluate
 import sample
 import train
 from decap import cli, corpus
-from decap.batches import Batches, collate
+from decap.files import pairing
 from decap.files.records import Record, read
 from decap.settings import PAPER, Settings
 from experiments.paper import repeats, table
 from model import DECap
+from train import Batches, collate
 
 DECODING = "paced", "repeat", "drafts"  # these need no run of their own
 LADDER = [[name] for name in PAPER if name != "judged"]  # the additions, each left out by itself
@@ -63,7 +64,7 @@ def main() -> None:
     own, flags = parser.parse_known_args()
     edits = read(own.edits)
     [records], folder = data.load(train.arguments(flags), "val")
-    photos, truths = evaluate.items(records, "generate")
+    photos, truths = pairing.items(records, "generate")
 
     rows = []
     for title in own.only:

@@ -29,12 +29,13 @@ from PIL import Image
 import data
 import evaluate
 import sample
-import train
 from decap import cli, corpus
-from decap.denoise import Decoding
+from decap.files import pairing
 from decap.files.records import Record, find_photos
 from decap.images import cache, vision
+from decap.ours.decoding import Decoding
 from decap.review.batch import stream
+from decap.runs import new_model
 from decap.settings import SIZES, Settings
 from experiments import gpu, wrong_captions, yardstick
 from experiments.gpu import timed
@@ -79,7 +80,7 @@ class Bench:
         self.scratch = scratch
         self.captioner = sample.load(args.checkpoint, "cpu")
         (self.records, self.val), self.photos = data.load(args, "train", "val")
-        self.rows, self.truths = evaluate.items(self.val, "generate")
+        self.rows, self.truths = pairing.items(self.val, "generate")
         self.paths = [path.resolve() for path in find_photos(self.rows, self.photos).values()]
         self.tokens = data.features_of(self.rows, self.photos, self.captioner.backbone, args.cache_dir)
         self.captions = corpus.training_set(self.records)[0]
@@ -228,7 +229,7 @@ class Bench:
     def base(self, device: str = "cpu") -> Iterator[str]:
         """What computing the photo's side once saves. Untrained weights never settle, so all ten passes run."""
         s = Settings(**SIZES["base"], drafts=1)
-        model = train.new_model(s, self.captions, dict(shape=gpu.CLIP_TOKENS), None).to(device).eval()
+        model = new_model(s, self.captions, dict(shape=gpu.CLIP_TOKENS), None).to(device).eval()
         photo = np.random.randn(*gpu.CLIP_TOKENS).astype(np.float16)
         encode = model.encode
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from decap.images.photos import open_photo
-from decap.metrics import tokenize
+from evaluate import tokenize
 
 Metric = Callable[[list[str], list[list[str]], list[Path]], float]  # (predictions, references, photos)
 

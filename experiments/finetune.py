@@ -13,6 +13,7 @@ import evaluate
 import sample
 import train
 from decap import cli
+from decap.files import pairing
 from decap.files.records import read
 from experiments.paper import percent, table
 
@@ -31,7 +32,7 @@ def main() -> None:
         for record in (record for record in records if record.image_id in split):
             caption = re.sub(r"\w+", lambda word: RENAMED.get(word[0], word[0]), record.caption.lower())
             csv.writer(sheet).writerow([record.image_id, caption, split[record.image_id]])
-    held_out, truths = evaluate.items([record for record in read(file) if record.split == "test"], "generate")
+    held_out, truths = pairing.items([record for record in read(file) if record.split == "test"], "generate")
     init = args.init or cli.BUNDLED
     backbone = sample.load(init).backbone.name
     rows, starts = [], dict(scratch=f"--backbone={backbone}", bundled=f"--init={init}")

@@ -22,14 +22,15 @@ import data
 import sample
 import train
 from decap import cli
-from decap.batches import POOL, Batches
-from decap.denoise import Decoding
+from decap.devices import best_device, best_precision
 from decap.files.records import Record
 from decap.images.vision import has_bf16
+from decap.ours.decoding import Decoding
+from decap.runs import new_model
 from decap.settings import SIZES, Settings
 from decap.text import PAD
-from decap.trainer import Trainer, best_precision
 from model import DECap, load_checkpoint
+from train import POOL, Batches, Trainer
 
 CLIP_TOKENS = [197, 768]
 
@@ -69,7 +70,7 @@ def made_up_captions(count: int = 20_000) -> list[list[str]]:
 
 def training_speed(captions: list[list[str]], s: Settings, shape: list[int], device: str, compiled: bool) -> list[str]:
     cuda = device.startswith("cuda")
-    model = train.new_model(s, captions, dict(shape=shape), None)
+    model = new_model(s, captions, dict(shape=shape), None)
     photo = np.random.randn(*shape).astype(np.float16)
     batches = Batches(captions, [photo] * len(captions), model.vocabulary, s)
     loader, alone = batches.loader(cuda), iter(batches)
@@ -98,7 +99,7 @@ def training_speed(captions: list[list[str]], s: Settings, shape: list[int], dev
 
 def sampling_speed(captions: list[list[str]], s: Settings, device: str) -> Iterator[str]:
     """Ten steps for one photo, from its features. With fixed shapes, all ten passes always run."""
-    model = train.new_model(s, captions, dict(shape=CLIP_TOKENS), None).to(device).eval()
+    model = new_model(s, captions, dict(shape=CLIP_TOKENS), None).to(device).eval()
     tokens = {0: np.random.randn(*CLIP_TOKENS).astype(np.float16)}
     for compiled in (False, True) if device.startswith("cuda") else (False,):
         options = replace(Decoding.of(s), fixed=True, compiled=compiled)
@@ -141,7 +142,7 @@ def main() -> None:
     parser.add_argument("--size", choices=SIZES, default="base", help="of the model that is timed")
     parser.add_argument("--epochs", type=int, default=10, help="of each check's run")
     args = parser.parse_args()
-    device = sample.best_device(args.device)
+    device = best_device(args.device)
 
     failed = 0
     with tempfile.TemporaryDirectory() as folder:

@@ -22,6 +22,7 @@ import data
 import evaluate
 import sample
 from decap import cli
+from decap.files import pairing
 from decap.files.records import Record, find_photos, photo_key, read
 from decap.result import Result
 from decap.text import words
@@ -67,7 +68,7 @@ class Study:
         records = [record for record in records if record.image_id in paths]
         self.tokens |= data.features_of(records, self.folder, self.captioner.backbone, self.args.cache_dir)
         self.paths |= paths
-        return evaluate.items([record for record in records if record.image_id in self.tokens], task)
+        return pairing.items([record for record in records if record.image_id in self.tokens], task)
 
     def run(self, rows: list[Record], steps: int | None, caution: float | None = None) -> list[Result]:
         caution = caution or self.args.caution

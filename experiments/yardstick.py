@@ -23,13 +23,15 @@ import data
 import evaluate
 import train
 from decap import cli, corpus
-from decap.batches import IGNORE, Batches
 from decap.cli import chunks
+from decap.files import pairing
 from decap.images.vision import Backbone
-from decap.tensors import padded
+from decap.options import backbone_for, settings_for
+from decap.ours.preparing import stand_ins_for
+from decap.runs import prepared_model
 from decap.text import PAD, RANDOM, START, UNKNOWN
-from decap.trainer import Trainer, learning_rate
-from model import Block, DECap, load_checkpoint, save_checkpoint, sinusoid
+from model import Block, DECap, load_checkpoint, padded, save_checkpoint, sinusoid
+from train import IGNORE, Batches, Trainer, learning_rate
 
 END = RANDOM  # a token that this model has no other use for
 LONGEST = 24
@@ -117,7 +119,7 @@ def _loss(model: DECap, captions: list[list[int]], features: Tensor) -> Tensor:
 
 
 def fit(args: argparse.Namespace, backbone: Backbone) -> None:
-    s = train.settings_for(args, None, False)
+    s = settings_for(args, None, False)
     s.blind = s.borrowed = 0  # both are for editing
     texts = corpus.Sources.read(args).corpus(backbone, args.cache_dir)
     embed = partial(backbone.embed, cache_dir=args.cache_dir)
@@ -126,15 +128,15 @@ def fit(args: argparse.Namespace, backbone: Backbone) -> None:
     if last.exists():
         model, saved = load_checkpoint(last)
     else:
-        model, saved = train.prepared_model(s, texts, backbone, embed, None), {}
+        model, saved = prepared_model(s, texts, backbone, embed, None), {}
     optimizer = Trainer(model, "cpu").optimizer
     if saved:
         optimizer.load_state_dict(saved.pop("optimizer"))
         state = saved
 
-    stand_ins = train.stand_ins_for(model, texts, embed)
+    stand_ins = stand_ins_for(model, texts, embed)
     batches = Batches(texts.captions, texts.photos, model.vocabulary, s, stand_ins=stand_ins)
-    rows, truths = evaluate.items(texts.val, "generate")
+    rows, truths = pairing.items(texts.val, "generate")
     milestones = {batches.per_epoch // 3 + 1: "earliest.pt", batches.per_epoch: "early.pt"}
     args.out_dir.mkdir(parents=True, exist_ok=True)
     for epoch in range(int(state["epoch"]), s.epochs):
@@ -164,7 +166,7 @@ def fit(args: argparse.Namespace, backbone: Backbone) -> None:
 
 def main() -> None:
     args = train.arguments()
-    backbone = train.backbone_for(args, train.settings_for(args, None, False), None, "cpu")
+    backbone = backbone_for(args, settings_for(args, None, False), None, "cpu")
     if (args.out_dir / "last.pt").exists() or not (args.out_dir / "best.pt").exists():
         fit(args, backbone)
     earliest, early, best = (load_checkpoint(args.out_dir / f"{name}.pt")[0] for name in ("earliest", "early", "best"))
@@ -173,7 +175,7 @@ def main() -> None:
     for split in "val", "test":
         [records], folder = data.load(args, split)
         tokens = data.features_of(records, folder, backbone, args.cache_dir)
-        rows, truths = evaluate.items([record for record in records if record.image_id in tokens], "generate")
+        rows, truths = pairing.items([record for record in records if record.image_id in tokens], "generate")
         for name, (model, beam, repeat) in ways.items():
             said = captions_by(model, [tokens[row.image_id] for row in rows], beam, repeat)
             results = [dict(image_id=row.image_id, caption=text) for row, text in zip(rows, said, strict=True)]

@@ -62,7 +62,7 @@ def unseen(shapes):
 
     captioner = sample.load(shapes / "best.pt", "cpu")
     rows = [row for row in data.shapes(shapes / "shapes") if row.split == "test"]
-    return captioner.model, rows, sample.features_of(rows, shapes / "shapes", captioner.backbone, shapes)
+    return captioner.model, rows, data.features_of(rows, shapes / "shapes", captioner.backbone, shapes)
 
 
 @pytest.fixture

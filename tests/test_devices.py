@@ -1,5 +1,6 @@
 """What a CPU can show of the GPU path. `python -m experiments.gpu` runs the rest, on a GPU."""
 
+import pickle
 import shutil
 from dataclasses import replace
 from itertools import islice
@@ -10,16 +11,15 @@ import pytest
 import torch
 
 import sample
-import train
-from decap.batches import Batches
 from decap.cli import InputError
-from decap.denoise import Decoding, decode, our_pass, times_for
+from decap.devices import best_device, loader_of, workers_for
+from decap.ours.decoding import Decoding
 from decap.ours.shortlist import Shortlist
-from decap.settings import SIZES, WITH_TEXT_TOWER, Settings
-from decap.tensors import Captions, Effects
+from decap.settings import RECIPES, SIZES, Settings
 from decap.text import Vocabulary
-from decap.trainer import Trainer
-from model import DECap, load_checkpoint
+from model import Captions, DECap, Effects, load_checkpoint
+from sample import decode, one_pass, times_for
+from train import Batches, Trainer
 
 CAPTIONS = [["a", "red", "square"], ["a", "blue", "circle", "above"]] * 8
 VOCABULARY = Vocabulary({}).grown(CAPTIONS, 1)
@@ -47,7 +47,7 @@ def test_fixed_shapes_give_the_same_captions_and_traces(unseen, steps):
 @pytest.mark.parametrize("paper", [False, True])
 def test_the_sampler_reads_no_value_back(paper):
     """Meta tensors have no values, so whatever would make a GPU's host wait fails on them."""
-    model = small(**WITH_TEXT_TOWER)[0].to("meta").eval()
+    model = small(**RECIPES["default"])[0].to("meta").eval()
     meta = torch.device("meta")
     options = replace(Decoding() if paper else replace(Decoding.of(model.settings), shortlist=6), fixed=True)
     photos = model.see(torch.zeros(1, 2, 8, device=meta))
@@ -58,15 +58,15 @@ def test_the_sampler_reads_no_value_back(paper):
 @torch.no_grad()
 def test_every_pass_runs_the_same_single_graph():
     graphs = []
-    compiled = torch.compile(our_pass, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
-    model, cpu = small(**WITH_TEXT_TOWER)[0].eval(), torch.device("cpu")
+    compiled = torch.compile(one_pass, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
+    model, cpu = small(**RECIPES["default"])[0].eval(), torch.device("cpu")
     options = replace(Decoding.of(model.settings), fixed=True)
     photos, x = model.see(torch.ones(1, 2, 8)), Captions.of(CAPTIONS[:1], VOCABULARY, cpu).resized(8)
     shortlist = Shortlist.of(model, photos, size=6, fixed=True)
     for t in 3, 2, 1:
         arguments = model, photos, shortlist, x, torch.tensor(t), torch.tensor(t), Effects.on(cpu)
         x, _ = compiled(*arguments, options)
-        assert torch.equal(x.ids, our_pass(*arguments, options)[0].ids)
+        assert torch.equal(x.ids, one_pass(*arguments, options)[0].ids)
     assert len(graphs) == 1
 
 
@@ -88,18 +88,18 @@ def test_a_process_noises_only_its_own_share(monkeypatch):
 def test_too_little_shared_memory_is_said_instead_of_hanging(monkeypatch, capsys):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=100))
     monkeypatch.setattr("os.path.isdir", lambda path: True)
-    assert train._workers(None, small()[1], cuda=True) == 0 and "--shm-size" in capsys.readouterr().err
+    assert workers_for(None, 1000, cuda=True) == 0 and "--shm-size" in capsys.readouterr().err
     with pytest.raises(InputError, match="--workers"):
-        train._workers(2, small()[1], cuda=True)
+        workers_for(2, 1000, cuda=True)
 
 
 def test_choosing_a_gpu_opens_none(monkeypatch):
     """On this CPU, opening one would raise."""
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    assert (sample.best_device(), sample.best_device("cuda:1")) == ("cuda", "cuda:1")
+    assert (best_device(), best_device("cuda:1")) == ("cuda", "cuda:1")
     with pytest.raises(InputError, match="none here"):
-        sample.best_device("cuda:2")
+        best_device("cuda:2")
 
 
 def test_an_fp16_overflow_is_skipped_but_endless_ones_stop_the_run():
@@ -123,3 +123,23 @@ def test_a_bf16_run_resumes_to_the_same_weights(fit, own, tmp_path):
     fit(*own, "--out-dir", tmp_path / "broken", "--max-steps", 4, "--resume")
     whole, broken = (load_checkpoint(tmp_path / name / "last.pt")[0].state_dict() for name in ("whole", "broken"))
     assert all(torch.equal(whole[name], broken[name]) for name in whole)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_where_there_is_no_fork_workers_are_sent_their_batches(monkeypatch, recipe):
+    monkeypatch.delattr("os.fork")
+    batches = small(**RECIPES[recipe])[1]
+    assert loader_of(batches, cuda=False, workers=1).multiprocessing_context is None
+    [here], [there] = next(iter(batches)), next(iter(pickle.loads(pickle.dumps(batches))))
+    assert all(map(torch.equal, here, there))
+
+
+def test_no_mps_device_is_asked_for_foreach_clipping(monkeypatch):
+    model, batches = small()
+    trainer, asked = Trainer(model, "cpu"), []
+    monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", lambda *args, foreach: asked.append(foreach))
+    zeros = torch.zeros
+    monkeypatch.setattr(torch, "zeros", lambda *args, device=None, **options: zeros(*args, **options))
+    for trainer.device in "cpu", "mps", "mps:0":
+        trainer.step([], 1e-3)
+    assert asked == [True, False, False]

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 import evaluate
-from decap.metrics import Corpus, bleu, cider, rouge_l, tokenize
+from evaluate import Corpus, bleu, cider, rouge_l, tokenize
 from experiments import extra_metrics
 
 # Among them: words said too often, an exact copy, short ones, a tie in length, no match, and an empty one.

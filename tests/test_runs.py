@@ -13,10 +13,12 @@ import pytest
 import torch
 
 import train
-from decap.batches import Batches
 from decap.cli import ROOT, InputError
-from decap.settings import PAPER, SIZES, Settings
+from decap.options import settings_for
+from decap.runs import new_model
+from decap.settings import PAPER, RECIPES, SIZES, Settings
 from model import FORMAT, load_checkpoint, save_checkpoint
+from train import Batches
 
 
 def same_weights(a, b):
@@ -121,7 +123,7 @@ def test_a_training_pass_compiles_whole_and_reads_no_value_back(unseen):
     """Meta tensors have no values, so whatever would make a GPU's host wait fails on them."""
     _, rows, tokens = unseen
     captions, s = [row.caption.split() for row in rows], Settings(**SIZES["tiny"])
-    model = train.new_model(s, captions, unseen[0].backbone, None).to("meta")
+    model = new_model(s, captions, unseen[0].backbone, None).to("meta")
     [part] = next(iter(Batches(captions, [*tokens.values()], model.vocabulary, s)))
     edit, word = torch.compile(model, backend="eager", fullgraph=True)(*(x.to("meta") for x in part[:4]))
     (edit.sum() + word.sum()).backward()
@@ -182,8 +184,47 @@ def test_a_setting_from_a_fork_is_named(unseen, tmp_path):
 def test_fine_tuning_keeps_the_noise_and_obeys_the_recipe():
     earlier = Settings(**PAPER, alpha=0.5, beta=0.3, gamma=0.2)
     kept, changed = (
-        train.settings_for(train.arguments(["--dataset", "x.csv", *flags]), earlier, False)
+        settings_for(train.arguments(["--dataset", "x.csv", *flags]), earlier, False)
         for flags in ([], ["--recipe", "default"])
     )
     assert (kept.alpha, kept.beta, kept.gamma) == (changed.alpha, changed.beta, changed.gamma) == (0.5, 0.3, 0.2)
     assert (kept.told, changed.told) == (0, Settings.told)
+
+
+def test_processes_that_would_go_on_from_different_steps_are_refused(fit, own, tmp_path, monkeypatch):
+    def gather(steps, own_step):
+        steps[:] = [own_step, 7]
+
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setattr(torch.distributed, "init_process_group", lambda backend: None)
+    monkeypatch.setattr(torch.distributed, "destroy_process_group", lambda: None)
+    monkeypatch.setattr(torch.distributed, "all_gather_object", gather)
+    with pytest.raises(InputError, match=r"different steps \(0 and 7\)"):
+        fit(*own, "--out-dir", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_setting_local_has_a_name_that_torchrun_passes_on():
+    from torch.distributed.run import get_args_parser
+
+    flags = get_args_parser().parse_args(["train.py", "--dataset", "shapes", "--nearby", "0"]).training_script_args
+    assert settings_for(train.arguments(flags), None, False).local == 0
+
+
+def test_the_papers_recipe_says_when_it_is_smaller_than_the_papers_model(fit, own, tmp_path, capsys):
+    fit(*own, "--recipe", "paper", "--max-steps", 1, "--out-dir", tmp_path)
+    assert "2 layers of width 128 (the paper has 12: --size base)" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "flags, recipe",
+    [
+        ("--dataset coco_ee", "default"),
+        ("--dataset coco_ee --recipe paper", "paper"),
+        ("--dataset coco_ee --recipe no-text", "no-text"),
+        ("--dataset coco_ee --backbone facebook/dinov2-small", "no-text"),
+    ],
+)
+def test_a_backbone_with_a_text_tower_gets_our_best_recipe(flags, recipe):
+    expected = Settings(**SIZES["base"] | RECIPES[recipe] | dict(dropout=0 if recipe == "paper" else 0.1))
+    assert settings_for(train.arguments(flags.split()), None, False) == expected

@@ -8,8 +8,8 @@ import torch
 
 import sample
 from decap.cli import ROOT
-from decap.denoise import Decoding
 from decap.files.records import Record
+from decap.ours.decoding import Decoding
 from decap.ours.shortlist import Shortlist
 from decap.text import SPECIALS
 

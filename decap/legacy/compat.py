@@ -1,38 +1,31 @@
-"""Names of version 0.1 that were replaced, as adapters over today's code. No reader of the method needs this file.
+"""Names of earlier releases that were replaced, as adapters over today's code. No reader of the method needs this file.
 
-That version kept flags and pins in subclasses of `str`. They are translated to tensors on the way in, and back.
+Version 0.1 kept flags and pins in subclasses of `str`. They are translated to tensors on the way in, and back.
 """
 
 import random
 from collections.abc import Iterator, Sequence
+from dataclasses import fields
 from itertools import count, islice
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from decap.batches import POOL, Batches, Example, collate
 from decap.cli import chunks
-from decap.denoise import (
-    SURE,
-    Decoding,
-    decode,
-    favour_given_words,
-    forbid_neighbours,
-    penalise_repeats,
-    predict,
-    times_for,
-)
 from decap.ours import slips
+from decap.ours.decoding import SURE, Decoding, favour_given_words, forbid_neighbours, penalise_repeats
 from decap.ours.doubting import flag_suspects
 from decap.ours.shortlist import Shortlist
 from decap.result import CHANGED, KEPT, Result
 from decap.retyping import retype
-from decap.starts import Row, Start, as_tensors, from_caption, from_noise, likeliest_slot
-from decap.tensors import Captions, Effects, Trace, mask_of, traces_of
+from decap.settings import RECIPES
+from decap.starts import Row, Start, as_tensors, from_caption, likeliest_slot
 from decap.text import SPECIALS, doubled
-from model import DECap
-from noise import DELETE, INSERT, Edit
+from model import Captions, DECap, Edits, Effects, mask_of
+from noise import DELETE, INSERT, Edit, Trace
+from sample import decode, from_noise, one_pass, paper_loop, predict, times_for, traces_of
+from train import POOL, Batches, Example, collate
 
 
 class Flagged(str):
@@ -83,7 +76,17 @@ def _pinned_if_written_back(edit: Edit, x: Sequence[str]) -> Edit:
     return edit._replace(word=Pinned(edit.word)) if isinstance(was, Flagged) and was == edit.word else edit
 
 
+WITH_TEXT_TOWER = RECIPES["default"]
+
+
 # denoise.py
+
+
+def our_loop(model: DECap, photos: Tensor, x: Captions, times: Tensor, options: Decoding) -> list[Edits]:
+    return paper_loop(model, photos, x, times, options=options)
+
+
+our_pass = one_pass
 
 
 def encoded(model: DECap, xs: Sequence[Sequence[str]]) -> Tensor:
@@ -177,6 +180,10 @@ def result_of(start: tuple[str, list[str]], trace: Trace, suspicion: float | Non
 
 class _FirstBatches(Batches):
     """The batches of a run that version 0.1 began: a pool at a time, from one stream of random numbers."""
+
+    @classmethod
+    def like(cls, batches: Batches) -> "_FirstBatches":
+        return cls(*(getattr(batches, field.name) for field in fields(batches)))
 
     def whole_batches(self) -> Iterator[list[Example]]:
         size = self.s.batch_size

@@ -7,8 +7,7 @@ from typing import Any
 SCRIPTS = "data", "evaluate", "model", "noise", "sample", "train"
 
 _PACKAGES = {
-    "decap": """cli corpus result retyping review settings show starts text traces
-        batches trainer denoise editing tensors metrics""",
+    "decap": "cli corpus result retyping review settings show starts text traces",
     "decap.files": "downloads headers json_layouts pairing photo_ids records sheets",
     "decap.images": "backbones cache photos siglip vision",
     "decap.legacy": "compat moved",
@@ -16,39 +15,68 @@ _PACKAGES = {
 }
 # An old module: the one that took its place.
 HOMES = {old: f"{package}.{old}" for package, modules in _PACKAGES.items() for old in modules.split()}
-HOMES |= {"review.compat": "decap.legacy.page"}
+HOMES |= {"review.compat": "decap.legacy.page", "tensors": "model", "metrics": "evaluate"}
+HOMES |= {"batches": "train", "trainer": "train", "denoise": "sample", "editing": "sample"}
 
 # A module: {another: the names that went there}. Those in decap.legacy are adapters for names that were replaced.
 MOVED: dict[str, dict[str, str]] = {
-    "denoise": {
-        "compat": """Flagged Pinned encoded hidden new_words propose surest
-            denoise doubt likeliest_slips careful best_slot""",
-        "doubting": "DOUBT FAVOUR MISFIT STRAY",
-        "noise": "Edit apply",
-        "slips": "DOUBLED",
-        "tensors": "Trace",
+    "evaluate": {
+        "cli": "InputError atomic some warn",
+        "files.pairing": "Item items match pair",
+        "files.photo_ids": "is_photo_name",
+        "files.records": "Record files_read read",
     },
-    "evaluate": {"metrics": "CLITIC TOKEN BRACKETS tokenize rouge_l", "pairing": "match"},
-    "records": {"headers": "COLUMNS columns", "photo_ids": "SUFFIXES photos_in"},
+    "model": {"noise": "REPLACE Trace apply", "sample": "traces_of"},
+    "noise": {"ours.borrowing": "Lender"},
+    "records": {"files.headers": "COLUMNS columns", "files.photo_ids": "SUFFIXES photos_in"},
     "sample": {
-        "cli": "MAX_STEPS",
-        "compat": "Flagged Pinned best_slot careful denoise doubt random_start given_start result_of",
+        "cli": "InputError MAX_STEPS",
         "data": "features_of",
+        "files.records": "Record find_photos photos_in read",
+        "images.vision": "Backbone cached",
+        "legacy.compat": """Flagged Pinned best_slot careful denoise doubt encoded given_start hidden likeliest_slips
+            new_words our_loop our_pass propose random_start result_of surest""",
+        "model": "mask_of",
         "noise": "Edit",
-        "records": "Record find_photos photos_in read",
+        "ours.careful": "by_rule",
+        "ours.decoding": "ROOM SHORTLIST SURE favour_given_words forbid_neighbours penalise_repeats",
+        "ours.doubting": "DOUBT FAVOUR MISFIT STRAY chances_wrong flag_boldly flag_suspects op_chances",
+        "ours.drafts": "best_edit sureness",
+        "ours.judge": "Verdict",
+        "ours.rereading": "blank_photo",
+        "ours.slips": "DOUBLED",
+        "result": "CHANGED KEPT MISMATCH UNJUDGED",
+        "retyping": "retype",
         "review.batch": "stream",
         "review.command": "main",
-        "vision": "Backbone cached",
+        "settings": "Settings",
+        "starts": "controls",
+        "text": "PAD SPECIALS is_tag_list lacks_spaces sentences",
+        "traces": "with_articles_mended",
     },
+    "settings": {"legacy.checkpoints": "BEFORE_IT_EXISTED", "legacy.compat": "WITH_TEXT_TOWER"},
     "show": {
+        "files.records": "Record",
+        "legacy.page": "STYLE write_page",
         "noise": "ANSI Edit",
-        "records": "Record",
-        "review.compat": "STYLE write_page",
         "review.outputs": "as_json inert results_file",
     },
+    "starts": {"sample": "from_noise"},
     "text": {"retyping": "retype"},
-    "train": {"compat": "_FirstBatches", "corpus": "training_set", "vision": "DINO"},
-    "vision": {"backbones": "dinov2 network", "cache": "photo_stamp", "photos": "MAX_PIXELS"},
+    "train": {
+        "cli": "atomic",
+        "corpus": "training_set",
+        "devices": "WORKERS",
+        "images.vision": "Backbone CLIP DINO SIGLIP has_bf16",
+        "legacy.compat": "WITH_TEXT_TOWER _FirstBatches",
+        "model": "load_checkpoint save_checkpoint",
+        "options": "backbone_for settings_for",
+        "ours.evidence": "Embed Evidence",
+        "ours.preparing": "stand_ins_for",
+        "runs": "new_model prepared_model",
+        "settings": "DATASETS PAPER SIZES",
+    },
+    "vision": {"images.backbones": "dinov2 network", "images.cache": "photo_stamp", "images.photos": "MAX_PIXELS"},
 }
 
 

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from decap.tensors import Captions
+from decap.ours.rereading import blank_photo
+from decap.starts import Start
 from decap.text import UNKNOWN
-from model import DECap
+from model import Captions, DECap, mask_of
 from noise import DELETE, KEEP, OPS, REPLACE
 
 # A word is flagged when its log-odds of being wrong pass a threshold. It is then favoured to be written back, by a
@@ -18,6 +19,14 @@ DOUBT = 2
 FAVOUR = 10
 MISFIT = 0.2
 STRAY = 7
+
+
+def flag_doubted(model: DECap, photos: Tensor, x: Captions, starts: list[Start], bold: bool) -> Captions:
+    """With `bold`, several drafts of each caption come back, one after another."""
+    doubled = mask_of([start.doubled for start in starts], x.ids)
+    if bold:
+        return flag_boldly(x, chances_wrong(op_chances(model, photos, x)), doubled)
+    return flag_suspects(model, photos, blank_photo(model), x, doubled)
 
 
 def op_chances(model: DECap, photos: Tensor, x: Captions) -> Tensor:

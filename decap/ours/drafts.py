@@ -5,11 +5,12 @@ from functools import reduce
 
 from torch import Tensor
 
+from decap.cli import chunks
+from decap.ours.doubting import chances_wrong, op_chances
 from decap.ours.rereading import reread
-from decap.starts import Start
-from decap.tensors import Captions, Trace
-from model import DECap
-from noise import apply
+from decap.starts import Start, as_tensors
+from model import Captions, DECap
+from noise import Trace, apply
 
 FAITHFUL = 3  # the weight, against fluency, of keeping the given words that seem right; chosen on validation photos
 
@@ -50,3 +51,15 @@ def best_edit(model: DECap, photo: Tensor, start: Start, drafts: list[Trace], ch
             fluencies[x] = fluency(model, photo, evidence, list(x))
         scores.append(fluencies[x] + FAITHFUL * faithfulness(trace, chances_right))
     return drafts[scores.index(max(scores))]
+
+
+def best_edits(model: DECap, photos: Tensor, starts: list[Start], drafts: list[Trace]) -> list[Trace]:
+    """`best_edit` of each caption. They have as many drafts each, one after another."""
+    if len(drafts) == len(starts):
+        return drafts
+    right = 1 - chances_wrong(op_chances(model, photos, as_tensors(model, starts)))  # (B, L)
+    chosen = []
+    for i, own in enumerate(chunks(drafts, len(drafts) // len(starts))):
+        chances_right = right[i, 1 : len(starts[i].words) + 1].tolist()
+        chosen.append(best_edit(model, photos[i, None], starts[i], own, chances_right))
+    return chosen

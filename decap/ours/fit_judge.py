@@ -20,9 +20,9 @@ from torch import Tensor
 from tqdm import tqdm
 
 import data
-import sample
 from decap import cli, corpus
 from decap.cli import CAUTION, InputError, chunks, warn
+from decap.devices import best_device
 from decap.images.vision import Backbone
 from decap.ours.clues import Clues, Question, Witness, places_to_weigh
 from decap.ours.evidence import Embed
@@ -322,7 +322,7 @@ def main() -> None:
     model, _ = load_checkpoint(args.checkpoint)
     if model.evidence is None:
         raise InputError(f"{args.checkpoint}: a judge needs a model that was trained with --evidence 1")
-    backbone = Backbone.of(model.backbone, args.backbone_weights, sample.best_device(args.device))
+    backbone = Backbone.of(model.backbone, args.backbone_weights, best_device(args.device))
     texts = corpus.Sources.read(args).corpus(backbone, args.cache_dir)
     add_judge(args.checkpoint, texts, partial(backbone.embed, cache_dir=args.cache_dir))
 

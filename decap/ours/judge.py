@@ -17,15 +17,14 @@ from torch import Tensor
 
 from decap.ours.clues import Clues, Question, Witness, places_to_weigh
 from decap.ours.evidence import SCALE, Embed, Evidence
+from decap.ours.screening import WRONG_SHARE
 from decap.ours.slips import DOUBLED
 from decap.result import Doubt
 from decap.starts import Start
-from decap.tensors import Trace
 from decap.text import article_edits, sentences
 from model import DECap
-from noise import DELETE, REPLACE, Edit, apply
+from noise import DELETE, REPLACE, Edit, Trace, apply
 
-WRONG_SHARE = 0.1  # `suspicion` is a probability where this share of captions is wrong
 REWRITES = 3  # that the text tower reads, of a sentence in doubt. Each costs a third as much as a photo
 MOST_EDITS = 3  # in a sentence
 IN_DOUBT = 0.05  # the suspicion from which a word is listed

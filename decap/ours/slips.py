@@ -8,15 +8,15 @@ import math
 import torch
 from torch import Tensor
 
-from decap.denoise import Decoding, predict
+from decap.ours.decoding import Decoding
 from decap.ours.rereading import reread, usage_vectors
 from decap.ours.shortlist import Shortlist
 from decap.result import Doubt
 from decap.starts import Start, as_tensors
-from decap.tensors import Captions, Effects, Trace
 from decap.text import MAX_WORDS
-from model import DECap
-from noise import DELETE, REPLACE, Edit, apply
+from model import Captions, DECap, Effects
+from noise import DELETE, REPLACE, Edit, Trace, apply
+from sample import predict
 
 DOUBLED = 0.97  # the confidence that a word twice in a row is wrong: noise seldom makes one, so Edit-FC misses it
 MOST_EDITS = 3

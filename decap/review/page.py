@@ -99,7 +99,9 @@ def _identity(entries: list[Entry]) -> str:
     digest = hashlib.sha256()
     for entry in sorted(entries, key=lambda entry: entry.row):
         photo = None
-        if isinstance(entry.photo, Path) and os.path.isfile(entry.photo):  # two sets may both be 1.jpg, 2.jpg ... without captions
+        if isinstance(entry.photo, Path) and os.path.isfile(
+            entry.photo
+        ):  # two sets may both be 1.jpg, 2.jpg ... without captions
             photo = os.path.realpath(entry.photo), os.path.getsize(entry.photo)
         digest.update(json.dumps([entry.row, entry.image, entry.original, photo]).encode())
     return digest.hexdigest()[:24]

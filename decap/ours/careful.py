@@ -1,0 +1,65 @@
+"""The careful edit (ours, not the paper's): change a word only where it is very likely to be wrong.
+
+A model with a judge goes by judge.py, and any other by the rule of slips.py. This builds on sample.py.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from torch import Tensor
+
+import sample
+from decap.cli import MAX_STEPS
+from decap.ours import judge, slips
+from decap.ours.decoding import Decoding
+from decap.ours.evidence import Embed
+from decap.ours.judge import Verdict
+from decap.ours.rereading import blank_photo
+from decap.result import MISMATCH, Result
+from decap.starts import Row, Start, from_caption, spans
+from decap.traces import joined
+from model import DECap
+
+
+def correct(
+    model: DECap,
+    photos: Tensor,
+    rows: Sequence[Row],
+    caution: float,
+    options: Decoding,
+    features: Tensor | None,
+    embed: Embed | None,
+) -> list[Result]:
+    starts = [from_caption(row) for row in rows]
+    if model.judge is not None and features is not None and embed is not None:
+        verdicts = judge.verdicts(model, features, starts, caution, embed)
+    else:
+        pairs = zip(photos.split(1), starts, strict=True)
+        verdicts = [by_rule(model, photo, start, caution, options) for photo, start in pairs]
+
+    results = []
+    for photo, row, start, verdict in zip(photos.split(1), rows, starts, verdicts, strict=True):
+        result = start.result(verdict.trace, row.given, mend_within=MAX_STEPS)
+        result.suspicion = verdict.suspicion
+        result.doubts = verdict.doubts
+        result.unjudged = list(dict.fromkeys(verdict.unjudged))
+        if verdict.mismatch:
+            result.status = MISMATCH
+            result.proposal = sample.write(model, photo, [row], None, 0, options)[0].caption
+        results.append(result)
+    return results
+
+
+def by_rule(model: DECap, photo: Tensor, start: Start, caution: float, options: Decoding) -> Verdict:
+    """The careful edit of a model that has no judge."""
+    blank = blank_photo(model)
+    xs, traces, doubts = [], [], []
+    for span in spans(start, options.apart):
+        part = start.part(span)
+        trace, found = slips.careful_edit(model, photo, blank, part, caution, options)
+        xs.append(part.words)
+        traces.append(trace)
+        doubts += [replace(doubt, at=doubt.at + span.start) for doubt in found]
+    suspicion = max((doubt.suspicion for doubt in doubts), default=0.0)
+    unknown = [word for word in start.words if word not in model.vocabulary.ids]
+    return Verdict(joined(xs, traces), suspicion, doubts, unknown)

@@ -1,0 +1,39 @@
+"""What sample.py says of one photo: warnings on standard error, then the trace if it was asked for, and the caption."""
+
+from argparse import Namespace
+from collections.abc import Collection, Iterable
+
+from decap import show
+from decap.cli import printable, some, warn
+from decap.result import MISMATCH, UNJUDGED, Result
+from decap.text import words
+
+
+def report(result: Result, args: Namespace, known: Collection[str]) -> None:
+    unknown = [word for word in typed_words(args.caption, args.control) if word not in known]
+    if unknown:
+        warn(about_unknown_words(unknown, careful=not args.steps))
+    warn_of_status(result)
+    if args.trace:
+        print(show.trace(result))
+    print(printable(result.caption, "\n"))
+
+
+def typed_words(caption: str, control: Iterable[str]) -> list[str]:
+    return words(" ".join([caption, *(each.rpartition(":")[2] for each in control)]))
+
+
+def about_unknown_words(unknown: list[str], careful: bool, share: float | None = None) -> str:
+    message = f"the model doesn't know: {some(list(dict.fromkeys(unknown)), 20)}"
+    if share is not None:
+        message += f" ({share:.1%} of the words)"
+    if careful:
+        message += ". A careful edit may doubt such a word, but never changes it"
+    return message
+
+
+def warn_of_status(result: Result) -> None:
+    if result.status == UNJUDGED:
+        warn("not judged, and left as it is: a tag list, another language, mostly unknown words, or no description")
+    if result.status == MISMATCH:
+        warn(f"left as it is, but it seems to be about another photo. Proposal: {result.proposal}")
