@@ -7,8 +7,6 @@ photos. docs/files.md describes the layouts.
 import json
 import posixpath
 import re
-import unicodedata
-from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
@@ -17,13 +15,13 @@ from typing import Any
 import ftfy
 
 from decap.cli import InputError, some, warn
+from decap.files.folders import listing
+from decap.files.folders import shared_sidecars as shared_sidecars
 from decap.files.headers import NO_CAPTIONS, SPLIT_NAMES, Meaning, Place, Row, ask_for_captions, ask_for_photos, meaning
 from decap.files.json_layouts import Document, texts_in
 from decap.files.photo_ids import coco_number, file_name, is_photo_name, locate, photo_key, walk
 from decap.files.sheets import Sheet
 
-_METADATA = "metadata.jsonl", "metadata.csv"
-_SIDECARS = ".txt", ".caption"
 _WORKBOOKS = ".xlsx", ".xls", ".ods", ".numbers", ".parquet"
 
 
@@ -82,7 +80,7 @@ def files_read(path: Path) -> list[Path]:
     """Every caption file that reading `path` opens."""
     if not path.is_dir():
         return [path]
-    return list(dict.fromkeys(file for file, _ in _listing(path) if file.exists()))
+    return list(dict.fromkeys(file for file, _ in listing(path) if file.exists()))
 
 
 def find_photos(records: list[Record], folder: Path) -> dict[int | str, Path]:
@@ -99,7 +97,7 @@ def caption_files(
 ) -> list[CaptionFile]:
     """What `read` reads, file by file."""
     files = []
-    for file, photo in _listing(path) if path.is_dir() else [(path, None)]:
+    for file, photo in listing(path) if path.is_dir() else [(path, None)]:
         if photo:
             files.append(_read_sidecar(file, photo.relative_to(path).as_posix()))
         else:
@@ -345,61 +343,6 @@ def _captions_of(row: Row, found: Meaning) -> list[tuple[Place, str, str]]:
 
 
 # A folder
-
-
-def _listing(folder: Path) -> list[tuple[Path, Path | None]]:
-    """A folder's caption files by path: its metadata files, and each photo's sidecars, with the photo."""
-    metadata: list[Path] = []
-    sidecars: dict[Path, list[Path]] = {}
-    for parent, names in walk(folder):
-        if any(parent.is_relative_to(file.parent) for file in metadata):
-            continue
-        own = [name for wanted in _METADATA for name in names if name.lower() == wanted]
-        if own:
-            metadata.append(parent / own[0])
-        else:
-            sidecars |= _sidecars_in(parent, names)
-        if own and parent == folder:
-            break
-
-    suffixes = Counter(file.suffix.lower() for files in sidecars.values() for file in files)
-    usual = max(_SIDECARS, key=lambda suffix: suffixes[suffix])
-    listing: list[tuple[Path, Path | None]] = [(file, None) for file in metadata]
-    for photo, files in sidecars.items():
-        if not files and not metadata:
-            files = [photo.with_suffix(usual)]
-        listing += [(file, photo) for file in files]
-    return sorted(listing, key=lambda entry: (entry[1] or entry[0]).as_posix())
-
-
-def shared_sidecars(folder: Path) -> dict[Path, list[Path]]:
-    """The sidecars that serve several photos, as a.txt does a.jpg and a.png."""
-    photos = defaultdict(list)
-    for file, photo in _listing(folder):
-        if photo:
-            photos[file.resolve()].append(photo)
-    return {file: many for file, many in photos.items() if len(many) > 1}
-
-
-def _sidecars_in(folder: Path, names: list[str]) -> dict[Path, list[Path]]:
-    """The sidecars of each photo: x.txt, x.caption or x.jpg.txt, in any letter case."""
-
-    def folded(stem: str) -> str:
-        return unicodedata.normalize("NFC", stem).lower()
-
-    photos = [folder / name for name in names if is_photo_name(name)]
-    stems = {photo.stem for photo in photos} | {photo.name for photo in photos}
-    exact, loose = defaultdict(list), defaultdict(list)
-    for suffix in _SIDECARS:
-        for file in (folder / name for name in names if name.lower().endswith(suffix)):
-            if file.stem in stems:
-                exact[file.stem].append(file)
-            else:
-                loose[folded(file.stem)].append(file)
-    return {
-        photo: exact[photo.name] or exact[photo.stem] or loose[folded(photo.name)] or loose[folded(photo.stem)]
-        for photo in photos
-    }
 
 
 def _read_sidecar(path: Path, photo: str) -> CaptionFile:
