@@ -1,13 +1,16 @@
 """Caption files as people have them become the right records, or a message. Nothing here needs torch."""
 
+import cProfile
 import json
 import os
+import pstats
 from pathlib import Path
 
 import pytest
 
-from decap.cli import InputError
+from decap.cli import InputError, is_missing
 from decap.files import records
+from decap.files.photo_ids import photos_in
 from decap.files.records import Record, files_read, find_photos, photo_key, read, read_texts
 
 PAIRS = [("1.jpg", "A café, at night"), ("2.jpg", '"Stop" says a sign')]
@@ -46,6 +49,9 @@ FILES = {
     "alt.json": json.dumps(dict(version=1, data=[dict(path=name, alt=text) for name, text in PAIRS])),
     "llava.json": json.dumps([llava(*pair) for pair in PAIRS], ensure_ascii=False),
     "chat.jsonl": "\n".join(json.dumps(chat(*pair)) for pair in PAIRS),
+    "juicer.jsonl": "\n".join(
+        json.dumps(dict(id=9, text=f"<__dj__image>\n{text} <|__dj__eoc|>", images=[name])) for name, text in PAIRS
+    ),
     "map.json": json.dumps(dict(PAIRS), indent=2),
     "lists.json": json.dumps({name: [text] for name, text in PAIRS}),
     "kohya.json": json.dumps({name: dict(caption=text, tags="a, b") for name, text in PAIRS}),
@@ -198,6 +204,14 @@ def test_flags_name_columns_with_other_headers(make):
         "a.jpg| 0| A dog.",
         "image,caption\na.jpg,May,A dog.",
         "image,by,caption\na.jpg,Smith, John,A dog.",
+        "image\tcaption\na.jpg\tA cat.\t2024-05-01\nb.jpg\tA cow.",
+        "image\tcaption\na.jpg\tA cat\t pet\nb.jpg\tA cow.",
+        "image,caption\na.jpg,A cat.,pet\nb.jpg,A cow.",
+        "image;caption\na.jpg;A cat;2024-05-01\nb.jpg;A cow.",
+        "image, caption\na.jpg, A cat., pet",
+        "image, caption, tags\na.jpg, A cat., pet, indoor",
+        "image,caption,tags\na.jpg,A cat, pet, indoor",
+        "a.jpg\tA cat.\t2024-05-01\nb.jpg\tA cow.",
     ],
 )
 def test_columns_are_never_joined_into_a_caption(make, content):
@@ -212,6 +226,82 @@ def test_a_column_can_be_given_by_its_number(make):
 
 def test_a_comma_without_a_space_is_text_where_the_other_rows_have_two_cells(make):
     assert pairs(make("x.csv", "image,caption\na.jpg,red,green balls\nb.jpg,A dog."))[0][1] == "red,green balls"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'id,image,caption\n1,a.jpg,"A cat\n2,b.jpg,A cow.\n3,c.jpg,A TV of 40"',
+        'id;image;caption;by\n1;a.jpg;"A cat;me\n3;c.jpg;A TV of 40";me',
+        'caption,image\n"A cat, asleep,a.jpg\nA TV of 40",c.jpg',
+        'image_id,caption\n1,"A cat\n2,A cow.\n3,A TV of 40"',
+        'image,caption\na.svg,"A cat\nc.jpg,A TV of 40"',
+    ],
+)
+def test_an_open_quote_never_takes_in_other_rows(make, content):
+    with pytest.raises(InputError, match="line 2: a quote opens here and takes in the rows"):
+        read(make("x.csv", content))
+
+
+@pytest.mark.parametrize("content", ['id,image,caption\n1,a.jpg,"{}"', 'caption,image\n"{}",a.jpg'])
+def test_a_cell_of_several_lines_is_one_caption(make, content):
+    caption = "A cat, asleep, on a mat.\n\n2, or 3, kittens."
+    assert pairs(make("x.csv", content.format(caption))) == [("a.jpg", caption)]
+
+
+@pytest.mark.parametrize("line", ["A cat, asleep.\n", "c.jpg,A cow.\n"])
+def test_a_cell_over_the_limit_fails_as_one_row(make, line):
+    path = make("x.csv", f'image,caption\na.jpg,"{line * 11_000}"\nb.jpg,A dog.')
+    bad, good = read(path, lenient=True)
+    assert bad.image_id == "a.jpg" and "line 2: " in bad.problem and "over the limit of 131,072" in bad.problem
+    assert good == Record("b.jpg", "A dog.", "A dog.")
+
+
+@pytest.mark.parametrize("name", ["a.svg", "my cat.JXL", "IMG_01", "https://example.com/a?w=2"])
+def test_a_first_row_is_not_taken_for_a_title(make, name):
+    expected = [(name, "A cat."), ("b.jpg", "A cow.")]
+    for title in "", "My photos, so far\n", "Datei,Kurzer Titel\n", "Column1,Column2\n":
+        assert pairs(make("x.csv", f"{title}{name},A cat.\nb.jpg,A cow.")) == expected
+    assert pairs(make("x.csv", f"{name},May,A cat.\nb.jpg,May,A cow."), caption_column="3") == expected
+
+
+def test_a_list_of_one_photo_is_read_and_markers_are_not_the_caption(make):
+    turns = [dict(role="user", content="<image>Describe it."), dict(role="assistant", content="A dog.<image>")]
+    row = dict(messages=turns, images=["a.jpg"])
+    for path in make("x.json", [row]), make("x.jsonl", json.dumps(row)):
+        assert read(path) == read(path, image_column="images") == [Record("a.jpg", "A dog.", "A dog.")]
+    assert pairs(make("x.csv", "images,text\na.jpg,<image> A <b>dog</b>")) == [("a.jpg", "A <b>dog</b>")]
+    with pytest.raises(InputError, match="names 2 photos"):
+        read(make("x.json", [dict(id=1, text="A dog.", images=["a.jpg", "b.jpg"])]))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("annotations.xml", '<annotations><image name="a.jpg"/></annotations>', "XML, such as CVAT.*Convert it to CSV"),
+        ("export.txt", '<?xml version="1.0"?>\n<annotations/>', "XML, such as CVAT.*Convert it to CSV"),
+        ("00000.tar", "", "a tar shard.*--output-dir"),
+        ("00000", "\0" * 257 + "ustar", "a tar shard.*--output-dir"),
+        ("x.parquet", "PAR1", "a Parquet shard.*--output-dir"),
+        ("x.XLSX", "PK\3\4", "an Excel workbook.*Save the sheet as CSV"),
+        ("x.jsonl.gz", "", "a compressed file.*Unpack"),
+        ("x.yaml", "a.jpg: A cat, asleep", "YAML.*Convert it to CSV"),
+        ("a.jpg", "", "a photo.*--image"),
+    ],
+)
+def test_another_format_is_named_with_what_to_do(make, name, content, message):
+    with pytest.raises(InputError, match=f"{name}: is {message}"):
+        read(make(name, content))
+
+
+def test_a_record_names_its_column(make, tmp_path):
+    sheet = make("x.csv", "image,Text,de\na.jpg,A dog.,")
+    assert [read(sheet, None, flag)[0].column for flag in (None, "text", "2", "DE", "3")] == [*["Text"] * 3, "de", "de"]
+    assert [row.column for row in read(make("x.json", [dict(image="a.jpg"), dict(image="b.jpg", alt="")]))] == [
+        "alt"
+    ] * 2
+    make("set/a.jpg"), make("set/a.CAPTION", "A dog."), make("set/b.jpg")
+    assert [row.column for row in read(tmp_path / "set")] == [".caption"] * 2
 
 
 def test_two_columns_headed_caption_get_a_message(make):
@@ -257,7 +347,7 @@ def test_a_results_sheet_reads_back_without_the_guards_of_its_formulas(make):
 def test_a_folder_gives_every_photo_by_path_whatever_its_sidecar(make, tmp_path):
     for name in "a.jpg b.jfif c.JPG d.png d/e.jpg f.jpg g.jpg h.jpg ._a.jpg .hidden/x.jpg Thumbs.db notes.txt".split():
         make(name)
-    sidecars = {"a.txt": "one\r\n\r\ntwo\r\n", "B.TXT": "b", "c.caption": "c", "d.txt": " \n", "f.jpg.txt": "f"}
+    sidecars = {"a.txt": "\r\none\r\ntwo\r\n\r\n", "B.TXT": "b", "c.caption": "c", "d.txt": " \n", "f.jpg.txt": "f"}
     sidecars |= {"g.txt": "", "g.caption": "g"}
     for name, text in sidecars.items():
         make(name, text)
@@ -266,6 +356,54 @@ def test_a_folder_gives_every_photo_by_path_whatever_its_sidecar(make, tmp_path)
         *[("f.jpg", "f"), ("g.jpg", "g"), ("h.jpg", "")],
     ]
     assert {path.name for path in files_read(tmp_path)} == set(sidecars)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "A cat.\n\nIt sleeps.",
+        "# Subject\nA cat.\n## Light\nSoft.",
+        "A cat:\n- grey\n- asleep",
+        "A cat.\n---\nA mat.",
+        "A cat.\n🐱",
+        '{\n  "subject": "a cat",\n  "tags": [\n    "pet"\n  ]\n}',
+        '{"subject": "a cat",\n "light": "soft"}',
+        "🐱",
+    ],
+)
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_sidecar_with_a_layout_is_one_caption(make, tmp_path, text, newline):
+    make("a.jpg"), make("a.txt", f"{text}\n".replace("\n", newline))
+    assert pairs(tmp_path) == [("a.jpg", text)] and not is_missing(text)
+
+
+def test_masks_are_skipped_and_one_line_counts_what_was_passed_over(make, tmp_path, capsys):
+    names = "a.jpg a-masklabel.png a_mask.png b.jxl c.JXL face.jpg face_mask.png face_mask.txt ski-mask.png"
+    for name in [*names.split(), "metadata.xlsx", "Thumbs.db", "a.txt.bak2"]:
+        make(name)
+    photos = ["a.jpg", "face.jpg", "face_mask.png", "ski-mask.png"]
+    assert [row.image_id for row in read(tmp_path)] == [photo.name for photo in photos_in(tmp_path)] == photos
+    [line] = capsys.readouterr().err.splitlines()
+    assert "5 of its files: 2 mask, 2 .jxl, 1 .xlsx. metadata.xlsx is an Excel workbook" in line
+
+
+def test_a_folder_of_shards_or_with_a_parquet_table_is_sent_to_the_command_for_them(make, tmp_path, capsys):
+    make("shards/00000.tar"), make("set/a.jpg"), make("set/metadata.parquet")
+    with pytest.raises(InputError, match="holds no captions; .*1 .tar.*--output-dir"):
+        read(tmp_path / "shards")
+    read(tmp_path / "set")
+    assert "--output-dir" in capsys.readouterr().err
+
+
+def test_the_work_grows_with_the_number_of_subfolders_and_not_its_square(make, tmp_path):
+    def calls(count):
+        for i in range(count):
+            make(f"{count}/{i}/metadata.jsonl", '{"file_name": "a.jpg", "text": "A dog."}')
+        with cProfile.Profile() as profile:
+            assert len(read(tmp_path / str(count))) == count
+        return pstats.Stats(profile).total_calls
+
+    assert calls(80) < 4.4 * calls(20)
 
 
 def test_a_broken_sidecar_fails_its_photo_alone(make, tmp_path):
@@ -291,7 +429,7 @@ def test_links_are_followed_but_not_round_a_loop(make, tmp_path):
     for link, target in (links | {"more": "elsewhere", "knot": "set/knot"}).items():
         os.symlink(tmp_path / target, tmp_path / "set" / link)
     assert pairs(tmp_path / "set") == [("kids/a.jpg", ""), ("more/b.jpg", "")]
-    assert len(records.photos_in(tmp_path / "set")) == 2
+    assert len(photos_in(tmp_path / "set")) == 2
 
 
 # The right photo

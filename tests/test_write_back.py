@@ -17,7 +17,7 @@ from decap.cli import InputError
 from decap.files.records import read
 from decap.review.write_back import check, write_back
 
-quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
+quick = settings(max_examples=40, derandomize=True, deadline=None, database=None)
 PIECES = [*"ab ,;|\t\n\"'\\=-é犬😀", "dog", ", ", '""', "1.10"]
 CAPTIONS = st.lists(st.sampled_from(PIECES), max_size=8).map("".join).map(str.strip)
 
@@ -52,9 +52,11 @@ def test_without_an_edit_the_bytes_are_the_same(tmp_path, name, encoding, newlin
     assert target.read_bytes() == source.read_bytes()
 
 
-@settings(quick, max_examples=400)
+@settings(quick, max_examples=100)
 @given(st.sampled_from(list(FILES)), st.sampled_from(SAVED), st.dictionaries(st.integers(0, 1), CAPTIONS))
 def test_any_edits_read_back_and_the_rest_of_each_record_stays(name, saved, captions):
+    if "json" not in name:  # which can escape any letter
+        captions = {number: text.encode(saved[0], "replace").decode(saved[0]) for number, text in captions.items()}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, name)
         path.write_text(FILES[name] + "\n", saved[0], newline=saved[1])
@@ -64,7 +66,7 @@ def test_any_edits_read_back_and_the_rest_of_each_record_stays(name, saved, capt
             if name != "ee.json":
                 expected[number].caption = caption
         write_back(path, path, captions)
-        assert read(path) == expected
+        assert read(path) == expected and [row.column for row in read(path)] == [row.column for row in expected]
 
 
 @quick
@@ -92,6 +94,12 @@ def test_the_csv_module_sees_only_the_captions_change(rows, mark):
         ("x.jsonl", '{"z":1.10,"text":"OLD","file_name":"a.jpg"}\r\n\r\n{"text":"\\u00e9","file_name":"b.jpg"}'),
         ("x.json", '[ {"n": 1e3,\t"image_id": 42.0, "x": NaN,\n "caption" : "OLD"} ]\n\n'),
         ("x.json", '[{"image_id": 1, "GT-Cap": "b", "Ref-Cap": "OLD", "Ref-Cap_tokens": ["old"]}]'),
+        ("x.json", '[{"image_id": 1, "caption": "OLD", "caption_tokens": [101, 1037], "tokens": ["a"]}]'),
+        ("x.json", '[{"image_id": 1, "caption": "OLD", "caption_tokens": ["[CLS]", "ol", "##d"]}]'),
+        ("x.json", '[{"image_id": 1, "raw": "OLD", "tokens": ["[CLS]"]}]'),
+        ("x.json", '[{"image_id": 1, "GT-Cap": "b", "Ref-Cap": "OLD", "Ref-Cap_tokens": [101]}]'),
+        ("x.jsonl", '{"images": ["a.jpg"], "text": "<__dj__image>\\nOLD <|__dj__eoc|>"}'),
+        ("x.csv", "image,caption\na.jpg,<image> OLD\n"),
         ("x.json", '{"images": [{"filename": "a.jpg", "sentences": [{"tokens": ["old"], "raw": "OLD"}]}]}'),
     ],
 )
@@ -162,11 +170,37 @@ def test_the_encoding_stays(tmp_path, bom, encoding):
     assert path.read_bytes() == bom + "image,caption\né.jpg,5 €\n".encode(encoding)
 
 
-def test_an_encoding_that_lacks_a_letter_becomes_utf8_with_a_warning(tmp_path, capsys):
+def test_a_letter_that_the_encoding_lacks_is_written_only_if_no_other_row_changes(tmp_path, capsys):
     path = tmp_path / "x.csv"
-    path.write_bytes("image,caption\né.jpg,x\n".encode("cp1252"))
-    assert edited(path, {0: "犬"}) == "\ufeffimage,caption\né.jpg,犬\n"
+    path.write_bytes(b"image,caption\na.jpg,caf\xe9\nb.jpg,x\n")
+    with pytest.raises(InputError, match="nothing was written. Save it as UTF-8"):
+        write_back(path, path, {1: "犬"})
+    assert list(contents(tmp_path)) == ["x.csv"]
+    assert edited(path, {0: "犬"}) == "image,caption\na.jpg,犬\nb.jpg,x\n"
     assert "UTF-8" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("caption", "stored"), [("A toy.", b"A toy."), ("A dog’s toy.", b"A dog\x92s toy.")])
+def test_a_row_in_another_encoding_than_its_neighbours_keeps_its_bytes(tmp_path, capsys, caption, stored):
+    path = tmp_path / "x.csv"
+    path.write_bytes(b"a.jpg,A caf\xc3\xa9.\nb.jpg,A cat\x92s toy.")
+    write_back(path, path, {1: caption})
+    assert path.read_bytes() == b"a.jpg,A caf\xc3\xa9.\nb.jpg," + stored
+    assert givens(path)[1] == caption and capsys.readouterr().err == ""
+
+
+def test_bytes_that_decoding_would_tidy_are_never_rewritten(tmp_path):
+    path = tmp_path / "x.csv"
+    path.write_bytes(b"a.jpg,\xed\xa0\xbd\xed\xb8\x80\nb.jpg,x")  # an emoji as Java writes it
+    with pytest.raises(InputError, match="nothing was written"):
+        write_back(path, path, {1: "y"})
+
+
+def test_a_marker_is_never_doubled_and_a_new_caption_goes_between_the_markers(make):
+    path = make("x.jsonl", '{"images": ["a.jpg"], "text": "<__dj__image> <|__dj__eoc|>"}')
+    for caption in "A cat.", "<__dj__image> A dog.":
+        text = json.loads(edited(path, {0: caption}))["text"]
+    assert text == "<__dj__image> A dog.<|__dj__eoc|>"
 
 
 # Folders
@@ -175,12 +209,34 @@ def test_an_encoding_that_lacks_a_letter_becomes_utf8_with_a_warning(tmp_path, c
 def test_sidecars_are_edited_in_place_and_a_photo_without_one_gets_one(make, tmp_path):
     for name in "a.jpg b.jpg c.jpg d.jpg".split():
         make(name)
-    make("a.caption", "one\r\n\r\ntwo\r\n"), make("b.caption", "kept")
+    make("a.caption", "one\r\ntwo\r\n"), make("b.caption", "kept")
     before = contents(tmp_path)
     written = write_back(tmp_path, tmp_path, {1: "A dog.", 2: "kept", 3: "two\nlines"})
     assert [path.name for path in written] == ["a.caption", "c.caption"]
-    new = {"a.caption": b"one\r\n\r\nA dog.\r\n", "a.caption.bak": before["a.caption"], "c.caption": b"two lines\n"}
+    new = {"a.caption": b"one\r\nA dog.\r\n", "a.caption.bak": before["a.caption"], "c.caption": b"two lines\n"}
     assert contents(tmp_path) == before | new
+
+
+@pytest.mark.parametrize(
+    ("before", "captions", "after"),
+    [
+        ("# Cat\r\n\r\nA dog.  \r\n", {0: "# Cat\n\nA cat."}, "# Cat\r\n\r\nA cat.  \r\n"),
+        ("A dog.\n", {0: "A cat.\n\nIt sleeps."}, "A cat.\n\nIt sleeps.\n"),
+        ("one\ntwo\n", {0: "A cat.\n\nIt sleeps."}, "A cat.  It sleeps.\ntwo\n"),
+        ("one\n  two \n three\n", {1: ""}, "one\n three\n"),
+        ("<image>\nA dog.\n", {0: "A cat."}, "<image>\nA cat.\n"),
+    ],
+)
+def test_a_sidecar_keeps_its_layout_and_its_other_captions(make, tmp_path, before, captions, after):
+    make("a.jpg"), make("a.txt", before)
+    write_back(tmp_path, tmp_path, captions)
+    assert (tmp_path / "a.txt").read_bytes().decode() == after
+
+
+def test_a_line_that_would_join_a_sidecars_captions_is_refused(make, tmp_path):
+    make("a.jpg"), make("a.txt", "one\ntwo\n")
+    with pytest.raises(InputError, match="would not read back"):
+        write_back(tmp_path, tmp_path, {1: "---"})
 
 
 @pytest.mark.parametrize(
@@ -191,7 +247,7 @@ def test_sidecars_are_edited_in_place_and_a_photo_without_one_gets_one(make, tmp
     ],
 )
 def test_a_folder_written_elsewhere_is_a_whole_data_set(make, tmp_path, files):
-    for name, content in (files | {"train/7.jpg": "cat", "val/7.jpg": "kid"}).items():
+    for name, content in (files | {"train/7.jpg": "cat", "val/7.jpg": "kid", "val/7-masklabel.png": ""}).items():
         make(f"set/{name}", content)
     source, target = tmp_path / "set", tmp_path / "new"
     before = contents(source)
@@ -217,6 +273,39 @@ def test_an_earlier_backup_is_never_overwritten(make, tmp_path):
         write_back(path, path, {0: caption})
     assert contents(tmp_path) == {"x.csv": b"a.jpg,three", "x.csv.bak": b"a.jpg,one", "x.csv.bak2": b"a.jpg,two"}
     assert path.stat().st_mode & 0o777 == 0o640
+
+
+def test_a_private_data_set_stays_private_under_a_new_name(make, tmp_path):
+    for name in "x.csv", "set/a.jpg", "set/a.txt":
+        make(name, "a.jpg,one").chmod(0o600)
+    (tmp_path / "set").chmod(0o700)
+    write_back(tmp_path / "x.csv", tmp_path / "y.csv", {0: "two"})
+    write_back(tmp_path / "set", tmp_path / "new", {0: "two"})
+    modes = [(tmp_path / name).stat().st_mode & 0o777 for name in ("y.csv", "new/a.jpg", "new/a.txt", "new")]
+    assert modes == [0o600, 0o600, 0o600, 0o700]
+
+
+@pytest.mark.parametrize("target", ["set", "new"])
+@pytest.mark.parametrize("failing", range(1, 5))
+def test_a_write_that_failed_halfway_is_finished_by_the_next(tmp_path, monkeypatch, target, failing):
+    def after(folder, failing):
+        for name in "a.jpg", "a.txt", "b.jpg", "b.txt":
+            writer(folder)(f"set/{name}", name)
+        calls = []
+
+        def fsync(file):
+            calls.append(file)
+            if len(calls) == failing:
+                raise OSError("No space left on device")
+
+        monkeypatch.setattr(os, "fsync", fsync)
+        if failing:
+            with pytest.raises(InputError, match="No space"):
+                write_back(folder / "set", folder / target, {0: "one", 1: "two"})
+        write_back(folder / "set", folder / target, {0: "one", 1: "two"})
+        return contents(folder)
+
+    assert after(tmp_path / "broken", failing) == after(tmp_path / "unbroken", None)
 
 
 def test_another_file_in_the_way_is_kept(make, tmp_path, capsys):

@@ -1,33 +1,38 @@
-"""Which files of a folder hold its captions."""
+"""Which files of a folder hold its captions, and which are passed over."""
 
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from decap.files.photo_ids import is_photo_name, walk
+from decap.files.formats import refusal
+from decap.files.photo_ids import SIDECARS, is_photo_name, masks_among, walk
 
 _METADATA = "metadata.jsonl", "metadata.csv"
-_SIDECARS = ".txt", ".caption"
+_LITTER = re.compile(r"(?i)thumbs\.db|desktop\.ini|.*\.bak\d*")
+
+Listing = list[tuple[Path, Path | None]]
 
 
-def listing(folder: Path) -> list[tuple[Path, Path | None]]:
+def listing(folder: Path, masks: bool = False) -> Listing:
     """A folder's caption files by path: its metadata files, and each photo's sidecars, with the photo."""
-    metadata: list[Path] = []
+    metadata: dict[Path, Path] = {}  # by folder
     sidecars: dict[Path, list[Path]] = {}
     for parent, names in walk(folder):
-        if any(parent.is_relative_to(file.parent) for file in metadata):
+        if not metadata.keys().isdisjoint(parent.parents):
             continue
         own = [name for wanted in _METADATA for name in names if name.lower() == wanted]
         if own:
-            metadata.append(parent / own[0])
+            metadata[parent] = parent / own[0]
         else:
-            sidecars |= _sidecars_in(parent, names)
+            skipped = set() if masks else masks_among(names)
+            sidecars |= _sidecars_in(parent, [name for name in names if name not in skipped])
         if own and parent == folder:
             break
 
     suffixes = Counter(file.suffix.lower() for files in sidecars.values() for file in files)
-    usual = max(_SIDECARS, key=lambda suffix: suffixes[suffix])
-    found: list[tuple[Path, Path | None]] = [(file, None) for file in metadata]
+    usual = max(SIDECARS, key=lambda suffix: suffixes[suffix])
+    found: Listing = [(file, None) for file in metadata.values()]
     for photo, files in sidecars.items():
         if not files and not metadata:
             files = [photo.with_suffix(usual)]
@@ -53,7 +58,7 @@ def _sidecars_in(folder: Path, names: list[str]) -> dict[Path, list[Path]]:
     photos = [folder / name for name in names if is_photo_name(name)]
     stems = {photo.stem for photo in photos} | {photo.name for photo in photos}
     exact, loose = defaultdict(list), defaultdict(list)
-    for suffix in _SIDECARS:
+    for suffix in SIDECARS:
         for file in (folder / name for name in names if name.lower().endswith(suffix)):
             if file.stem in stems:
                 exact[file.stem].append(file)
@@ -63,3 +68,25 @@ def _sidecars_in(folder: Path, names: list[str]) -> dict[Path, list[Path]]:
         photo: exact[photo.name] or exact[photo.stem] or loose[folded(photo.name)] or loose[folded(photo.stem)]
         for photo in photos
     }
+
+
+def passed_over(folder: Path) -> str:
+    """A line that counts, by type, the masks and the files that are neither photos nor read. Empty if none is."""
+    read = {file for file, _ in listing(folder)}
+    counts: Counter[str] = Counter()
+    advice = ""
+    for parent, names in walk(folder):
+        masks = masks_among(names)
+        for name in names:
+            if name in masks:
+                counts["mask"] += 1
+            elif not (is_photo_name(name) or _LITTER.fullmatch(name) or parent / name in read):
+                file = parent / name
+                counts[file.suffix.lower() or "without a suffix"] += 1
+                may_hold_captions = file.stem.lower() == "metadata" or file.suffix.lower() in (".tar", ".parquet")
+                if may_hold_captions and refusal(name) and not advice:
+                    advice = f". {file.relative_to(folder)} {refusal(name)}"
+    if not counts:
+        return ""
+    kinds = ", ".join(f"{count} {kind}" for kind, count in counts.most_common())
+    return f"passed over {counts.total()} of its files: {kinds}{advice}"

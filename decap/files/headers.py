@@ -28,7 +28,8 @@ SPLIT_NAMES = dict.fromkeys(["train", "training", "restval"], "train") | {"": ""
 SPLIT_NAMES |= dict.fromkeys(["val", "dev", "valid", "validation"], "val")
 NO_CAPTIONS = "none"  # as --caption-column: the file has none yet
 
-Place = tuple[int | str, ...]  # in JSON, the keys that lead to a value; in a sheet, a row's first line and its end
+# In JSON, the keys that lead to a value. In a sheet, a row's first line and its end. In a sidecar, a caption's span.
+Place = tuple[int | str, ...]
 
 
 @dataclass(slots=True)
@@ -97,7 +98,7 @@ def meaning(headers: tuple[str, ...], image_column: str | None = None, caption_c
         photos = _called(_FILES, headers) + ids
     vague = not photos and not image_column
     if vague:
-        photos = _called(_VAGUE, headers)
+        photos = _called(["images", *_VAGUE], headers)  # "images" alone is too often a title to mark a header
     _only(photos, "--image-column")
 
     if caption_column == NO_CAPTIONS and "given" in known:

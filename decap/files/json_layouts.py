@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
+from decap.files.captions import Span
 from decap.files.headers import SPLIT_NAMES, Place, Row, columns, flagged
 from decap.files.photo_ids import is_photo_name
 
@@ -15,8 +16,6 @@ _SPACE = re.compile(r"[ \t\r\n]*")
 _BETWEEN = re.compile(r"[ \t\r\n,:]*")
 _JSON_LINES = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\S")
 _ASSISTANTS = "gpt", "assistant", "model"
-
-Span = tuple[int, int]
 
 
 def _keep_all(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -127,9 +126,11 @@ class Document:
             raise ValueError("holds no list of rows")
         if isinstance(content.get("annotations"), list) and "data" not in content:
             return self._coco()
-        if isinstance(content.get("images"), list):  # Karpathy's splits
-            return (self._row(image, ("images", i), None) for i, image in enumerate(content["images"]))
-        if self._is_one_row(content):
+        images = content.get("images")
+        names_its_photos = isinstance(images, list) and any(isinstance(image, str) for image in images)
+        if isinstance(images, list) and not names_its_photos:  # Karpathy's splits
+            return (self._row(image, ("images", i), None) for i, image in enumerate(images))
+        if names_its_photos or self._is_one_row(content):
             return iter([self._row(content, (), 1)])
         lists = [key for key, value in content.items() if _is_rows(value) and not is_photo_name(key)]
         if lists and all(key.lower() in SPLIT_NAMES for key in lists):

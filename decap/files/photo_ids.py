@@ -13,10 +13,12 @@ from urllib.parse import unquote
 from decap.cli import InputError, some
 
 SUFFIXES = tuple(".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .gif .heic .heif .avif".split())
+SIDECARS = ".txt", ".caption"
 
 _COCO = re.compile(r"(?:.*/)?(?:coco_\w+_|(?=0{6}))(\d{12})")
 _NUMBER_AND_SECRET = re.compile(r"(\d{1,11})_([0-9a-f]{10})")
 _DATE = re.compile(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d")
+_MASK = re.compile(r"(?i)(.+)(?:(-masklabel|-condlabel)|[-_.]mask)\.png")
 _LABEL_STUDIO_UPLOAD = re.compile(r"/data/upload/\d+/[0-9a-f]{8}-(.+)")
 
 _Parts = tuple[str, ...]
@@ -39,11 +41,22 @@ def walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
 
 
 def photos_in(folder: Path) -> list[Path]:
-    """Every photo under a folder, passing over hidden files and other litter."""
+    """Every photo under a folder, passing over masks, hidden files and other litter."""
     found: list[Path] = []
     for parent, names in sorted(walk(folder)):
-        found += [parent / name for name in names if is_photo_name(name)]
+        masks = masks_among(names)
+        found += [parent / name for name in names if is_photo_name(name) and name not in masks]
     return found
+
+
+def masks_among(names: list[str]) -> set[str]:
+    """OneTrainer's a-masklabel.png and a-condlabel.png, and an a_mask.png that has an a.jpg and no caption file."""
+    matches = [match for match in map(_MASK.fullmatch, names) if match]
+    if not matches:
+        return set()
+    photos = {_stem(name) for name in names if is_photo_name(name)}
+    captioned = {_stem(name.rpartition(".")[0]) for name in names if name.lower().endswith(SIDECARS)}
+    return {m[0] for m in matches if m[2] or (_stem(m[1]) in photos and _stem(m[0]) not in captioned)}
 
 
 def is_photo_name(value: object) -> bool:

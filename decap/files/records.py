@@ -1,7 +1,7 @@
 """Caption files, in the layouts that people have, become records; and a record's id finds its photo.
 
-sheets.py and json_layouts.py turn a file into rows, headers.py says which cell means what, and photo_ids.py finds the
-photos. docs/files.md describes the layouts.
+sheets.py and json_layouts.py turn a file into rows, headers.py says which cell means what, folders.py lists a folder's
+files, and photo_ids.py finds the photos. docs/files.md describes the layouts.
 """
 
 import json
@@ -15,14 +15,14 @@ from typing import Any
 import ftfy
 
 from decap.cli import InputError, some, warn
-from decap.files.folders import listing
+from decap.files.captions import sidecar_spans, split_markers, with_plain_line_ends
+from decap.files.folders import Listing, listing, passed_over
 from decap.files.folders import shared_sidecars as shared_sidecars
+from decap.files.formats import refusal
 from decap.files.headers import NO_CAPTIONS, SPLIT_NAMES, Meaning, Place, Row, ask_for_captions, ask_for_photos, meaning
 from decap.files.json_layouts import Document, texts_in
-from decap.files.photo_ids import coco_number, file_name, is_photo_name, locate, photo_key, walk
+from decap.files.photo_ids import coco_number, file_name, is_photo_name, locate, photo_key, photos_in
 from decap.files.sheets import Sheet
-
-_WORKBOOKS = ".xlsx", ".xls", ".ods", ".numbers", ".parquet"
 
 
 @dataclass(slots=True)
@@ -47,6 +47,16 @@ class CaptionFile:
     layout: Sheet | Document | None = None  # None for a sidecar, which need not exist yet
     records: list[Record] = field(default_factory=list)
     places: list[Place | None] = field(default_factory=list)
+    markers: dict[int, tuple[str, str]] = field(default_factory=dict)  # before and after a record's `given`, by number
+
+    def add(self, record: Record, place: Place | None) -> None:
+        if "<" in record.given or "<" in record.caption:
+            before, record.given, after = split_markers(record.given)
+            record.caption = split_markers(record.caption)[1]
+            if before or after:
+                self.markers[len(self.records)] = before, after
+        self.records.append(record)
+        self.places.append(place)
 
 
 def read(
@@ -58,8 +68,8 @@ def read(
     """
     files = caption_files(path, image_column, caption_column, lenient)
     records = [record for file in files for record in file.records]
-    if path.is_dir() and any(file.layout for file in files):
-        _warn_of_unlisted_photos(path, records)
+    if path.is_dir():
+        _warn_of_what_is_left_out(path, files, records)
     return records
 
 
@@ -96,23 +106,38 @@ def caption_files(
     photos: bool = True,
 ) -> list[CaptionFile]:
     """What `read` reads, file by file."""
-    files = []
-    for file, photo in listing(path) if path.is_dir() else [(path, None)]:
-        if photo:
-            files.append(_read_sidecar(file, photo.relative_to(path).as_posix()))
-        else:
-            files.append(parse(file, file.read_bytes(), image_column, caption_column, lenient, photos))
-            if file.parent != path and file != path:
-                _place_in_subfolder(files[-1].records, file.parent.relative_to(path))
-    files = _without_empty_twins(files)
+    entries = listing(path) if path.is_dir() else [(path, None)]
+    files = files_in(path, entries, image_column, caption_column, lenient, photos)
     problems = [record.problem for file in files for record in file.records if record.problem]
     count = sum(len(file.records) for file in files)
     if problems and (not lenient or len(problems) == count):
         others = f" (and {len(problems) - 1} more rows can't be used)" if len(problems) > 1 else ""
         raise InputError(problems[0] + others)
     if not count:
-        raise InputError(f"{path}: holds no captions")
+        others = passed_over(path) if path.is_dir() else ""
+        raise InputError(f"{path}: holds no captions" + (others and f"; {others}"))
     return files
+
+
+def files_in(
+    path: Path,
+    entries: Listing,
+    image_column: str | None = None,
+    caption_column: str | None = None,
+    lenient: bool = False,
+    photos: bool = True,
+) -> list[CaptionFile]:
+    """The files of a listing of `path`, read."""
+    files = []
+    for file, photo in entries:
+        if photo:
+            files.append(_read_sidecar(file, photo.relative_to(path).as_posix()))
+            continue
+        _check_format(file)  # before a large shard is read into memory
+        files.append(parse(file, file.read_bytes(), image_column, caption_column, lenient, photos))
+        if file.parent != path and file != path:
+            _place_in_subfolder(files[-1].records, file.parent.relative_to(path))
+    return _without_empty_twins(files)
 
 
 # One file
@@ -130,8 +155,14 @@ def _checked_text(data: bytes) -> str:
     text = _decode(data)
     if "\0" in text[:1000]:
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise ValueError(f"line {line}: holds a NUL byte, so this is not text. Save it as UTF-8")
+        raise ValueError(f"line {line}: holds a NUL byte, so this is not text. Save it as CSV or JSON, in UTF-8")
     return text
+
+
+def _check_format(path: Path, start: bytes = b"") -> None:
+    cause = refusal(path.name, start)
+    if cause:
+        raise InputError(f"{path}: {cause}")
 
 
 def parse(
@@ -145,9 +176,8 @@ def parse(
     """The records in the bytes of a sheet or a JSON file."""
     suffix = path.suffix.lower()
     file = CaptionFile(path)
+    _check_format(path, data[:512])
     try:
-        if suffix in _WORKBOOKS:
-            raise ValueError("save the sheet as CSV")
         text = _checked_text(data)
         if not text.strip():
             return file
@@ -241,7 +271,10 @@ class _RowReader:
         cells: dict[Any, Any] = row.cells
         image_id, own_id = _photo_of(cells, found)
         problem = None
-        if image_id == "" and self.photos:
+        most = max((len(cells[header]) for header in found.photos if type(cells[header]) is list), default=1)
+        if most > 1 and self.photos and not is_photo_name(image_id):
+            problem = f"{self.file.path}: {self._where(row)}: names {most} photos, where a caption has one"
+        elif image_id == "" and self.photos:
             cause = ask_for_photos(cells) if cells and not found.photos else "names no photo"
             problem = f"{self.file.path}: {self._where(row)}: {cause}"
 
@@ -257,17 +290,16 @@ class _RowReader:
             sample_id = None
 
         column = found.given or "caption"
+        if isinstance(self.file.layout, Sheet):
+            column = self.file.layout.renamed.get(column) or column
         for place, caption, given in _captions_of(row, found):
-            self.file.records.append(
-                Record(image_id, caption, given, split, sample_id, control, own_id, row.line, problem, column)
-            )
-            self.file.places.append(place)
+            record = Record(image_id, caption, given, split, sample_id, control, own_id, row.line, problem, column)
+            self.file.add(record, place)
 
     def _add_problem(self, row: Row, cause: str) -> None:
         name = next(filter(is_photo_name, row.cells.values()), "")
         problem = f"{self.file.path}: {self._where(row)}: {cause}"
-        self.file.records.append(Record(name, line=row.line, problem=problem))
-        self.file.places.append(None)
+        self.file.add(Record(name, line=row.line, problem=problem), None)
 
     def _where(self, row: Row) -> str:
         layout = self.file.layout
@@ -300,6 +332,8 @@ def _photo_of(cells: dict[Any, Any], found: Meaning) -> tuple[int | str, int | s
     other: int | str = ""
     for header in found.photos:
         value = cells[header]
+        if isinstance(value, list) and len(value) == 1:
+            [value] = value
         if isinstance(value, str):
             value = value.strip()
             if "#" in value or value.endswith(".0"):  # Flickr's a.jpg#0, and 42.0 from pandas
@@ -346,34 +380,34 @@ def _captions_of(row: Row, found: Meaning) -> list[tuple[Place, str, str]]:
 
 
 def _read_sidecar(path: Path, photo: str) -> CaptionFile:
-    """A caption a line. A photo that has none gets an empty one."""
-    file = CaptionFile(path)
     try:
-        lines = _checked_text(path.read_bytes()).splitlines() if path.exists() else []
+        return parse_sidecar(path, path.read_bytes() if path.exists() else b"", photo)
     except (OSError, ValueError) as error:
         return CaptionFile(path, None, [Record(photo, problem=f"{path}: {error}")], [None])
-    for at, line in enumerate(lines):
-        caption = line.strip()
-        if caption:
-            file.records.append(Record(photo, caption, caption, column=path.suffix.lower()))
-            file.places.append((at,))
-    if not file.records:
-        return CaptionFile(path, None, [Record(photo, column=path.suffix.lower())], [(0,)])
+
+
+def parse_sidecar(path: Path, data: bytes, photo: int | str) -> CaptionFile:
+    """The records in the bytes of a sidecar. A photo that has no caption gets an empty one."""
+    file = CaptionFile(path)
+    text = _checked_text(data)
+    for start, end in sidecar_spans(text):
+        caption = with_plain_line_ends(text[start:end])
+        file.add(Record(photo, caption, caption, column=path.suffix.lower()), (start, end))
     return file
 
 
 def _without_empty_twins(files: list[CaptionFile]) -> list[CaptionFile]:
     """An empty x.txt beside a filled x.caption is not a photo without a caption."""
-    sidecars = [file.records[0] for file in files if file.records and not file.layout]
-    captioned = {record.image_id for record in sidecars if record.caption}
-    kept = []
-    for file in files:
-        if file.records and not file.layout and file.records[0] == Record(file.records[0].image_id):
-            if file.records[0].image_id in captioned:
-                continue
-            captioned.add(file.records[0].image_id)
-        kept.append(file)
-    return kept
+    sidecars = [file for file in files if file.records and not file.layout]
+    captioned = {file.records[0].image_id for file in sidecars if file.records[0].caption or file.markers}
+    twins = set()
+    for file in sidecars:
+        first = file.records[0]
+        if not (first.caption or first.problem or file.markers):
+            if first.image_id in captioned:
+                twins.add(id(file))
+            captioned.add(first.image_id)
+    return [file for file in files if id(file) not in twins]
 
 
 def _place_in_subfolder(records: list[Record], subfolder: Path) -> None:
@@ -387,11 +421,14 @@ def _place_in_subfolder(records: list[Record], subfolder: Path) -> None:
             record.split = splits[-1]
 
 
-def _warn_of_unlisted_photos(folder: Path, records: list[Record]) -> None:
+def _warn_of_what_is_left_out(folder: Path, files: list[CaptionFile], records: list[Record]) -> None:
+    others = passed_over(folder)
+    if others:
+        warn(f"{folder}: {others}")
+    if not any(file.layout for file in files):
+        return
     listed = {photo_key(file_name(record.image_id)) for record in records}
-    unlisted = []
-    for _, names in walk(folder):
-        unlisted += [name for name in names if is_photo_name(name) and photo_key(name) not in listed]
+    unlisted = [photo.name for photo in photos_in(folder) if photo_key(photo.name) not in listed]
     if unlisted:
         warn(f"{folder}: its metadata has no row for {len(unlisted)} photos, which are left out: {some(unlisted)}")
 

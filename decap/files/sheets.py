@@ -5,7 +5,9 @@ import io
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
+from decap.files.captions import Span, with_plain_line_ends
 from decap.files.headers import (
     NO_CAPTIONS,
     Meaning,
@@ -23,9 +25,7 @@ _MARKS = ",\t;|"
 _TITLE_LINES = 20
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 _STARTS_WITH_PHOTO = re.compile(r'"?([^\t,;|"]+?)(?:#\d+)?"? *([\t,;|])')
-_QUOTED = r' *"(?:[^"]|"")*" *'
-
-Span = tuple[int, int]
+_QUOTED = r' *"[^"]*(?:""[^"]*)*" *'
 
 
 def guard(cell: object) -> str:
@@ -38,7 +38,7 @@ def _text(cell: str) -> str:
     cell = cell.strip()
     if cell.startswith("'") and _FORMULA.match(cell):
         cell = cell[1:].strip()
-    return cell.replace("\r\n", "\n").replace("\r", "\n")
+    return with_plain_line_ends(cell)
 
 
 def is_quoted(cell: str) -> bool:
@@ -49,7 +49,12 @@ def _unquoted(cell: str) -> str:
     return cell.strip()[1:-1].replace('""', '"') if is_quoted(cell) else cell
 
 
-def _spans(raw: str, mark: str) -> list[Span]:
+def cell_text(cell: str) -> str:
+    """What a cell says, given as it stands in the file."""
+    return _text(_unquoted(cell))
+
+
+def cell_spans(raw: str, mark: str) -> list[Span]:
     """Where a row's cells lie, which `csv` doesn't tell. Quotes that don't enclose a cell are text: "Stop" it says."""
     cell = re.compile(rf'{_QUOTED}(?=[{mark}]|\Z)| *"[^"]*"(?= )[^{mark}]*|[^{mark}]*')
     spans: list[Span] = []
@@ -64,13 +69,20 @@ def _spans(raw: str, mark: str) -> list[Span]:
 
 def _cells(line: str, mark: str) -> list[str]:
     raw = line.rstrip("\r\n")
-    return [_unquoted(raw[start:end]).strip() for start, end in _spans(raw, mark)]
+    return [_unquoted(raw[start:end]).strip() for start, end in cell_spans(raw, mark)]
 
 
 def _photo_mark(line: str) -> str | None:
     """The delimiter of a line that starts with a photo's name."""
     match = _STARTS_WITH_PHOTO.match(line)
     return match[2] if match and is_photo_name(match[1]) else None
+
+
+def _names_a_file(cell: str, row: list[str]) -> bool:
+    """A file of any type, a web address, or an id beside several words. A title or a header is none of these."""
+    if re.search(r".\.[A-Za-z]\w{1,4}$|://", cell):
+        return True
+    return " " not in cell and any(map(str.isdigit, cell)) and any(" " in other for other in row)
 
 
 class Sheet:
@@ -91,8 +103,10 @@ class Sheet:
         self.suffix = suffix
         self.mark = "\t" if suffix == ".tsv" else ","
         self.header: list[str] = []
+        self.renamed: dict[str, str] = {}  # the own header of a column that a flag gives by its number
         self.header_at: int | None = None
         self.body_at = 0
+        self.first_photo_at = 0  # where no header is known, the line from which the columns were worked out
         self.is_list = False  # plain text, a caption a line
         self._find_header()
         try:
@@ -167,14 +181,17 @@ class Sheet:
         """No header is known. Two columns are a photo and its caption, as in Flickr's token file; more need a flag."""
         starts_with_photo = _photo_mark(self.lines[at])
         self.mark = starts_with_photo or self._widest(self.lines[at])[1]
-        self.body_at = at
         cells = _cells(self.lines[at], self.mark)
-        above = _cells(self.lines[at - 1], self.mark) if at else []
+        column = 0 if starts_with_photo else list(map(is_photo_name, cells)).index(True)
+        rows = [_cells(line, self.mark) for line in self.lines[:at]]
+        earlier = [i for i, row in enumerate(rows) if len(row) > max(column, 1) and _names_a_file(row[column], row)]
+        self.first_photo_at, self.body_at = at, min(earlier, default=at)
+        above = rows[self.body_at - 1] if self.body_at else []
         if len(above) == len(cells) and all(above) and (len(cells) > 2 or not starts_with_photo):
-            return self._take_header(at - 1)
+            return self._take_header(self.body_at - 1)
         if self.caption_column and self.caption_column.isdecimal():
             self.header = [""] * len(cells)
-            self.header[0 if starts_with_photo else list(map(is_photo_name, cells)).index(True)] = "image"
+            self.header[column] = "image"
             self._number_columns()
         elif starts_with_photo:
             self.header = ["image", "caption"]
@@ -185,6 +202,7 @@ class Sheet:
         """A column that a flag gives by its number takes that number as its header."""
         for column in self.image_column, self.caption_column:
             if column and column.isdecimal() and column not in self.header and 1 <= int(column) <= len(self.header):
+                self.renamed[column] = self.header[int(column) - 1]
                 self.header[int(column) - 1] = column
 
     def _checked_meaning(self) -> Meaning:
@@ -201,20 +219,36 @@ class Sheet:
         """A row as it stands in the file, without its line end."""
         return "".join(self.lines[int(place[0]) : int(place[1])]).rstrip("\r\n")
 
+    def _reader(self, first: int) -> Any:
+        rest = (self.lines[at] for at in range(first, len(self.lines)))
+        return csv.reader(rest, delimiter=self.mark, skipinitialspace=True, strict=True)
+
     def _parsed(self) -> Iterator[tuple[int, int, list[str] | None]]:
-        """Each row's first line, its end and its cells. A line at which `csv` stops has None, and the rest go on."""
+        """Each row's first line, its end and its cells. A row at which `csv` stops has None, and the rest go on."""
         first = self.body_at
         while first < len(self.lines):
             offset = first
-            rest = (self.lines[at] for at in range(offset, len(self.lines)))
-            reader = csv.reader(rest, delimiter=self.mark, skipinitialspace=True, strict=True)
+            reader = self._reader(offset)
             try:
                 for cells in reader:
                     yield first, offset + reader.line_num, cells
                     first = offset + reader.line_num
             except csv.Error:
-                yield first, first + 1, None
-                first += 1
+                end = self._end_of_stopped_row(first)
+                yield first, end, None
+                first = end
+
+    def _end_of_stopped_row(self, first: int) -> int:
+        """A row that is only too long for `csv` may have many lines. One with a stray quote is taken to have one."""
+        limit = csv.field_size_limit(2**31 - 1)
+        reader = self._reader(first)
+        try:
+            next(reader)
+            return first + reader.line_num
+        except csv.Error:
+            return first + 1
+        finally:
+            csv.field_size_limit(limit)
 
     def rows(self) -> Iterator[Row]:
         if self.is_list:
@@ -224,23 +258,39 @@ class Sheet:
         for first, end, cells in self._parsed():
             place = first, end
             problem = ""
+            if end - first > 1 and cells is None:
+                limit = f"the limit of {csv.field_size_limit():,} characters"
+                problem = f"a cell, in quotes down to line {end}, is over {limit}"
+            elif end - first > 1 and self._takes_in_rows(first, end):
+                problem = f"a quote opens here and takes in the rows down to line {end}"
             if cells is None or len(cells) != len(self.header):
                 raw = self.raw(place)
                 try:
                     spans = self.spans(raw)
                 except ValueError as error:
-                    spans, problem = _spans(raw, self.mark)[:1], str(error)
+                    spans, problem = cell_spans(raw, self.mark)[: len(self.header)], problem or str(error)
                 cells = [_unquoted(raw[start:stop]) for start, stop in spans]
-            if end - first > 1 and any(_photo_mark(line) == self.mark for line in self.lines[first + 1 : end]):
-                problem = f"a quote opens here and takes in the rows down to line {end}"
             cells = list(map(_text, cells))
             if problem or (any(cells) and cells != self.header):
                 cells += [""] * (len(self.header) - len(cells))
                 yield Row(dict(zip(self.header, cells, strict=True)), first + 1, place, problem)
 
+    def _takes_in_rows(self, first: int, end: int) -> bool:
+        """Whether two of a row's lines would each name a photo, if its quotes were text."""
+        lines = [_cells(line, self.mark) for line in self.lines[first:end]]
+        for header in self.meaning.photos:
+            column = self.header.index(header)
+            for at in column, column - len(self.header):  # from the right too, as a caption may hold the delimiter
+                names = [cells[at] for cells in lines if len(cells) >= max(len(self.header), 2)]
+                if sum(is_photo_name(name.partition("#")[0]) for name in names) > 1:
+                    return True
+                if len(names) == len(lines) and all(map(str.isdecimal, names)):
+                    return True
+        return any(_photo_mark(line) == self.mark for line in self.lines[first + 1 : end])
+
     def spans(self, raw: str) -> list[Span]:
         """Where each column lies in a row. A short row has fewer."""
-        spans = _spans(raw, self.mark)
+        spans = cell_spans(raw, self.mark)
         for start, end in spans:
             cell = raw[start:end].strip()
             if cell.startswith('"') and cell.count('"') == 1:
@@ -266,7 +316,7 @@ class Sheet:
             most = min(len(cells), filled + width) - width
             for extra in range(most, max(filled - width, 1) - 1, -1):
                 last = first + extra
-                if self._is_one_caption(cells[first : last + 1]):
+                if self._is_one_caption(cells[first : last + 1], [*cells[1 : first + 1], *cells[last + 1 : filled]]):
                     whole = spans[first][0], spans[last][1]
                     return [*spans[:first], whole, *spans[last + 1 :]][:width]
         if filled == width:
@@ -276,16 +326,20 @@ class Sheet:
             raise ValueError(f"has {filled} cells, and no header says which is the caption. {advice}")
         raise ValueError(f"has {filled} cells under {width} headers. Put quotes around a cell that holds {self.mark!r}")
 
-    def _is_one_caption(self, pieces: list[str]) -> bool:
-        if not pieces[-1].strip() or is_quoted(pieces[0]):
+    def _is_one_caption(self, pieces: list[str], others: list[str]) -> bool:
+        """Whether the delimiters between these are prose. `others` are the cells after the row's other delimiters."""
+        if self.mark == "\t" or not pieces[-1].strip() or is_quoted(pieces[0]):
             return False
-        spaced = all(piece.startswith(" ") for piece in pieces[1:])
         has_words = any(map(str.isalpha, pieces[0]))
-        if spaced and self.header_at is not None:
-            return True
-        if spaced and has_words and not pieces[0].startswith(" "):
-            return True
-        return has_words and len(self.header) <= 2 and self._most_rows_fit
+        spaced = all(piece.startswith(" ") for piece in pieces[1:])
+        if spaced and not any(cell.startswith(" ") for cell in others):  # so a space tells the two kinds apart
+            return has_words or self.header_at is not None
+        if len(self.header) > 2 or not has_words:
+            return False
+        runs_on = not any(piece.rstrip().endswith((".", "!", "?")) for piece in pieces[:-1])
+        if not (runs_on and any(map(str.isalpha, pieces[-1]))):
+            return False
+        return (spaced and self.header_at is not None) or self._most_rows_fit
 
     @cached_property
     def _most_rows_fit(self) -> bool:

@@ -1,4 +1,8 @@
-"""A caption file's bytes, with new captions in the places of old ones."""
+"""A caption file's bytes, with new captions in the places of old ones.
+
+Each new caption is spliced into the text that was read. The result is given back only if all else has kept its bytes,
+and it reads again as the same rows with the new captions.
+"""
 
 import codecs
 import json
@@ -10,9 +14,10 @@ from typing import Any
 import ftfy
 
 from decap.cli import InputError, warn
+from decap.files.captions import sidecar_spans, split_markers, with_plain_line_ends
 from decap.files.headers import NO_CAPTIONS, Place, plain
 from decap.files.json_layouts import Document
-from decap.files.records import CaptionFile, parse
+from decap.files.records import CaptionFile, parse, parse_sidecar
 from decap.files.sheets import Sheet, guard, is_quoted
 
 _Splice = tuple[int, int, str]  # the text from here to there becomes this
@@ -20,43 +25,49 @@ _Splice = tuple[int, int, str]  # the text from here to there becomes this
 
 def edited(file: CaptionFile, changes: dict[int, str], image_column: str | None, caption_column: str | None) -> bytes:
     """The bytes of a file in which some records, given by their number in it, have new captions."""
-    by_place: dict[Place, str] = {}
+    texts: dict[Place, str] = {}
     for number, caption in changes.items():
         place = file.places[number]
         if place is None:
             raise InputError(f"{file.records[number].problem}. So its caption can't be changed; nothing was written")
-        if isinstance(file.layout, Sheet):
-            caption = re.sub(r"\r\n?", "\n", caption.strip())
-        elif file.layout is None:
-            caption = " ".join(caption.strip().splitlines())  # another line would be another caption
-        by_place[place] = caption
+        texts[place] = _as_stored(file, number, caption)
 
     data = file.path.read_bytes() if file.path.exists() else b""
-    text, encoding = ftfy.guess_bytes(data)
+    text, encoding = _decoded(data)
     body = text.lstrip("\ufeff")
     if isinstance(file.layout, Sheet):
-        splices = _sheet_splices(file.layout, by_place)
+        splices = _sheet_splices(file.layout, texts)
     elif isinstance(file.layout, Document):
-        splices = _json_splices(file.layout, by_place, escaped=body.isascii() or not encoding.startswith("utf"))
+        splices = _json_splices(file.layout, texts, escaped=body.isascii() or not encoding.startswith("utf"))
     else:
-        splices = _sidecar_splices(body, by_place)
+        splices = _sidecar_splices(body, texts)
     bom = text[: len(text) - len(body)]
-    content = _encoded(file, bom + _spliced(body, splices), encoding, data)
+    new = bom + _spliced(body, splices)
+    kept = bom + _spliced(body, [(start, end, "") for start, end, _ in splices])
+    if re.search("[\ud800-\udfff]", new):
+        raise InputError(f"{file.path}: a caption holds half of a character, so nothing was written")
 
-    if file.layout:
-        column = None if caption_column == NO_CAPTIONS else caption_column
-        _verify(file, by_place, parse(file.path, content, image_column, column, lenient=True))
-    return content
+    new_encoding = encoding if _holds(encoding, new) else "utf-8"
+    if text.encode(encoding, "replace") != data or kept.encode(encoding) != kept.encode(new_encoding):
+        cause = "the new captions can't be put in its encoding without changing other rows"
+        raise InputError(f"{file.path}: {cause}, so nothing was written. Save it as UTF-8 first")
+    _check_reads_back(file, texts, new, image_column, None if caption_column == NO_CAPTIONS else caption_column)
+    if new_encoding != encoding:
+        warn(f"{file.path}: is written in UTF-8, as its own encoding can't hold the new captions")
+    return new.encode(new_encoding)
 
 
-def _verify(file: CaptionFile, by_place: dict[Place, str], again: CaptionFile) -> None:
-    found = [(record.image_id, record.given) for record in again.records]
-    for number, (record, place) in enumerate(zip(file.records, file.places, strict=True)):
-        expected = by_place.get(place, record.given) if place else record.given
-        name, given = found[number] if len(found) == len(file.records) else ("", None)
-        if given != expected or (name == "") != (record.image_id == ""):
-            where = f"line {record.line}" if record.line else f"caption {number + 1}"
-            raise InputError(f"{file.path}: {where}: would not read back as {expected!r}, so nothing was written")
+def _as_stored(file: CaptionFile, number: int, caption: str) -> str:
+    """A record's new caption with the old one's markers, and as its layout can hold it."""
+    if number in file.markers:
+        before, after = file.markers[number]
+        caption = before + split_markers(caption)[1] + after
+    if isinstance(file.layout, Document):
+        return caption
+    caption = with_plain_line_ends(caption.strip())
+    if file.layout is None and (len(file.records) > 1 or len(sidecar_spans(caption)) > 1):
+        return " ".join(caption.splitlines())  # another line would be another caption
+    return caption
 
 
 def _spliced(text: str, splices: list[_Splice]) -> str:
@@ -68,35 +79,62 @@ def _spliced(text: str, splices: list[_Splice]) -> str:
     return "".join(pieces) + text[done:]
 
 
-def _encoded(file: CaptionFile, text: str, encoding: str, old: bytes) -> bytes:
-    """In the file's own encoding, or else, where that lacks a letter, in UTF-8."""
-    if re.search("[\ud800-\udfff]", text):
-        raise InputError(f"{file.path}: a new caption holds half of a character, so nothing was written")
+def _decoded(data: bytes) -> tuple[str, str]:
+    """The text, with any BOM, and the codec that turns it back into these bytes."""
+    text, encoding = ftfy.guess_bytes(data)
     if encoding == "utf-16":
-        return ("\ufeff" + text).encode("utf-16-be" if old.startswith(codecs.BOM_UTF16_BE) else "utf-16-le")
-    if encoding.startswith("utf-8"):
-        return text.encode()
-    content = text.encode(encoding, errors="replace")
-    if ftfy.guess_bytes(content)[0] == text:
-        return content
-    warn(f"{file.path}: is written in UTF-8, as its own encoding can't hold the new captions")
-    return text.encode("utf-8-sig" if isinstance(file.layout, Sheet) else "utf-8")  # Excel needs the BOM
+        return "\ufeff" + text, "utf-16-be" if data.startswith(codecs.BOM_UTF16_BE) else "utf-16-le"
+    return text, "utf-8" if encoding.startswith("utf-8") else encoding
+
+
+def _holds(encoding: str, text: str) -> bool:
+    """Whether the text can be saved so. A file that mixed two encodings may be left with UTF-8 alone, which is fine."""
+    content = text.encode(encoding, "replace")
+    return content.decode(encoding) == text and _decoded(content)[1] in (encoding, "utf-8")
+
+
+def _check_reads_back(
+    file: CaptionFile, texts: dict[Place, str], new: str, image_column: str | None, caption_column: str | None
+) -> None:
+    expected = []
+    for number, (record, place) in enumerate(zip(file.records, file.places, strict=True)):
+        given = split_markers(texts[place])[1] if place in texts else record.given
+        if file.layout or place not in texts or texts[place]:  # a sidecar's emptied line is gone
+            expected.append((record, number, given))
+    if file.layout:
+        again = parse(file.path, new.encode(), image_column, caption_column, lenient=True).records
+    elif "\0" in new:
+        again = []
+    else:
+        again = parse_sidecar(file.path, new.encode(), file.records[0].image_id).records
+
+    for at, (record, number, given) in enumerate(expected):
+        found = again[at] if len(again) == len(expected) else None
+        if not found or found.given != given or (found.image_id == "") != (record.image_id == ""):
+            where = f"line {record.line}" if record.line else f"caption {number + 1}"
+            raise InputError(f"{file.path}: {where}: would not read back as {given[:200]!r}, so nothing was written")
 
 
 # Layouts
 
 
+def _line_end(text: str) -> str:
+    found = re.search(r"\r\n?|\n", text)
+    return found[0] if found else "\n"
+
+
 def _sidecar_splices(text: str, captions: dict[Place, str]) -> list[_Splice]:
+    line_end = _line_end(text)
     if not text.strip():
         [caption] = captions.values()
-        return [(0, len(text), caption + ("\r\n" if "\r\n" in text else "\n"))] if caption else []
-    lines = text.splitlines(keepends=True)
-    starts = [0, *accumulate(map(len, lines))]
+        return [(0, len(text), (caption + "\n").replace("\n", line_end))] if caption else []
     splices = []
     for place, caption in captions.items():
-        at = int(place[0])
-        indent = len(lines[at]) - len(lines[at].lstrip())
-        splices.append((starts[at] + indent, starts[at] + len(lines[at].rstrip()), caption))
+        start, end = int(place[0]), int(place[1])
+        if not caption:  # a blank line would turn the lines around it into one caption
+            start = len(text[:start].rstrip(" \t"))
+            end += len(text[end:].splitlines(keepends=True)[0]) if text[end:] else 0
+        splices.append((start, end, caption.replace("\n", line_end)))
     return splices
 
 
@@ -115,6 +153,8 @@ def _sheet_splices(sheet: Sheet, captions: dict[Place, str]) -> list[_Splice]:
     for place, caption in captions.items():
         raw = sheet.raw(place)
         spans = sheet.spans(raw)
+        if "\n" in caption:  # Excel breaks a cell's lines with \n, even where rows end in \r\n
+            caption = caption.replace("\n", "\r" if sheet.lines[0].endswith("\r") else _line_end(raw))
         if column < len(spans):
             start, end = spans[column]
             cell = _cell(caption, raw[start:end], sheet.mark)
@@ -133,11 +173,18 @@ def _cell(caption: str, old: str, mark: str) -> str:
     text = guard(caption)
     before = old[: len(old) - len(old.lstrip(" "))]
     after = old[len(old.rstrip(" ")) :] if old.strip(" ") else ""
-    needs_quotes = mark in text or "\n" in text or text.startswith('"') or ('"' in text and mark in ",;")
+    needs_quotes = re.search(f"[{mark}\r\n]", text) or text.startswith('"') or ('"' in text and mark in ",;")
     if is_quoted(old) or needs_quotes:
         quoted = '"' + text.replace('"', '""') + '"'
         return before + quoted + after if is_quoted(old) else quoted
     return before + text + after
+
+
+def _tokens_key(place: Place) -> str | None:
+    """Where the EE files and Karpathy's repeat a caption as words. Any other file's tokens are a tokenizer's."""
+    if place[-1] in ("Ref-Cap", "GT-Cap"):
+        return f"{place[-1]}_tokens"
+    return "tokens" if place[-1] == "raw" and "sentences" in place else None
 
 
 def _json_splices(document: Document, captions: dict[Place, str], escaped: bool) -> list[_Splice]:
@@ -151,8 +198,9 @@ def _json_splices(document: Document, captions: dict[Place, str], escaped: bool)
         tokens = re.findall(r"[^\W_]+", caption.lower())
         if holder.get(key) == []:
             values[parent][key] = [dict(tokens=tokens, raw=caption) if plain(str(key)) == "sentences" else caption]
-        tokens_key = "tokens" if key == "raw" else f"{key}_tokens"  # Karpathy's, and the EE files'
-        if isinstance(holder.get(tokens_key), list):
+        tokens_key = _tokens_key(place)
+        old = holder.get(tokens_key)
+        if isinstance(old, list) and all(isinstance(token, str) for token in old):
             values[parent][tokens_key] = tokens
 
     splices = []

@@ -9,6 +9,7 @@ from decap import cli
 from decap.cli import InputError, warn
 from decap.files import records
 from decap.files.guards import check_apart, check_not_an_input, check_outputs, same
+from decap.files.photo_ids import SIDECARS
 from decap.review import write_back
 
 
@@ -48,7 +49,7 @@ def _inputs(args: Namespace, photos: Iterable[Path]) -> list[Path]:
 def _check_not_a_caption_file(path: Path, data_sets: list[Path]) -> None:
     """Writing a folder back also reads and writes caption files that may not exist yet."""
     real = Path(os.path.realpath(path))
-    if real.suffix.lower() not in (".txt", ".caption") and real.stem.lower() != "metadata":
+    if real.suffix.lower() not in SIDECARS and real.stem.lower() != "metadata":
         return
     for data_set in data_sets:
         if any(same(folder, data_set) for folder in real.parents):

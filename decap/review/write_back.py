@@ -1,18 +1,21 @@
 """The user's own file back, with only the captions changed.
 
-Each new caption is spliced into the text that was read, so every other character stays. Nothing is written until every
-new file has been made in memory, and has been read again to the expected captions.
+Nothing is written until every new file has been made in memory, and checked: see decap/files/splicing.py. Each file is
+then replaced by a whole one, so a write that stopped halfway can be run again.
 """
 
 import filecmp
 import os
 import shutil
-from itertools import accumulate, count
+import stat
+from itertools import accumulate
 from pathlib import Path
 
 from decap.cli import InputError, atomic, some, warn
-from decap.files.photo_ids import is_photo_name, photos_in
-from decap.files.records import caption_files, files_read, shared_sidecars
+from decap.files.folders import shared_sidecars
+from decap.files.guards import same
+from decap.files.photo_ids import is_photo_name, walk
+from decap.files.records import caption_files, files_read
 from decap.files.splicing import edited
 
 _JSON_SUFFIXES = ".json", ".jsonl"
@@ -21,7 +24,7 @@ _SHEET_SUFFIXES = ".csv", ".tsv"
 
 def check(source: Path, target: Path) -> None:
     """Refuse, before any work, what `write_back` could not do."""
-    in_place = _same(source, target)
+    in_place = same(source, target)
     if not target.parent.is_dir():
         raise InputError(f"{target}: there is no such folder as {target.parent}")
     if source.is_dir():
@@ -39,10 +42,6 @@ def check(source: Path, target: Path) -> None:
         for part in needed:
             if part.exists() and not os.access(part, os.W_OK):
                 raise InputError(f"{part}: is read-only. Give --write-back another place")
-
-
-def _same(source: Path, target: Path) -> bool:
-    return source.exists() and target.exists() and source.samefile(target)
 
 
 def _check_suffix(source: Path, target: Path) -> None:
@@ -63,7 +62,7 @@ def _check_folder(source: Path, target: Path, in_place: bool) -> None:
         raise InputError(f"{target}: --write-back gives a folder back as a folder. For one file, use --output")
     if target.resolve().is_relative_to(source.resolve()) or source.resolve().is_relative_to(target.resolve()):
         raise InputError(f"{target}: one of it and {source} is inside the other. Give --write-back a folder apart")
-    for photo in photos_in(source):
+    for photo in _pictures(source):
         copy = target / photo.relative_to(source)
         if copy.exists() and not filecmp.cmp(photo, copy):
             raise InputError(f"{copy}: is another photo than {photo}. Give --write-back a new folder")
@@ -81,7 +80,7 @@ def write_back(
     The keys of `captions` count the records of `records.read(source, lenient=True)` from 0.
     """
     check(source, target)
-    in_place = _same(source, target)
+    in_place = same(source, target)
     files = caption_files(source, image_column, caption_column, lenient=True)
     starts = [0, *accumulate(len(file.records) for file in files)]
     strays = [number + 1 for number in captions if not 0 <= number < starts[-1]]
@@ -113,7 +112,9 @@ def write_back(
             continue
         if destination.exists():
             replaced.append(_back_up(destination))
-        _replace(destination.resolve() if in_place else destination, content)  # in place, a link stays a link
+        _make_folder(destination.parent, like=path.parent)
+        with atomic(destination.resolve() if in_place else destination, like=path) as part:  # in place, a link stays
+            part.write_bytes(content)
         written.append(destination)
     if replaced and not in_place:
         warn(f"{target}: was there already. What it held is kept as {some(replaced)}")
@@ -123,32 +124,39 @@ def write_back(
 # Files
 
 
+def _pictures(folder: Path) -> list[Path]:
+    """Photos, and their masks."""
+    return [parent / name for parent, names in sorted(walk(folder)) for name in names if is_photo_name(name)]
+
+
+def _make_folder(path: Path, like: Path) -> None:
+    """With the folders above it, each as private as the one that it copies."""
+    if not path.is_dir():
+        _make_folder(path.parent, like.parent)
+        path.mkdir(like.stat().st_mode & 0o777 | stat.S_IRWXU)
+
+
 def _copy_photos(source: Path, target: Path) -> list[Path]:
     """A folder of captions can't be read without its photos."""
-    target.mkdir(exist_ok=True)
     copies = []
-    for photo in photos_in(source):
+    for photo in _pictures(source):
         copy = target / photo.relative_to(source)
         if photo.exists() and not copy.exists():
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            with atomic(copy) as part:
+            _make_folder(copy.parent, like=photo.parent)
+            with atomic(copy, like=photo) as part:
                 shutil.copyfile(photo, part)
             copies.append(copy)
     return copies
 
 
 def _back_up(path: Path) -> Path:
-    """Keep a copy as NAME.bak, or else as NAME.bak2, NAME.bak3, ..."""
-    names = (f"{path.name}.bak{number if number > 1 else ''}" for number in count(1))
-    backup = next(path.with_name(name) for name in names if not os.path.lexists(path.with_name(name)))
-    with atomic(backup) as part:
+    """Keep a copy as NAME.bak, or else as NAME.bak2, NAME.bak3, ... A write that failed may have just made it."""
+    backup, last, number = path.with_name(f"{path.name}.bak"), None, 1
+    while os.path.lexists(backup):
+        number += 1
+        backup, last = path.with_name(f"{path.name}.bak{number}"), backup
+    if last and last.is_file() and not same(last, path) and last.read_bytes() == path.read_bytes():
+        return last
+    with atomic(backup, like=path) as part:
         shutil.copy2(path, part)
     return backup
-
-
-def _replace(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic(path) as part:
-        part.write_bytes(content)
-        if path.exists():
-            shutil.copymode(path, part)
