@@ -3,13 +3,17 @@ PYTHON ?= python3
 caption: .venv/ready
 	@.venv/bin/python sample.py --image assets/example.jpg --steps 10 --trace
 
-test: .venv/ready
-	.venv/bin/python -m pip install -q pytest hypothesis setuptools
-	.venv/bin/python -m pytest -q -rs
+# The tests' models are small, so a process for each core is quicker than a thread for each.
+test: .venv/ready-to-test
+	OMP_NUM_THREADS=1 .venv/bin/python -m pytest -q -rsfE -n auto --maxprocesses 4 --dist loadfile $(FLAGS)
 
-.venv/ready: requirements.txt
+.venv/ready: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install -r requirements.txt
+	touch $@
+
+.venv/ready-to-test: .venv/ready
+	.venv/bin/python -m pip install -q "pytest>=8.2" pytest-xdist hypothesis setuptools
 	touch $@
 
 .PHONY: caption test

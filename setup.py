@@ -1,41 +1,65 @@
-"""Builds the flat scripts into the one package `decap`. pyproject.toml has the rest of the packaging.
+"""Builds the one package `decap`, with the scripts and assets/ inside it. pyproject.toml has the rest of the packaging.
 
-In a checkout they find each other with `import model`. Installed, that would find a user's own data.py or model.py, so
-the installed copies say `from decap import model` instead. Nothing else in them changes.
+In a checkout the scripts are found with `import model`. Installed, that would find a user's own model.py, so the
+installed copies say `from decap import model` instead. Nothing else in them changes.
 """
 
-import re
+import shutil
+import sys
 from pathlib import Path
 
 from setuptools import setup
 from setuptools.command.build_py import build_py
 
 ROOT = Path(__file__).resolve().parent
-SCRIPTS = "data", "evaluate", "model", "noise", "sample", "train"
+sys.path.insert(0, str(ROOT))
+
+from decap.legacy.finder import SCRIPTS, inside_package  # noqa: E402
 
 
-def shipped_modules() -> list[Path]:
-    return [ROOT / f"{name}.py" for name in SCRIPTS] + list(ROOT.glob("decap/**/*.py"))
+def requirements() -> list[str]:
+    """Those of requirements.txt, but for its line that installs this project."""
+    lines = (ROOT / "requirements.txt").read_text("utf-8").splitlines()
+    return [line for line in lines if line[:1].isalpha()]
 
 
-def inside_package(source: str) -> str:
-    """The source, with each import of one of our own modules going through `decap`."""
-    ours = "|".join(SCRIPTS)
-    source = re.sub(rf"(?m)^( *)from ({ours})\b", r"\1from decap.\2", source)
-    return re.sub(rf"(?m)^( *)import ({ours})\b", r"\1from decap import \2", source)
+def shipped_files() -> list[Path]:
+    files = [ROOT / f"{name}.py" for name in SCRIPTS] + list(ROOT.glob("assets/*.*"))
+    for suffix in "py", "html", "css", "js":
+        files += ROOT.glob(f"decap/**/*.{suffix}")
+    return [file.relative_to(ROOT) for file in files]
 
 
-def write_package(folder: Path) -> None:
-    for path in shipped_modules():
-        copy = folder / path.relative_to(ROOT if path.parent == ROOT else ROOT / "decap")
+def write_package(site: Path) -> None:
+    shutil.rmtree(site / "decap", ignore_errors=True)  # an earlier build's files would be shipped too
+    for file in shipped_files():
+        copy = site / file if file.parts[0] == "decap" else site / "decap" / file
         copy.parent.mkdir(parents=True, exist_ok=True)
-        copy.write_text(inside_package(path.read_text("utf-8")), "utf-8")
+        if file.suffix == ".py":
+            copy.write_text(inside_package((ROOT / file).read_text("utf-8")), "utf-8")
+        else:
+            shutil.copyfile(ROOT / file, copy)
+
+
+def write_hook(site: Path, editable: list[str]) -> None:
+    """Python runs a line of a .pth file if it starts with `import`. A module for that code would be a second name."""
+    source = (ROOT / "decap" / "legacy" / "startup.py").read_text("utf-8")
+    source += f"sys.meta_path.insert(0, Hook({editable!r}))"
+    (site / "decap.pth").write_text(f"import sys; exec({source!a}, dict(__name__='decap.pth'))\n")
 
 
 class Build(build_py):
-    def build_packages(self) -> None:
-        write_package(Path(self.build_lib, "decap"))
+    def run(self) -> None:
+        if self.editable_mode:
+            write_hook(Path(self.get_finalized_command("install").install_lib), [str(ROOT)])
+            self.distribution.packages = []  # or setuptools would fill another checkout's gaps with this one's files
+        else:
+            write_package(Path(self.build_lib))
+            write_hook(Path(self.build_lib), [])
+
+    def get_source_files(self) -> list[str]:
+        return ["requirements.txt", *(file.as_posix() for file in shipped_files())]
 
 
 if __name__ == "__main__":
-    setup(cmdclass={"build_py": Build})
+    setup(packages=["decap"], install_requires=requirements(), cmdclass={"build_py": Build})

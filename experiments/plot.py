@@ -6,6 +6,7 @@ python -m experiments.plot out/shapes/log.csv --output curves.png
 import argparse
 import csv
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 from decap import cli
@@ -15,7 +16,11 @@ Lines = dict[str, tuple[Sequence[float], Sequence[float]]]  # label: (x, y)
 
 def draw(path: Path, panels: dict[tuple[str, str], Lines]) -> None:
     """Panels side by side, each keyed by its x and y labels."""
-    from matplotlib.figure import Figure  # an extra, which the experiments need only to draw
+    try:
+        from matplotlib.figure import Figure
+    except ImportError:  # the tables of a long experiment are still worth having
+        cli.warn(f"{path}: not drawn. That needs `pip install matplotlib`")
+        return
 
     figure = Figure((4.8 * len(panels), 3.6), layout="constrained")
     for i, ((x, y), lines) in enumerate(panels.items(), 1):
@@ -32,6 +37,8 @@ def main() -> None:
     parser.add_argument("logs", nargs="+", type=Path)
     parser.add_argument("--output", type=Path, default=Path("curves.png"))
     args = parser.parse_args()
+    if not find_spec("matplotlib"):
+        raise cli.InputError("drawing needs `pip install matplotlib`")
     runs = {str(log.parent): list(csv.DictReader(log.read_text().splitlines())) for log in args.logs}
 
     def lines(column: str) -> Lines:

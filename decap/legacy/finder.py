@@ -1,19 +1,70 @@
-"""Makes the module names of earlier releases import: `import judge` and `from decap import judge` give one module."""
+"""Gives each module all its names: `import judge`, `from decap import judge` and `decap.ours.judge` are one module.
 
-import os
-import runpy
+The six scripts go by their bare names where those lead to this checkout. Anywhere else, as in an editable install or
+beside a user's own model.py, they are `decap.model` and so on, just as setup.py installs them.
+"""
+
+import re
 import sys
 from collections.abc import Sequence
-from importlib import import_module
+from importlib import import_module, util
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from types import ModuleType
+from os.path import realpath
+from pathlib import Path
+from types import CodeType, ModuleType
 from typing import Any
 
 from decap.legacy.moved import HOMES, MOVED, SCRIPTS, forward
 
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
-_INSTALLED = os.path.exists(os.path.join(_PACKAGE, "sample.py"))  # setup.py puts the scripts into the package
-_ROOT = _PACKAGE if _INSTALLED else os.path.dirname(_PACKAGE)
+_PACKAGE = Path(__file__).absolute().parents[1]
+_INSTALLED = (_PACKAGE / "sample.py").exists()
+_ROOT = _PACKAGE if _INSTALLED else _PACKAGE.parent  # of the scripts
+
+
+def inside_package(source: str) -> str:
+    """The source, with each import of a script going through `decap`."""
+    scripts = "|".join(SCRIPTS)
+    source = re.sub(rf"(?m)^( *)from ({scripts})\b", r"\1from decap.\2", source)
+    return re.sub(rf"(?m)^( *)import ({scripts})\b", r"\1from decap import \2", source)
+
+
+def _leads_here(name: str) -> bool:
+    """Whether the bare name is that of a file at the top of this checkout."""
+    if name in sys.modules:
+        file = getattr(sys.modules[name], "__file__", None)
+    else:
+        file = getattr(PathFinder.find_spec(name), "origin", None)
+    return file is not None and not _INSTALLED and realpath(file) == realpath(_ROOT / f"{name}.py")
+
+
+def _is_free(name: str) -> bool:
+    """Whether this checkout is on the path, and no module has the name. A folder without code, like cache/, is none."""
+    if _INSTALLED or realpath(_ROOT) not in map(realpath, sys.path):
+        return False
+    found = PathFinder.find_spec(name)
+    if found is None:
+        return True
+    folders = found.submodule_search_locations or []
+    return found.origin is None and not any(any(Path(folder).glob("*.py")) for folder in folders)
+
+
+_BARE = all(map(_leads_here, SCRIPTS))
+
+
+def _is_ours(name: str) -> bool:
+    package, dot, _ = name.partition(".")
+    if dot:  # `review.page` is ours if `review` turned out to be
+        return getattr(sys.modules.get(package), "__name__", "") in ("decap", "decap.review")
+    return _leads_here(name) if name in SCRIPTS else name in HOMES and _is_free(name)
+
+
+def _home_of(name: str) -> str:
+    """The name under which one of our modules is really loaded."""
+    old = name.removeprefix("decap.")
+    home = old if old in SCRIPTS else HOMES.get(old, f"decap.{old}")
+    if home not in SCRIPTS or _BARE or (home in sys.modules and _leads_here(home)):
+        return home
+    return f"decap.{home}"
 
 
 class _Alias:
@@ -26,76 +77,62 @@ class _Alias:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
+        del sys.modules[module.__name__]  # or a circle of imports would be handed this empty one
         sys.modules[module.__name__] = import_module(self.home)
 
+    def get_code(self, name: str) -> CodeType:
+        """For `python -m`."""
+        spec: Any = util.find_spec(self.home)
+        return spec.loader.get_code(spec.name)
 
-class _Forwarding(SourceFileLoader):
-    """A loader whose module also answers to the names that have left it."""
+
+class _Loader(SourceFileLoader):
+    """Loads one of our files, with the names that have left it."""
 
     def exec_module(self, module: ModuleType) -> None:
         _add_moved_names(module)
         super().exec_module(module)
 
-
-def _is_ours(file: str | None) -> bool:
-    folder = os.path.dirname(os.path.realpath(file or ""))
-    return bool(file) and (folder == _ROOT or os.path.join(folder, "").startswith(_PACKAGE + os.sep))
-
-
-def _short(name: str) -> str:
-    """The name that a module had in a checkout of 0.2, as the tables have it."""
-    old = name.removeprefix("decap.")
-    return old if old.startswith("review.") else old.rpartition(".")[2]
+    def get_code(self, name: str) -> CodeType | None:
+        if not (_BARE or _INSTALLED):
+            source = Path(self.path).read_text("utf-8")
+            if inside_package(source) != source:  # it must stay out of __pycache__, which the checkout reads too
+                return compile(inside_package(source), self.path, "exec", dont_inherit=True)
+        return super().get_code(name)
 
 
 def _add_moved_names(module: ModuleType) -> None:
-    vars(module)["__getattr__"] = forward(_short(module.__name__))
+    name = module.__name__.removeprefix("decap.")
+    if not name.startswith("review."):
+        name = name.rpartition(".")[2]
+    if name in MOVED:
+        vars(module)["__getattr__"] = forward(name)
 
 
-def _answers_to_bare(name: str) -> bool:
-    """Only in a checkout, and never in place of a user's own module. A mere folder, such as cache/, is none."""
-    if _INSTALLED or _ROOT not in [os.path.realpath(entry) for entry in sys.path]:
-        return False
-    found = PathFinder.find_spec(name)
-    return found is None or found.origin is None or _is_ours(found.origin)
-
-
-def _home_of(name: str) -> str | None:
-    old = name.removeprefix("decap.")
-    if name.startswith("decap."):
-        home = old if old in SCRIPTS else HOMES.get(old)
-        return f"decap.{home}" if home in SCRIPTS and _INSTALLED else home
-    if name.startswith("review.") and sys.modules.get("review") is sys.modules.get("decap.review"):
-        return HOMES.get(name, f"decap.{name}")
-    if name in HOMES and "." not in name and _answers_to_bare(name):
-        return f"decap.{name}"
-    return None
-
-
-class _Finder:
+class Finder:
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
+        if not _is_ours(name):
+            return None
         home = _home_of(name)
-        if home and home != name:
-            loader: Any = _Alias(home)
-            return ModuleSpec(name, loader)
-        if _short(name) in MOVED:
-            spec = PathFinder.find_spec(name, path)
-            if spec and spec.origin and _is_ours(spec.origin):
-                spec.loader = _Forwarding(name, spec.origin)
-                return spec
-        return None
+        if home != name:
+            alias: Any = _Alias(home)
+            return ModuleSpec(name, alias, origin=home)
+        spec = PathFinder.find_spec(name, [str(_ROOT)] if name.removeprefix("decap.") in SCRIPTS else path)
+        if spec and isinstance(spec.loader, SourceFileLoader):
+            spec.loader = _Loader(name, spec.loader.path)
+        return spec
 
 
 def install() -> None:
-    sys.meta_path.insert(0, _Finder())
+    sys.meta_path.insert(0, Finder())
     for name in SCRIPTS:  # one of them may be what is importing the package
-        if _is_ours(getattr(sys.modules.get(name), "__file__", None)):
+        if name in sys.modules and _leads_here(name):
             _add_moved_names(sys.modules[name])
 
 
 def stand_for(name: str, home: str) -> None:
-    """For a script whose code has moved: run `home` as the command, or be it when imported."""
+    """For a script whose code has moved: run the `main` of `home`, or be that module when imported."""
     if name == "__main__":
-        runpy.run_path(os.path.join(os.path.dirname(_PACKAGE), *home.split(".")) + ".py", run_name=name)
+        import_module("decap.cli").run(import_module(home).main)
     else:
         sys.modules[name] = import_module(home)

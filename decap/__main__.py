@@ -1,0 +1,34 @@
+"""The command `decap`, or `python -m decap`: `decap sample ...` is `python sample.py ...`."""
+
+import argparse
+import runpy
+import sys
+
+from decap import cli
+
+_COMMANDS = {
+    "sample": "write or correct captions, of one photo or of a data set",
+    "train": "train a model on photos and their captions",
+    "evaluate": "score captions against references",
+    "data": "download a named data set",
+}
+
+
+def launch() -> None:
+    parser = argparse.ArgumentParser(
+        prog="decap",
+        description="Write and correct image captions by word edits.",
+        epilog="`decap COMMAND --help` lists that command's flags.",
+    )
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, job in _COMMANDS.items():
+        commands.add_parser(name, help=job)
+    command = parser.parse_args(sys.argv[1:2]).command
+    del sys.argv[1]
+    if not cli.INSTALLED:
+        sys.path.insert(0, str(cli.ROOT))  # as Python does for a script
+    runpy.run_path(str(cli.ROOT / f"{command}.py"), run_name="__main__")
+
+
+if __name__ == "__main__":
+    launch()
