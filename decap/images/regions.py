@@ -24,7 +24,9 @@ def attend(query: Tensor, keys: Tensor, values: Tensor, heads: int, inside: Tens
     """What `query` (B or 1, 1, C) reads (B, areas, C) from the keys and values (B, N, C) under each mask (areas, N)."""
     queries = query.expand(len(keys), len(inside), -1)
     q, k, v = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in (queries, keys, values))
-    read = F.scaled_dot_product_attention(q.contiguous(), k, v, inside.to(keys.device))  # MPS needs it contiguous
+    if q.is_mps:  # its attention is reported to go wrong on short queries that aren't contiguous
+        q = q.contiguous()
+    read = F.scaled_dot_product_attention(q, k, v, inside.to(keys.device))
     return read.transpose(1, 2).flatten(2)
 
 
