@@ -1,11 +1,19 @@
 """Fetching a data set's files. A download that was stopped goes on from where it was."""
 
+import os
+import shutil
 import zipfile
+from http import HTTPStatus
+from http.client import IncompleteRead
 from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
 
 from tqdm import tqdm
 
 from decap.cli import InputError
+
+_ATTEMPTS = 5  # in a row that bring nothing new
 
 
 def download(url: str, folder: Path) -> None:
@@ -14,14 +22,17 @@ def download(url: str, folder: Path) -> None:
     if unpacked.exists():
         return
     try:
-        if not path.exists():
+        if not _is_sound(path, path.suffix):
             _fetch(url, part)
+            if not _is_sound(part, path.suffix):
+                part.unlink()
+                raise ValueError(f"the reply is no {path.suffix} file")
             part.replace(path)
         if path.suffix == ".zip":
             _unpack(path, part)
             unpacked.touch()
             part.unlink()
-    except Exception as error:  # which errors the HTTP client raises depends on its version
+    except Exception as error:  # of the network, the disk, the archive or its compression
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(f"{url}: {cause}. Run this again to resume, or first put the file at {path}") from error
 
@@ -29,9 +40,9 @@ def download(url: str, folder: Path) -> None:
 def bytes_left(url: str, folder: Path, size: int) -> int:
     """How much more room a download of `size` bytes will take."""
     path, part, unpacked = _paths(url, folder)
-    if unpacked.exists() or path.exists():
+    if unpacked.exists() or _is_sound(path, path.suffix):
         return 0
-    return size - part.stat().st_size if part.exists() else size
+    return size - _size(part)
 
 
 def _paths(url: str, folder: Path) -> tuple[Path, Path, Path]:
@@ -40,14 +51,56 @@ def _paths(url: str, folder: Path) -> tuple[Path, Path, Path]:
     return path, path.with_name(path.name + ".part"), path.with_suffix(".unpacked")
 
 
-def _fetch(url: str, part: Path) -> None:
-    from huggingface_hub.file_download import http_get  # for any host; it times out, retries and shows progress
+def _is_sound(file: Path, suffix: str) -> bool:
+    """Whether the file is there, and is neither a broken archive nor a web page under a caption file's name."""
+    try:
+        if suffix == ".zip":
+            zipfile.ZipFile(file).close()
+            return True
+        with file.open("rb") as stream:
+            return not stream.read(1024).lstrip().startswith(b"<")
+    except (FileNotFoundError, zipfile.BadZipFile):
+        return False
 
-    with part.open("ab") as file:
-        start = max(file.tell() - 1, 0)  # a server refuses to resume where no byte is left
+
+def _fetch(url: str, part: Path) -> None:
+    """Complete `part`. A connection that breaks or falls silent is opened again, for as long as that gets further."""
+    furthest, failures = _size(part), 0
+    while True:
+        try:
+            return _fetch_rest(url, part)
+        except (ConnectionError, TimeoutError, IncompleteRead):
+            failures = 0 if _size(part) > furthest else failures + 1
+            furthest = max(furthest, _size(part))
+            if failures == _ATTEMPTS:
+                raise
+
+
+def _fetch_rest(url: str, part: Path) -> None:
+    start = max(_size(part) - 1, 0)  # a server refuses to resume where no byte is left
+    request = Request(url, headers={"User-Agent": "decap", "Range": f"bytes={start}-"})
+    try:
+        reply = urlopen(request, timeout=float(os.environ.get("HF_HUB_DOWNLOAD_TIMEOUT", 10)))
+    except HTTPError as error:
+        if error.code != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE or not start:
+            raise
+        part.unlink()  # it is longer than the file, so it is no beginning of it
+        return _fetch_rest(url, part)
+    with reply, part.open("ab") as file:
+        if reply.headers.get_content_type() == "text/html":
+            raise ValueError("the reply is a web page, such as a network's sign-in page")
+        if reply.status != HTTPStatus.PARTIAL_CONTENT:  # this server can't resume, and sends it all
+            start = 0
         file.truncate(start)
-        file.seek(start)
-        http_get(url, file, resume_size=start, headers={"Accept-Encoding": "identity"})
+        total = reply.length and start + reply.length
+        with tqdm.wrapattr(file, "write", total, desc=part.stem, initial=start, delay=2) as counted:
+            shutil.copyfileobj(reply, counted)
+        if reply.length:  # the bytes that were announced, and never came
+            raise ConnectionError("the connection was closed early")
+
+
+def _size(file: Path) -> int:
+    return file.stat().st_size if file.exists() else 0
 
 
 def _unpack(path: Path, part: Path) -> None:
@@ -55,7 +108,6 @@ def _unpack(path: Path, part: Path) -> None:
 
     What is left at any moment is the archive's beginning: a download that can be resumed.
     """
-    zipfile.ZipFile(path).close()  # if it is no archive, it stays as it is
     path.replace(part)
     with part.open("rb+") as file, zipfile.ZipFile(file) as archive:
         members = sorted(archive.infolist(), key=lambda member: member.header_offset, reverse=True)
