@@ -1,11 +1,17 @@
-"""METEOR, SPICE and CLIP-Score. One whose package or download is missing is named in `missing`, and left out."""
+"""METEOR, SPICE and CLIP-Score. One whose package or download is missing is named in `missing`, and left out.
 
+python -m experiments.extra_metrics COCO_EE_test.json --images data/coco_ee   # the CLIP-Score of its Ref-Caps
+"""
+
+import argparse
 import re
 import shutil
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
+from decap import cli
+from decap.files.records import find_photos, read
 from decap.images.photos import open_photo
 from evaluate import tokenize
 
@@ -46,20 +52,34 @@ def _check_java_for_spice() -> None:
 
 
 def clip_score(name: str = "ViT-B-32-quickgelu", weights: str = "openai") -> Metric:
+    """Hessel et al. (2021): 2.5 times the cosine of a photo and its caption, or 0 if negative. It needs no references.
+
+    The metric remembers each photo and caption, so a second set of captions costs only its new texts.
+    """
     import open_clip
     import torch
+    import torch.nn.functional as F
 
-    net, prepare = open_clip.create_model_from_pretrained(name, weights)
-    encode, seen = open_clip.get_tokenizer(name), {}
+    from decap.images import backbones, clip
+
+    net, prepare = open_clip.create_model_from_pretrained(name, weights)  # CLIP's own resizing and centre crop
+    net.eval()
+    tokenizer = open_clip.get_tokenizer(name)
+    encode_texts = clip.TextTower(net) if backbones.has_text_tower(name) else lambda x: net.encode_text(tokenizer(x))
+    photo_vectors: dict[Path, torch.Tensor] = {}
+    text_vectors: dict[str, torch.Tensor] = {}
 
     @torch.no_grad()
     def metric(predictions: list[str], references: list[list[str]], photos: list[Path]) -> float:
+        for new_photos in cli.chunks(sorted(set(photos) - set(photo_vectors)), 8):
+            pixels = torch.stack([prepare(open_photo(photo)) for photo in new_photos])
+            photo_vectors.update(zip(new_photos, net.encode_image(pixels), strict=True))
+        for captions in cli.chunks(sorted(set(predictions) - set(text_vectors), key=lambda x: (len(x), x)), 16):
+            texts = [f"A photo depicts {caption}" for caption in captions]
+            text_vectors.update(zip(captions, encode_texts(texts), strict=True))
         total = 0.0
         for caption, photo in zip(predictions, photos, strict=True):
-            if photo not in seen:
-                seen[photo] = net.eval().encode_image(prepare(open_photo(photo))[None], normalize=True)
-            text = net.encode_text(encode([f"A photo depicts {caption}"]), normalize=True)
-            total += 2.5 * max(0.0, float((seen[photo] * text).sum()))
+            total += 2.5 * max(0.0, float(F.cosine_similarity(photo_vectors[photo], text_vectors[caption], dim=0)))
         return total / len(photos)
 
     return metric
@@ -73,3 +93,21 @@ def available() -> tuple[dict[str, Metric], list[str]]:
         except (ImportError, OSError, RuntimeError) as error:
             missing.append(f"{name} was not measured: {str(error).splitlines()[0][:120]}")
     return metrics, missing
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="The CLIP-Score of a file's captions: its Ref-Caps, if it has them.")
+    parser.add_argument("captions", type=Path)
+    parser.add_argument("--images", type=Path, required=True, help="the folder of their photos")
+    args = parser.parse_args()
+    rows = read(args.captions)
+    paths = find_photos(rows, args.images)
+    found = [row for row in rows if row.image_id in paths]
+    if not found:
+        raise cli.InputError(f"{args.images}: it has no photo that {args.captions} names")
+    score = clip_score()([row.given for row in found], [], [paths[row.image_id] for row in found])
+    print(f"CLIP-Score {score:.4f}, on the {len(found)} of {len(rows)} captions whose photo was found")
+
+
+if __name__ == "__main__":
+    cli.run(main)
