@@ -1,10 +1,11 @@
 """The backbones, and the cache of what they compute."""
 
 import hashlib
+import importlib
 import json
 import os
 import shutil
-import subprocess
+import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -17,10 +18,12 @@ import torch.nn.functional as F
 from filelock import FileLock
 from PIL import Image
 
+import decap
 from decap.cli import ROOT, InputError
 from decap.images import backbones, cache, vision
 from decap.images import siglip as siglip_file
-from decap.images.vision import DINO, SIGLIP, Backbone
+from decap.images.vision import CLIP, DINO, SIGLIP, Backbone
+from experiments import extra_metrics
 
 PHOTO = ROOT / "assets" / "example.jpg"
 ROW = 5 * 768 * 2 + 64  # bytes, with the `pixels` backbone
@@ -55,6 +58,17 @@ def siglip():
     return Backbone(SIGLIP, 3)
 
 
+@pytest.fixture(scope="module")
+def siglip_tokens(siglip):
+    return siglip([siglip.pixels(PHOTO)])
+
+
+def squashed(backbone):
+    """The example photo, as a network takes it."""
+    resized = np.array(Image.open(PHOTO).convert("RGB").resize((backbone.size,) * 2, Image.Resampling.BICUBIC))
+    return (torch.from_numpy(resized).permute(2, 0, 1)[None] / 255 - backbone.mean) / backbone.std
+
+
 def calls_to(monkeypatch, owner, name):
     """A list that takes the first argument of each call."""
     calls, function = [], getattr(owner, name)
@@ -68,10 +82,54 @@ def are_live(tokens, backbone, paths):
     )
 
 
-# SigLIP and DINOv2
+# The real networks
 
 
-def test_siglip_agrees_with_transformers(siglip):
+@pytest.fixture(scope="module")
+def open_clips_own():
+    import open_clip
+
+    return open_clip.create_model(CLIP, backbones.hub_file(CLIP)).eval().requires_grad_(False)
+
+
+def test_clips_pinned_facts_are_those_of_open_clips_own_network(open_clips_own):
+    import open_clip
+
+    tag = open_clip.get_pretrained_cfg(CLIP, "openai")
+    assert tag["hf_hub"].rstrip("/") == backbones.PINNED[CLIP].repo
+    photo_tower = backbones.digest(open_clips_own.visual.state_dict().items())
+    both_towers = backbones.digest(sorted(open_clips_own.state_dict().items()))
+    spec = dict(name=CLIP, sha256=photo_tower, grid=3, shape=[10, 768], resize="squash", size=224)
+    spec |= dict(mean=list(tag["mean"]), std=list(tag["std"]))
+    assert json.dumps(Backbone(CLIP, 3).spec) == json.dumps(spec)  # the order too, as it names the cache
+    assert Backbone(CLIP, 3, joint=True).spec == spec | dict(sha256=both_towers, shape=[10, 512], joint=True)
+
+
+def test_clip_agrees_with_open_clips_own_towers(open_clips_own):
+    import open_clip
+
+    plain, joint = Backbone(CLIP, 0), Backbone(CLIP, 3, joint=True)
+    texts = ["A man, with a CAMERA.", "", "a dog " * 50]  # the last is too long, and is cut
+    last_layer = []
+    with open_clips_own.visual.ln_post.register_forward_hook(lambda module, given, made: last_layer.append(made)):
+        embedding = open_clips_own.encode_image(squashed(joint))
+    assert torch.allclose(plain([plain.pixels(PHOTO)]).float(), last_layer[0], rtol=2e-3, atol=1e-3)
+    tokens = joint([joint.pixels(PHOTO)])
+    assert list(tokens.shape[1:]) == joint.spec["shape"]
+    assert torch.allclose(tokens[:, 0].float(), embedding, rtol=2e-3, atol=1e-3)
+    theirs = open_clips_own.encode_text(open_clip.tokenize(texts))
+    ours = torch.cat([joint.embed(texts[:2]), joint.embed(texts[2:])])  # the first two lose most of their padding
+    assert F.cosine_similarity(ours, theirs).min() >= 0.999
+    assert joint.has_text and not plain.has_text
+
+
+@pytest.mark.parametrize("spelling", ["ViT-B/16", "ViT-B-16"])
+def test_the_papers_spelling_of_clip_is_the_same_backbone(spelling):
+    for joint in False, True:
+        assert Backbone(spelling, 3, joint=joint).stored == Backbone(CLIP, 3, joint=joint).stored
+
+
+def test_siglip_agrees_with_transformers(siglip, siglip_tokens):
     transformers = pytest.importorskip("transformers")
     revision = backbones.PINNED[SIGLIP].revision
     theirs = transformers.SiglipModel.from_pretrained(SIGLIP, revision=revision)
@@ -82,26 +140,25 @@ def test_siglip_agrees_with_transformers(siglip):
     resized = np.array(Image.open(PHOTO).convert("RGB").resize((224, 224), Image.Resampling.BICUBIC))
     with torch.no_grad():
         out = theirs(input_ids=ids, pixel_values=torch.from_numpy(resized).permute(2, 0, 1)[None] / 127.5 - 1)
-    tokens = siglip([siglip.pixels(PHOTO)])
-    assert list(tokens.shape[1:]) == siglip.spec["shape"] == [10, 768]
-    assert F.cosine_similarity(tokens[:, 0].float(), out.image_embeds) >= 0.999
+    assert list(siglip_tokens.shape[1:]) == siglip.spec["shape"] == [10, 768]
+    assert F.cosine_similarity(siglip_tokens[:, 0].float(), out.image_embeds) >= 0.999
     assert F.cosine_similarity(siglip.embed([text]), out.text_embeds) >= 0.999
 
 
-def test_each_region_is_what_the_towers_head_makes_of_its_patches(siglip):
-    tower = siglip_file.photo_tower(backbones.hub_file(SIGLIP))
-    pixels = torch.from_numpy(siglip.pixels(PHOTO).copy()).permute(2, 0, 1)[None] / 127.5 - 1
+def test_each_region_is_what_the_towers_head_makes_of_its_patches():
+    head = siglip_file.photo_tower(backbones.hub_file(SIGLIP)).attn_pool
+    patches = torch.randn(1, 196, 768, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
-        _, regions = siglip_file.photo_tokens(tower, pixels, 3)
-        top_right = tower.forward_features(pixels).unflatten(1, (14, 14))[:, :5, 9:].flatten(1, 2)
-        assert torch.allclose(regions[..., 0, 2], tower.attn_pool(top_right), atol=1e-3)
+        _, regions = siglip_file.photo_tokens(SimpleNamespace(forward_features=lambda x: x, attn_pool=head), patches, 3)
+        top_right = patches.unflatten(1, (14, 14))[:, :5, 9:].flatten(1, 2)
+        assert torch.allclose(regions[..., 0, 2], head(top_right), atol=1e-3)
 
 
-def test_siglips_grid_of_one_is_the_photos_embedding_alone(siglip):
+def test_siglips_grid_of_one_is_the_photos_embedding_alone(siglip_tokens):
     alone = Backbone(SIGLIP, 1)
     tokens = alone([alone.pixels(PHOTO)])
     assert list(tokens.shape[1:]) == alone.spec["shape"] == [1, 768]
-    assert torch.allclose(tokens, siglip([siglip.pixels(PHOTO)])[:, :1], rtol=2e-3, atol=1e-4)  # float16's last bit
+    assert torch.allclose(tokens, siglip_tokens[:, :1], rtol=2e-3, atol=1e-4)  # float16's last bit
 
 
 @pytest.mark.parametrize("name", [SIGLIP, DINO])
@@ -120,32 +177,48 @@ def test_another_networks_file_is_refused_at_load(tmp_path):
     assert not any(map(vision.is_dinov2, [PHOTO, tmp_path / "gone", tmp_path]))
 
 
-def test_cached_work_loads_no_network_and_asks_no_server(siglip, tmp_path):
-    vision.cached(siglip, [PHOTO], tmp_path)
-    siglip.embed(["a dog"], tmp_path)
-    code = f"""
-import pathlib, socket, sys
-socket.socket.connect = socket.getaddrinfo = lambda *args: sys.exit("went online")
-from decap.images import siglip as siglip_file
-from decap.images import vision
-backbone = vision.Backbone(vision.SIGLIP, 3)
-assert vision.cached(backbone, [pathlib.Path({str(PHOTO)!r})], pathlib.Path({str(tmp_path)!r}))
-backbone.embed(["a dog"], pathlib.Path({str(tmp_path)!r}))
-assert not {{"open_clip", "timm"}} & set(sys.modules)
-"""
-    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+@pytest.mark.parametrize("name", [SIGLIP, CLIP])
+def test_cached_work_loads_no_network_and_asks_no_server(name, tmp_path, monkeypatch):
+    first = Backbone(name, 3, joint=True)
+    first.tokens = lambda x: (torch.ones(1, first.spec["shape"][1]), torch.ones(1, first.spec["shape"][1], 3, 3))
+    first._text_tower = lambda texts: torch.ones(1, first.spec["shape"][1])
+    vision.cached(first, [PHOTO], tmp_path)
+    first.embed(["a dog"], tmp_path)
+
+    for owner, function in (socket.socket, "connect"), (socket, "getaddrinfo"):
+        monkeypatch.setattr(owner, function, lambda *args: pytest.fail("went online"))
+    monkeypatch.setattr(decap, "images", decap.images)  # put back afterwards
+    for module in list(sys.modules):
+        if module.startswith("decap.images"):
+            monkeypatch.delitem(sys.modules, module)
+        if module.partition(".")[0] in ("open_clip", "timm"):
+            monkeypatch.setitem(sys.modules, module, None)
+    for library in "open_clip", "timm":
+        monkeypatch.setitem(sys.modules, library, None)  # importing it now fails
+    afresh = importlib.import_module("decap.images.vision")
+    backbone = afresh.Backbone.of(first.stored, None, "cpu")
+    assert (afresh.cached(backbone, [PHOTO], tmp_path)[PHOTO] == 1).all()
+    assert (backbone.embed(["a dog"], tmp_path) == 1).all()
 
 
-def test_a_first_download_is_announced_and_a_failed_one_names_the_flag(monkeypatch, capsys):
+def test_a_first_download_is_announced_and_brings_the_word_pieces_too(monkeypatch, capsys):
+    fetched = []
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *args, **kwargs: None)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda name, file, revision: fetched.append(file) or file)
+    Backbone(SIGLIP, 3)
+    assert fetched == ["spiece.model", "model.safetensors"] and capsys.readouterr().err.count("813 MB") == 1
+
+
+@pytest.mark.parametrize(("name", "revision"), [(SIGLIP, "7fd15f06"), (CLIP, "977e3dd0")])
+def test_a_failed_download_names_its_first_cause_and_the_flag(monkeypatch, name, revision):
     def offline(name, file, revision):
-        raise ConnectionError(f"no way to {revision}\nand more lines")
+        cause = ConnectionError(f"no way to {revision}\nand more lines")
+        raise FileNotFoundError("An error happened while trying to locate the file on the Hub") from cause
 
     monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *args, **kwargs: None)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
-    with pytest.raises(InputError, match=r"no way to 7fd15f06\w+\). Pass a local file with --backbone-weights"):
-        Backbone(SIGLIP, 3)
-    assert "813 MB" in capsys.readouterr().err
+    with pytest.raises(InputError, match=rf"no way to {revision}\w+\). Pass a local file with --backbone-weights"):
+        Backbone(name, 3)
 
 
 def test_each_text_is_embedded_once_and_cached_rows_equal_live_ones(tmp_path):
@@ -169,7 +242,22 @@ def test_each_text_is_embedded_once_and_cached_rows_equal_live_ones(tmp_path):
 def test_a_backbone_without_a_text_tower_refuses_text(pixels):
     with pytest.raises(InputError, match="no text tower"):
         pixels.embed(["a dog"])
+    with pytest.raises(InputError, match="no text tower"):
+        Backbone("pixels", 0, joint=True)
     assert not pixels.has_text
+
+
+def test_a_name_says_whether_its_backbone_has_a_text_tower():
+    joint = [SIGLIP, CLIP, "ViT-B/16", "ViT-B-16:openai", "ViT-B/32", "ViT-L-14-336", "ViT-H-14:laion2b_s32b_b79k"]
+    others = ["pixels", DINO, "RN50:openai", "ViT-B-16-SigLIP:webli", "ViT-L-14-CLIPA:datacomp1b", "resnet18"]
+    assert [name for name in joint + others if vision.has_text_tower(name)] == joint
+
+
+@pytest.mark.parametrize("found", [True, False])
+def test_a_cpu_is_asked_whether_it_has_bf16(monkeypatch, found):
+    assert vision.has_bf16("cpu") in (True, False)  # the installed torch answers
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict(avx512_bf16=found), raising=False)
+    assert vision.has_bf16("cpu") == found and not vision.has_bf16("mps")
 
 
 def test_only_siglip_takes_bf16_on_a_cpu_that_has_it(monkeypatch):
@@ -189,11 +277,11 @@ def clip(tmp_path, monkeypatch):
     """Makes a tiny open_clip model, tagged `mine`, and gives its file."""
     import open_clip
 
-    def make(name, mean=(0.5, 0.5, 0.5), **vision_cfg):
-        text_cfg = dict(width=8, heads=1, layers=1, vocab_size=8)
+    def make(name, mean=(0.5, 0.5, 0.5), words=8, **vision_cfg):
+        text_cfg = dict(width=8, heads=1, layers=1, vocab_size=words)
         config = dict(embed_dim=8, vision_cfg=dict(image_size=32) | vision_cfg, text_cfg=text_cfg)
-        (tmp_path / f"{name}.json").write_text(json.dumps(config))
-        open_clip.add_model_config(tmp_path / f"{name}.json")
+        monkeypatch.setitem(open_clip.factory._MODEL_CONFIGS, name, config)
+        monkeypatch.setitem(open_clip.factory._MODEL_CONFIGS, f"{name}-quickgelu", config | dict(quick_gelu=True))
         monkeypatch.setitem(open_clip.pretrained._PRETRAINED, name, dict(mine=dict(mean=mean, std=mean)))
         torch.save(open_clip.create_model(name).state_dict(), tmp_path / f"{name}.pt")
         return str(tmp_path / f"{name}.pt")
@@ -222,6 +310,68 @@ def test_an_open_clip_backbone_has_its_tags_preprocessing(clip, name, tower, sha
     for spelling in f"{name}:mine", name:
         spec = Backbone(spelling, 2, file).spec
         assert (spec["shape"], spec["mean"]) == (shape, [0.5] * 3)
+
+
+def test_a_model_trained_on_vit_b_with_gelu_keeps_that_network_and_its_own_cache(clip, tmp_path):
+    file = clip("ViT-B-32", mean=backbones.OPENAI_MEAN, **VIT)
+    gelu, quick = Backbone("ViT-B-32", 0, file), Backbone("ViT-B/32", 0, file)
+    old = Backbone.of(gelu.stored | dict(name="ViT-B/32"), None, "cpu")  # as version 0.2 stored that spelling
+    photo = [old.pixels(PHOTO)]
+    assert torch.equal(old(photo), gelu(photo)) and not torch.equal(old(photo), quick(photo))
+    assert torch.equal(Backbone.of(quick.stored, None, "cpu")(photo), quick(photo))
+    assert quick.name == "ViT-B-32-quickgelu" and old.name == "ViT-B/32"
+    assert cache.Features(old, tmp_path).file != cache.Features(quick, tmp_path).file
+
+
+@pytest.mark.parametrize(("grid", "tokens", "region"), [(3, 10, [2, 3, 6, 7]), (0, 17, [3])])
+def test_a_clip_region_is_the_class_token_looking_only_at_its_patches(clip, grid, tokens, region):
+    file = clip("ViT-B-32", layers=2, width=128, patch_size=8)  # 4 by 4 patches
+    backbone = Backbone("ViT-B-32", grid, file, joint=True)
+    ours = backbone([backbone.pixels(PHOTO)]).float()
+    assert list(ours.shape[1:]) == backbone.spec["shape"] == [tokens, 8]
+    visual = backbone._kind.net
+    mask = torch.zeros(17, 17)
+    mask[0] = -torch.inf
+    mask[0, [1 + patch for patch in region]] = 0
+    last = visual.transformer.resblocks[-1]
+    last.register_forward_pre_hook(lambda module, args, kwargs: (args, dict(attn_mask=mask)), with_kwargs=True)
+    top_right = ours[:, grid or 4]
+    assert torch.allclose(top_right, visual(squashed(backbone)), rtol=2e-3, atol=1e-3)
+    assert Backbone("ViT-B-32", 1, file, joint=True).spec["shape"] == [1, 8]
+
+
+def test_a_joint_backbone_is_restored_and_its_text_tower_counts(clip, settled):
+    file = clip("ViT-B-32", words=49408, **VIT)
+    plain, joint = Backbone("ViT-B-32", 2, file), Backbone("ViT-B-32", 2, file, joint=True)
+    again = Backbone.of(joint.stored, None, "cpu")
+    assert again.stored == joint.stored and torch.equal(again.embed(["a dog"]), joint.embed(["a dog"]))
+    weights = torch.load(file)
+    other = file + ".other.pt"
+    torch.save(weights | dict(text_projection=-weights["text_projection"]), other)
+    assert not Backbone.of(plain.stored, other, "cpu").has_text
+    with pytest.raises(InputError, match="not this model's backbone"):
+        Backbone.of(joint.stored, other, "cpu")
+
+
+@pytest.mark.parametrize("sign", [1, -1])  # so that each cosine is once above 0, and once below
+def test_clip_score_is_its_formula_and_opens_each_photo_once(clip, paths, monkeypatch, sign):
+    import open_clip
+
+    torch.manual_seed(0)
+    file = clip("ViT-B-32", words=49408, **VIT)
+    weights = torch.load(file)
+    torch.save(weights | dict(text_projection=sign * weights["text_projection"]), file)
+    net, prepare = open_clip.create_model_from_pretrained("ViT-B-32", file)
+    photos, captions = [PHOTO, *paths] * 2, ["a dog", "a big dog sits on a mat", "red", "a dog", *"wxyz"]
+    with torch.no_grad():
+        seen = net.eval().encode_image(torch.stack([prepare(Image.open(photo)) for photo in photos]))
+        said = net.encode_text(open_clip.tokenize([f"A photo depicts {caption}" for caption in captions]))
+    scores = 2.5 * F.cosine_similarity(seen, said).relu()
+    opened = calls_to(monkeypatch, extra_metrics, "open_photo")
+    metric = extra_metrics.clip_score("ViT-B-32", file)
+    assert metric(captions[:3], [], photos[:3]) == pytest.approx(scores[:3].mean().item(), abs=1e-5)
+    assert metric(captions, [], photos) == pytest.approx(scores.mean().item(), abs=1e-5)
+    assert len(opened) == 4
 
 
 def test_a_model_trained_with_openais_mean_for_a_local_file_keeps_it(clip):
