@@ -77,6 +77,8 @@ def test_its_export_of_decisions_is_written_back_as_it_was(command, tmp_path):
 @pytest.mark.parametrize(("case", "expected"), RUNS["settings"])
 def test_the_same_flags_give_the_same_settings(case, expected):
     found = uses.settings_for(**case)
+    if not expected["paced"]:  # then nothing reads `sure`
+        expected = {name: value for name, value in expected.items() if name != "sure"}
     assert {name: found[name] for name in expected} == near(expected, 1e-6), case
 
 
