@@ -124,6 +124,13 @@ def test_a_broken_caption_file_is_named(make, content):
         read(make("bad.txt", content))
 
 
+@pytest.mark.parametrize(("content", "shown"), [("```json\n[]\n```", "```json"), ('[{"image": "a.jpg"},]', '"},]')])
+def test_broken_json_is_quoted_where_it_breaks(make, content, shown):
+    with pytest.raises(InputError, match="not valid JSON: .*line 1") as error:
+        read(make("x.json", content))
+    assert shown in str(error.value)
+
+
 @pytest.mark.parametrize("nested", ["[" * 100_000, '{"a":' * 100_000, '{"image": "a.jpg"}\n' + '{"a":' * 100_000])
 def test_json_nested_very_deep_gets_a_message(make, nested):
     with pytest.raises(InputError, match="too deep"):

@@ -106,7 +106,7 @@ def caption_files(
     photos: bool = True,
 ) -> list[CaptionFile]:
     """What `read` reads, file by file."""
-    entries = listing(path) if path.is_dir() else [(path, None)]
+    entries: Listing = listing(path) if path.is_dir() else [(path, None)]
     files = files_in(path, entries, image_column, caption_column, lenient, photos)
     problems = [record.problem for file in files for record in file.records if record.problem]
     count = sum(len(file.records) for file in files)
@@ -187,7 +187,9 @@ def parse(
             file.layout = Sheet(text, image_column, caption_column, photos, suffix)
         _RowReader(file, image_column, caption_column, lenient, photos).add_all(file.layout)
     except json.JSONDecodeError as error:
-        raise InputError(f"{path}: not valid JSON: {error}") from error
+        near = error.doc[max(error.pos - 20, 0) : error.pos + 20]
+        advice = "JSON has no comments, code fences, or comma before a closing bracket"
+        raise InputError(f"{path}: not valid JSON: {error}, in {near!r}. {advice}") from error
     except RecursionError as error:
         raise InputError(f"{path}: its JSON is nested too deeply to be a caption file") from error
     except ValueError as error:

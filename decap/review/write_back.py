@@ -13,6 +13,7 @@ from pathlib import Path
 
 from decap.cli import InputError, atomic, some, warn
 from decap.files.folders import shared_sidecars
+from decap.files.formats import refusal
 from decap.files.guards import same
 from decap.files.photo_ids import is_photo_name, walk
 from decap.files.records import caption_files, files_read
@@ -46,8 +47,8 @@ def check(source: Path, target: Path) -> None:
 
 def _check_suffix(source: Path, target: Path) -> None:
     old, new = source.suffix.lower(), target.suffix.lower()
-    names_a_layout = new in (*_JSON_SUFFIXES, *_SHEET_SUFFIXES, ".xlsx", ".xls", ".ods", ".parquet", ".html", ".pt")
-    if old != new and (is_photo_name(target.name) or names_a_layout) and (old, new) != (".txt", ".csv"):
+    names_a_format = new in (*_JSON_SUFFIXES, *_SHEET_SUFFIXES) or refusal(target.name)
+    if old != new and names_a_format and (old, new) != (".txt", ".csv"):
         raise InputError(f"{target}: --write-back keeps the layout of {source}, so give it a name that ends the same")
 
 
