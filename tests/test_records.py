@@ -12,6 +12,7 @@ from decap.cli import InputError, is_missing
 from decap.files import records
 from decap.files.photo_ids import photos_in
 from decap.files.records import Record, files_read, find_photos, photo_key, read, read_texts
+from decap.legacy.rows import json_rows, table_rows, to_records
 
 PAIRS = [("1.jpg", "A café, at night"), ("2.jpg", '"Stop" says a sign')]
 
@@ -153,8 +154,8 @@ def test_the_published_files_are_read_whole():
 
 
 def test_the_first_releases_row_functions_still_work():
-    rows = records.json_rows(FILES["karpathy.json"]) + list(records.table_rows(FILES["quoted.csv"]))
-    assert [(r.image_id, r.caption) for row in rows for r in records.to_records(row)] == PAIRS * 2
+    rows = json_rows(FILES["karpathy.json"]) + list(table_rows(FILES["quoted.csv"]))
+    assert [(r.image_id, r.caption) for row in rows for r in to_records(row)] == PAIRS * 2
     assert records.columns(("File Name", "Text")) == dict(image_id="File Name", caption="Text", given="Text")
 
 

@@ -7,7 +7,6 @@ files, and photo_ids.py finds the photos. docs/files.md describes the layouts.
 import json
 import posixpath
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -17,7 +16,6 @@ import ftfy
 from decap.cli import InputError, some, warn
 from decap.files.captions import sidecar_spans, split_markers, with_plain_line_ends
 from decap.files.folders import Listing, listing, passed_over
-from decap.files.folders import shared_sidecars as shared_sidecars
 from decap.files.formats import refusal
 from decap.files.headers import NO_CAPTIONS, SPLIT_NAMES, Meaning, Place, Row, ask_for_captions, ask_for_photos, meaning
 from decap.files.json_layouts import Document, texts_in
@@ -433,36 +431,3 @@ def _warn_of_what_is_left_out(folder: Path, files: list[CaptionFile], records: l
     unlisted = [photo.name for photo in photos_in(folder) if photo_key(photo.name) not in listed]
     if unlisted:
         warn(f"{folder}: its metadata has no row for {len(unlisted)} photos, which are left out: {some(unlisted)}")
-
-
-# Rows as plain dictionaries
-
-
-def json_rows(text: str) -> list[dict]:
-    """A dictionary for each row of a JSON layout, or for each caption where the layout nests them."""
-    rows = []
-    for row in Document(text).rows():
-        if row.problem:
-            raise ValueError(row.problem)
-        if row.texts or "sentences" in row.cells:
-            records = to_records(row.cells | ({"caption": [text for _, text in row.texts]} if row.texts else {}))
-            rows += [dict(file=r.image_id, split=row.cells.get("split"), caption=r.caption) for r in records]
-        else:
-            rows.append(row.cells)
-    return rows
-
-
-def table_rows(text: str) -> Iterator[dict]:
-    """A dictionary for each row of a sheet."""
-    for row in Sheet(text).rows():
-        if row.problem:
-            raise ValueError(f"line {row.line}: {row.problem}")
-        yield row.cells
-
-
-def to_records(row: dict[str, Any]) -> Iterator[Record]:
-    file = CaptionFile(Path())
-    _RowReader(file).add(Row(row, None, ()), meaning(tuple(row)))
-    if file.records[0].problem:
-        raise ValueError(f"a row names no photo: {str(row)[:100]}")
-    yield from file.records
