@@ -9,7 +9,7 @@ import data
 from decap import corpus
 from decap.cli import InputError
 from decap.devices import PRECISIONS, WORKERS
-from decap.images.vision import CLIP, SIGLIP, Backbone, has_text_tower
+from decap.images.vision import CLIP, SIGLIP, Backbone, has_text_tower, proper_name
 from decap.settings import DATASETS, PAPER, RECIPES, SIZES, Settings
 from model import DECap
 
@@ -93,7 +93,9 @@ def _backbone_name(args: argparse.Namespace) -> str:
 
 def backbone_for(args: argparse.Namespace, s: Settings, earlier: DECap | None, device: str) -> Backbone:
     if earlier:
-        if args.backbone not in (None, earlier.backbone["name"]) or args.grid not in (None, earlier.backbone["grid"]):
+        name = earlier.backbone["name"]
+        is_another = args.backbone and name not in (args.backbone, proper_name(args.backbone, args.backbone_weights))
+        if is_another or args.grid not in (None, earlier.backbone["grid"]):
             raise InputError("--backbone and --grid come from the checkpoint, and can't be changed")
         return Backbone.of(earlier.backbone, args.backbone_weights, device)
     name = _backbone_name(args)
