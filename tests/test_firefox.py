@@ -39,6 +39,7 @@ def firefox(tmp_path, monkeypatch):
     downloads = {"browser.download.folderList": 2, "browser.download.dir": str(tmp_path)}
     for name, value in (QUIET | downloads | {"browser.download.alwaysOpenPanel": False}).items():
         options.set_preference(name, value)
+    options.set_preference("security.fileuri.strict_origin_policy", True)  # as users have it, and the driver doesn't
     with webdriver.Firefox(options, webdriver.FirefoxService(driver)) as browser:
         browser.set_window_size(1200, 900)
         yield browser

@@ -21,6 +21,7 @@ from noise import REPLACE, Edit, apply
 
 _MAX_OUTCOMES = 200  # of a spot. Past that, its least doubted word gives up its alternatives.
 _ARTICLES = {"a", "an"}
+_Run = tuple[int, int, int, int]  # (start, end) in the original's parts, then in the suggestion's
 
 
 @dataclass
@@ -103,8 +104,8 @@ def _changes(before: list[str], after: list[str], origins: list[int]) -> list[_C
             unchanged.append((2 * origin - 1, 2 * at - 1))
     unchanged.append((len(before), len(after)))
 
-    runs: list[tuple[int, int, int, int]] = []  # (start, end) in the one, then in the other
-    commas = []  # the runs that only mend a gap
+    runs: list[_Run] = []
+    commas: list[_Run] = []  # the runs that only mend a gap
     for (i, j), (next_i, next_j) in pairwise(unchanged):
         if before[i + 1 : next_i] != after[j + 1 : next_j]:
             is_gap = next_i - i == next_j - j == 2
