@@ -36,7 +36,6 @@ SETS = {  # name: (its caption file, what can be downloaded)
     "flickr8k": ("dataset_flickr8k.json", [KARPATHY]),
 }
 _BYTES = {KARPATHY: 250_000_000, COCO[0]: 13_700_000_000, COCO[1]: 6_800_000_000}  # unpacked, rounded up
-_COMMAND = "decap data" if cli.INSTALLED else "python data.py"
 COLOURS = ["red", "green", "blue", "yellow", "purple", "black"]
 SHAPES = ["circle", "square", "triangle"]
 
@@ -158,7 +157,8 @@ def _named_set(name: str, folder: Path, splits: tuple[str | None, ...]) -> list[
     files = {folder / pattern.format(split): split or "" for split in splits}
     missing = [str(file) for file in files if not file.exists()]
     if missing:
-        raise InputError(f"{' and '.join(missing)}: missing. Run: {_COMMAND} {name} --data-dir {folder}")
+        advice = f"Run: {cli.command_for('data')} {name} --data-dir {folder}"
+        raise InputError(f"{' and '.join(missing)}: missing. {advice}")
     records = []
     for file, split in files.items():
         records += _in_split(read(file), split)
@@ -183,7 +183,8 @@ def _report_lost(ids: list, present: dict, folder: Path) -> None:
     lost = [image_id for image_id in ids if image_id not in present]
     message = f"{len(lost)} of {len(ids)} photos are missing or broken in {folder}: {some(lost)}"
     if len(lost) > len(ids) / 2:
-        raise InputError(f"{message}. Name their folder with --images; `{_COMMAND} NAME` downloads COCO's")
+        advice = f"Name their folder with --images; `{cli.command_for('data')} NAME` downloads COCO's"
+        raise InputError(f"{message}. {advice}")
     if lost:
         warn(f"{message}. Going on without them")
 

@@ -25,6 +25,7 @@ def launch() -> None:
         commands.add_parser(name, help=job)
     command = parser.parse_args(sys.argv[1:2]).command
     del sys.argv[1]
+    cli.launched = True
     if not cli.INSTALLED:
         sys.path.insert(0, str(cli.ROOT))  # as Python does for a script
     runpy.run_path(str(cli.ROOT / f"{command}.py"), run_name="__main__")

@@ -1,10 +1,9 @@
-"""What the commands share: one-line errors, warnings, whole files or none, and the installed `decap` command."""
+"""What the commands share: one-line errors, warnings, and whole files or none."""
 
 import argparse
 import gc
 import os
 import re
-import runpy
 import stat
 import string
 import sys
@@ -23,6 +22,7 @@ FLICKR8K = ROOT / "assets" / "flickr8k.pt"
 BUNDLED = ROOT / "assets" / "everyday.pt"
 CAUTION = 0.82
 MAX_STEPS = 1000
+launched = False  # by the command `decap`
 
 
 class InputError(Exception):
@@ -111,6 +111,11 @@ def check_options(steps: int | None, caution: float) -> None:
         raise InputError("--caution must be from 0 to 1")
 
 
+def command_for(script: str) -> str:
+    """What this user types to run a script, such as "data"."""
+    return f"decap {script}" if INSTALLED or launched else f"python {script}.py"
+
+
 def run(main: Callable[[], None]) -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     gc.set_threshold(100_000)  # or the collector keeps going over a large data set while it loads
@@ -120,12 +125,3 @@ def run(main: Callable[[], None]) -> None:
         sys.exit(printable(f"error: {error}"))
     except KeyboardInterrupt:
         sys.exit(130)
-
-
-def launch() -> None:
-    """`decap sample ...` is `python sample.py ...`."""
-    if len(sys.argv) < 2 or sys.argv[1] not in ("sample", "train", "evaluate", "data"):
-        sys.exit("usage: decap {sample,train,evaluate,data} [--help]")
-    if not INSTALLED:
-        sys.path.insert(0, str(ROOT))
-    runpy.run_path(str(ROOT / f"{sys.argv.pop(1)}.py"), run_name="__main__")

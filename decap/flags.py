@@ -3,7 +3,6 @@
 import argparse
 import sys
 from argparse import Namespace
-from importlib import import_module
 from pathlib import Path
 
 from decap import cli
@@ -67,9 +66,13 @@ def hand_over() -> None:
 def _hand_over() -> None:
     args = sample_arguments()
     if _is_for_shards(args):
-        import_module("decap.pipeline.command").main(args)
+        from decap.pipeline import command as shards
+
+        shards.main(args)
     elif not _is_for_one_photo(args):
-        import_module("decap.review.command").main(args)
+        from decap.review import command as data_set
+
+        data_set.main(args)
     else:
         return
     sys.exit(0)

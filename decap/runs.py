@@ -6,7 +6,6 @@ import os
 import random
 from collections.abc import Iterable, Iterator
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import torch
@@ -104,7 +103,9 @@ class Run:
     def loader(self, batches: Any) -> Iterator[list[tuple[Tensor, ...]]]:
         """train.py's batches, from as many workers as suit this machine."""
         if self.state.get("first_batches"):
-            batches = import_module("decap.legacy.compat")._FirstBatches.like(batches)
+            from decap.legacy.compat import _FirstBatches
+
+            batches = _FirstBatches.like(batches)
         cuda = self.device.startswith("cuda")
         batch_bytes = batches.s.batch_size * batches.photos[0].nbytes
         return batches.loader(cuda, workers_for(getattr(self.args, "workers", None), batch_bytes, cuda))

@@ -1,52 +1,102 @@
-"""The method never imports the tool, and the forking guide is true."""
+"""The top level is the owner's, each layer imports only from those before it, and the forking guide is true."""
 
 import ast
+import pkgutil
 import re
 import shutil
 import subprocess
 import sys
 from graphlib import TopologicalSorter
-from importlib import import_module
+
+import pytest
 
 from decap.cli import ROOT
 
 GUIDE = (ROOT / "docs" / "forking.md").read_text("utf-8")
+SCRIPTS = {"data", "evaluate", "model", "noise", "sample", "train"}
+TOOL = "decap.review", "decap.pipeline"
+# The only imports, all inside functions, that lead to code which builds on the importer.
+HAND_OVERS = {
+    ("decap.flags", "decap.pipeline.command"),
+    ("decap.flags", "decap.review.command"),
+    ("sample", "decap.pipeline.rows"),
+    ("sample", "decap.ours.careful"),
+    ("decap.runs", "decap.legacy.compat"),
+}
 
 
-def test_the_method_loads_none_of_the_tool():
-    script = "import sys, noise, model, sample; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True).stdout.split()
-    assert "denoise" in loaded and not {"records", "data", "batches", "show", "review", "compat"} & set(loaded)
-
-
-def test_there_is_no_circle_of_imports():
-    """Imports inside functions count too. Only a script's hand-over to its command doesn't."""
-    imports = {}
-    for file in [*ROOT.glob("*.py"), *ROOT.glob("review/*.py")]:
-        source = file.read_text("utf-8").partition('if __name__ == "__main__":')[0]
-        names = imports.setdefault(".".join(file.relative_to(ROOT).with_suffix("").parts), set())
-        for node in ast.walk(ast.parse(source)):
+@pytest.fixture(scope="module")
+def imports():
+    """Each module of ours, with those of ours that it imports anywhere in its source."""
+    files = [*(ROOT / f"{name}.py" for name in SCRIPTS), *ROOT.glob("decap/**/*.py")]
+    modules = {".".join(file.relative_to(ROOT).with_suffix("").parts): file for file in files}
+    found = {}
+    for module, file in modules.items():
+        names = set()
+        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
             if isinstance(node, ast.Import):
                 names.update(alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
                 names.update([node.module, *(f"{node.module}.{alias.name}" for alias in node.names)])
-    order = list(TopologicalSorter(imports).static_order())  # raises on a circle
-    assert order.index("noise") < order.index("sample") < order.index("review.command")
+        found[module] = names & set(modules)
+    return found
+
+
+def test_the_top_level_holds_the_owners_files_and_no_others():
+    assert {file.stem for file in ROOT.glob("*.py")} == SCRIPTS | {"test_decap", "setup", "fit_judge"}
+
+
+def test_the_method_is_defined_in_the_scripts():
+    homes = dict(noise="noise", apply_edits="model", losses="train", Trainer="train", paper_loop="sample")
+    for name, script in (homes | dict(bleu="evaluate", cider="evaluate")).items():
+        assert re.search(rf"(?m)^(def|class) {name}\b", (ROOT / f"{script}.py").read_text("utf-8")), name
+
+
+def test_but_for_the_hand_overs_there_is_no_circle_of_imports_and_the_method_never_imports_the_tool(imports):
+    edges = {(module, name) for module, names in imports.items() for name in names}
+    assert HAND_OVERS <= edges
+    layered = TopologicalSorter()
+    for module, name in edges - HAND_OVERS:
+        layered.add(module, name)
+        assert module.startswith((*TOOL, "decap.legacy")) or not name.startswith(TOOL), (module, name)
+    layered.prepare()  # raises on a circle
+
+
+def loaded_by(*arguments):
+    """The modules that a command imports, and its standard error."""
+    command = [sys.executable, "-v", *map(str, arguments)]
+    errors = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stderr
+    return set(re.findall(r"(?m)^import '([\w.]+)'", errors)), errors
+
+
+def test_one_photos_caption_does_not_pass_through_the_tool(shapes):
+    loaded, errors = loaded_by("sample.py", "--checkpoint", shapes / "best.pt", "--image", shapes / "shapes" / "0.png")
+    assert "decap.terminal" in loaded and "Traceback" not in errors
+    assert not [name for name in loaded if name.startswith((*TOOL, "decap.files", "decap.legacy.compat"))]
+
+
+@pytest.mark.parametrize(
+    "flags, message",
+    [("--image none.jpg", "no such photo"), ("--input none.csv", "none.csv"), ("--image x --steps 0", "--steps must")],
+)
+def test_a_quick_refusal_does_not_wait_for_torch(flags, message):
+    loaded, errors = loaded_by("sample.py", *flags.split())
+    assert re.search(f"(?m)^error: .*{message}", errors) and "decap.flags" in loaded and "torch" not in loaded
 
 
 def test_every_function_that_the_guide_names_is_there():
-    names = re.findall(r"`(\w+)\.(?!py`|md`)([\w.]+)`", GUIDE)
+    names = re.findall(r"`(\w+\.(?!py`|md`)[\w.]+)`", GUIDE)
     assert len(names) > 15
-    for module, path in names:
-        found = import_module(module)
-        for name in path.split("."):
-            found = getattr(found, name)
+    for name in names:
+        assert pkgutil.resolve_name(name) is not None
+    files = re.findall(r"`(decap/[\w/.]*)`", GUIDE)
+    assert len(files) > 10 and [file for file in files if not (ROOT / file).exists()] == []
 
 
 def test_the_guides_fifth_operation_is_learned_and_used(shapes, tmp_path):
     for file in ROOT.glob("*.py"):
         shutil.copy(file, tmp_path)
-    shutil.copytree(ROOT / "review", tmp_path / "review")
+    shutil.copytree(ROOT / "decap", tmp_path / "decap")
     source = (ROOT / "noise.py").read_text("utf-8")
     for diff in re.findall(r"(?s)```diff\n(.*?)```", GUIDE):
         lines = diff.splitlines(keepends=True)

@@ -20,6 +20,7 @@ HOMES |= {"batches": "train", "trainer": "train", "denoise": "sample", "editing"
 
 # A module: {another: the names that went there}. Those in decap.legacy are adapters for names that were replaced.
 MOVED: dict[str, dict[str, str]] = {
+    "cli": {"__main__": "launch"},
     "evaluate": {
         "cli": "InputError atomic some warn",
         "files.pairing": "Item items match pair",
@@ -28,7 +29,12 @@ MOVED: dict[str, dict[str, str]] = {
     },
     "model": {"noise": "REPLACE Trace apply", "sample": "traces_of"},
     "noise": {"ours.borrowing": "Lender"},
-    "records": {"files.headers": "COLUMNS columns", "files.photo_ids": "SUFFIXES photos_in"},
+    "records": {
+        "files.folders": "shared_sidecars",
+        "files.headers": "COLUMNS columns",
+        "files.photo_ids": "SUFFIXES photos_in",
+        "legacy.rows": "json_rows table_rows to_records",
+    },
     "sample": {
         "cli": "InputError MAX_STEPS",
         "data": "features_of",
