@@ -1,7 +1,12 @@
-"""A result as a trace for the terminal: each pass's edits, then what a careful edit made of the caption."""
+"""Showing a result: as a trace for the terminal, with each pass's edits and the verdict; and its doubts as data."""
+
+from dataclasses import asdict
+from difflib import SequenceMatcher
+from typing import Any
 
 from decap.cli import printable
 from decap.result import MISMATCH, UNJUDGED, Doubt, Result
+from decap.text import WORD, words
 from noise import marked
 
 
@@ -32,3 +37,14 @@ def describe(doubt: Doubt) -> str:
     if doubt.alternatives:
         text += f" ({', '.join(doubt.alternatives)})"
     return text
+
+
+def placed_doubts(result: Result, original: str) -> list[dict[str, Any]]:
+    """Each doubt with its `span`: its word's first and past-the-last character in the caption as it was given."""
+    if not result.doubts:
+        return []
+    typed = [list(word.span()) for word in WORD.finditer(original)]
+    spans: dict[int, list[int]] = {}  # by place in `start`, which also has any control words that were put in
+    for i, j, size in SequenceMatcher(None, result.start, words(original), autojunk=False).get_matching_blocks():
+        spans.update(enumerate(typed[j : j + size], i + 1))
+    return [asdict(doubt) | dict(span=spans.get(doubt.at)) for doubt in result.doubts]

@@ -71,10 +71,6 @@ class Stub:
     def compile(self):
         self.compiled = True
 
-    def controls(self, row):
-        if len(words(row.given)) > MAX_WORDS:
-            raise cli.InputError(f"{row.image_id}: over the limit")
-
     def features(self, paths, problems):
         for path in paths:
             if path.exists() and path.read_bytes():
@@ -157,17 +153,61 @@ def decide(*entries):
 # Outputs
 
 
-def test_json_has_a_line_for_each_row_that_was_done_and_the_last_error_line_counts_them(run):
+def test_json_has_a_line_for_each_row_that_was_done_and_the_last_error_lines_sum_them_up(run):
     out, err, status = run("--input in.csv --json")
     changed, kept, mismatch, unjudged = lines = [json.loads(line) for line in out.splitlines()]
     assert [line["status"] for line in lines] == ["changed", "kept", "mismatch", "unjudged"]
-    assert changed["doubts"] == [dict(at=2, word="cat", suspicion=0.93, alternatives=["dog", "puppy"])]
+    assert changed["doubts"] == [dict(at=2, word="cat", suspicion=0.93, alternatives=["dog", "puppy"], span=[2, 5])]
     assert (kept["proposal"], mismatch["proposal"], unjudged["unjudged"]) == (None, "a dog runs", ["solo", "rex"])
-    assert err[-2:] == [
+    assert err[-5:] == [
         "in.csv: line 6: gone.png: no such photo",
+        "suspicion, in tenths from 0 to 1: 1 0 0 0 0 0 0 0 0 2",
+        "most doubted, with what was offered: cat 1 (dog)",
+        "unknown to the model, 15.4% of words: rex 1, solo 1",
         "5 rows: 1 kept, 1 changed, 1 unjudged, 1 mismatch, 1 failed",
     ]
     assert status == 1
+
+
+@pytest.mark.parametrize(
+    "name, content, ids",
+    [
+        ("x.csv", "ID,image,caption\n007,a.png,a cat\n8,gone.png,a cat\n,b.png,a cat\n", {1: "007", 3: "b.png"}),
+        ("x.jsonl", '{"id": 5, "uid": "u", "image": "a.png", "captions": ["a cat", "a dog"]}', {1: "u", 2: "u"}),
+        ("x.json", '[{"image": "a.png", "caption": "a cat", "id": 0}]', {1: 0}),
+        ("x.json", '[{"image_id": "a.png", "caption": "a cat", "sample_id": 4}]', {1: 4}),
+    ],
+)
+def test_json_lines_join_to_the_input_by_number_and_by_id(run, name, content, ids):
+    Path(name).write_text(content)
+    lines = [json.loads(line) for line in run(f"--input {name} --json")[0].splitlines()]
+    assert {line["row"]: line["id"] for line in lines} == ids
+    assert lines[0]["original"] == "a cat"
+
+
+def test_a_doubts_span_is_its_word_as_typed(run):
+    caption = "ohwx,  “Zoë’s”\n🙂 CAT, a cat"
+    line = json.loads(run(f"--image a.png --caption '{caption}' --prefix ohwx, --json")[0])
+    [(start, stop)] = [doubt["span"] for doubt in line["doubts"]]
+    assert (line["original"], caption[start:stop]) == (caption, "CAT")
+    with_control = Result(["a", "red", "cat"], [], "", doubts=[Doubt(2, "red", 0.5, []), Doubt(3, "cat", 0.5, [])])
+    assert [doubt["span"] for doubt in show.placed_doubts(with_control, "A cat.")] == [None, [2, 5]]
+
+
+@pytest.mark.parametrize("name, read", [("x.json", lambda path: json.loads(Path(path).read_text())), ("x.csv", sheet)])
+def test_a_full_disk_is_an_error_that_names_the_output_and_leaves_it_valid(run, name, read):
+    resource = pytest.importorskip("resource")
+    run(f"--input in.csv --output {name}")
+    whole, size = read(name), Path(name).stat().st_size
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    for room in size - 1, size * 3 // 4:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))  # a write is cut short, as on a full disk
+        try:
+            _, err, status = run(f"--input in.csv --output {name}")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert status == 1 and f"{name}: not all rows were written" in err[-1]
+        assert 0 < len(read(name)) < len(whole) and read(name) == whole[: len(read(name))]
 
 
 def test_a_sheet_has_every_row_with_the_new_columns_last(run):
@@ -264,7 +304,7 @@ def test_each_bad_row_is_named_by_its_line_and_the_rest_are_done(run, pages):
     Path("in.csv").write_text(f"image,caption\n,a dog\n\nb.png,{'dog ' * 999}\nc.png,a dog\na.png,a cat\n")
     out, err, status = run("--input in.csv --html x.html")
     assert (out, status) == ("a.png\ta dog\n", 1)
-    assert [line.split(": ")[:2] for line in err[:-1]] == [["in.csv", f"line {number}"] for number in (2, 4, 5)]
+    assert [line.split(": ")[:2] for line in err[:3]] == [["in.csv", f"line {number}"] for number in (2, 4, 5)]
     [(entries, _)] = pages
     assert [(entry.row, bool(entry.problem)) for entry in entries] == [(1, True), (2, True), (3, True), (4, False)]
 
@@ -373,7 +413,7 @@ def test_decisions_are_written_back_without_a_model_or_photos(run, stub):
 
 def test_writing_decisions_back_does_not_import_torch(run):
     decide(dict(row=1, original="A cat runs.", caption="A fox runs."))
-    code = "import sys; from review.command import main; main(); assert 'torch' not in sys.modules"
+    code = "import sys; from decap.review.command import main; main(); assert 'torch' not in sys.modules"
     flags = "--input in.csv --reviewed decisions.json --write-back fixed.csv".split()
     subprocess.run([sys.executable, "-c", code, *flags], check=True, env=os.environ | {"PYTHONPATH": str(cli.ROOT)})
     assert "A fox runs." in Path("fixed.csv").read_text()
@@ -501,7 +541,7 @@ def test_a_stopped_run_keeps_its_rows_and_the_next_embeds_no_photo_twice(run, st
     _, err, status = run(line)
     assert len(json.loads(Path("out.json").read_text())) == 100
     assert stub.embedded == [f"{name}.png" for name in names]
-    assert "100/100" in err[-2] and err[-1].startswith("100 rows: 0 kept, 100 changed") and status == 0
+    assert "100/100" in err[-4] and err[-1].startswith("100 rows: 0 kept, 100 changed") and status == 0
 
 
 def test_only_input_is_cached_and_never_beside_the_photos(run, tmp_path):
@@ -516,14 +556,15 @@ def test_only_input_is_cached_and_never_beside_the_photos(run, tmp_path):
 
 
 def test_broken_photos_are_named_and_the_others_still_captioned(ask, tmp_path):
-    for name, size in dict(dot=(1, 1), wide=(2000, 100), big=(8000, 6000), vast=(12000, 11000)).items():
+    for name, size in dict(dot=(1, 1), wide=(2000, 100), big=(8000, 6000)).items():
         Image.new("1", size).save(tmp_path / f"{name}.png")
     bad = {"cut.jpg": PHOTO.read_bytes()[:3000], "empty.jpg": b"", "text.jpg": b"hello", "phone.HEIC": b"ftypheic"}
+    bad["vast.png"] = b"P4 12000 11000 "  # a header is enough, as its pixels are never read
     for name, content in (bad | dict.fromkeys([".DS_Store", "._x.jpg", "Thumbs.db", "notes.txt"], b"x")).items():
         (tmp_path / name).write_bytes(content)
     out, err, status = ask("--image", tmp_path)
     assert [Path(line.split("\t")[0]).stem for line in out.splitlines()] == ["big", "dot", "wide"] and status
-    assert all(name in err for name in [*bad, "vast.png", "megapixels", "truncated"]) and "._x" not in err
+    assert all(name in err for name in [*bad, "megapixels", "truncated"]) and "._x" not in err
 
 
 def test_a_careful_edit_spares_unknown_words_and_names_them(ask):

@@ -1,15 +1,19 @@
 """What a backbone has computed, kept on disk under the content that it came from. This file doesn't need torch.
 
-Each cache file is a list of rows, a value and then its 64-byte key, that only grows. So a kill costs at most a row,
-and reading takes no lock.
+Each cache file is a list of rows, a value and then its 64-byte key, that only grows. So a kill costs a few rows, and
+reading takes no lock. A file beside it has each row's checksum: a damaged row is made again, and added at the end.
 """
 
 import hashlib
+import io
 import json
 import os
 import shutil
 import time
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +23,15 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from decap.cli import InputError, warn
+from decap.images.photos import InMemory
 
 _KEY = 64  # bytes: a sha256 digest in hex
 _MANY = 256  # a call for more rows than this shows progress, and maps them instead of copying them
+_AT_ONCE = 32  # rows that are added under one lock
+_BULK = (
+    2000  # rows. Calls that lack more take turns: they are mostly one training run's processes, with the same photos
+)
+_SUM = 4  # bytes: a CRC-32. It is 0 for the rows of versions 0.1 and 0.2
 _SETTLED = 2  # seconds. A file written since then can change again within one tick of the file system's clock.
 
 _Make = Callable[[list[bytes]], Iterable[tuple[bytes, Any]]]  # missing keys -> (key, value) for those it can make
@@ -59,23 +69,37 @@ def _digest(path: Path) -> bytes:
     return digest.hexdigest().encode()
 
 
-class Rows:
-    """One cache file, which several processes may share."""
+def fingerprint(path: Path, earlier: dict[str, str] | None = None) -> dict[str, str]:
+    """A file's `sha256`, with a `stamp` that saves reading it again when this is given back as `earlier`."""
+    stamp = photo_stamp(path).decode() if _settled(path) else ""
+    if stamp and earlier and earlier["stamp"] == stamp:
+        return earlier
+    return dict(stamp=stamp, sha256=_digest(path).decode())
 
-    def __init__(self, file: Path, dtype: Any, shape: Sequence[int] = ()) -> None:
+
+def _checksum(row: bytes) -> bytes:
+    return (zlib.crc32(row) or 1).to_bytes(_SUM, "little")
+
+
+class Rows:
+    """One cache file, which several processes may share. With `sparse`, a run of zeros is a likely value."""
+
+    def __init__(self, file: Path, dtype: Any, shape: Sequence[int] = (), sparse: bool = False) -> None:
         self.file = file
         self.row = np.dtype([("value", dtype, tuple(shape)), ("key", f"S{_KEY}")])
         self.index: dict[bytes, int] = {}  # key: its row
         self.count = 0
         self.waited = False
+        self._sums = Path(f"{file}.sums")
+        self._sparse = sparse
 
     def get(self, keys: Iterable[bytes], make: _Make) -> dict[bytes, Any]:
-        """Each key's value. Those not in the file yet are made, once each, and added to it."""
+        """Each key's value. Those not in the file yet, or damaged there, are made, once each, and added to it."""
         wanted = list(dict.fromkeys(keys))
-        self.refresh()
-        if any(key not in self.index for key in wanted):
+        missing = self._lacking(wanted)
+        if missing:
             try:
-                self._add(wanted, make)
+                self._add(missing, make)
             except OSError as error:
                 cause = error.strerror or error
                 raise InputError(f"{self.file.parent}: can't keep features here ({cause}). See --cache-dir") from error
@@ -101,26 +125,59 @@ class Rows:
                 self.index[file.read(_KEY)] = i
         self.count = count
 
-    def _add(self, keys: list[bytes], make: _Make) -> None:
+    def _lacking(self, keys: list[bytes]) -> list[bytes]:
+        """The keys that have no sound row. A damaged one leaves the index."""
+        self.refresh()
+        held = [key for key in keys if key in self.index]
+        if held:
+            has_sums = self._sums.exists()
+            with self.file.open("rb", 0) as rows, self._sums.open("rb", 0) if has_sums else io.BytesIO() as sums:
+                for key in held:
+                    rows.seek(self.index[key] * self.row.itemsize)
+                    sums.seek(self.index[key] * _SUM)
+                    row = rows.read(self.row.itemsize)
+                    if not (row.endswith(key) and self._is_sound(row, sums.read(_SUM))):
+                        del self.index[key]
+        return [key for key in keys if key not in self.index]
+
+    def _is_sound(self, row: bytes, checksum: bytes) -> bool:
+        if any(checksum):
+            return checksum == _checksum(row)
+        value = row[:-_KEY]  # from before there were checksums, so it is judged by its looks
+        kind = self.row["value"].base
+        if kind.kind != "f":  # a digest
+            return value.isalnum()
+        is_zeroed = bytes(len(value) if self._sparse else 16) in value
+        return not is_zeroed and bool(np.isfinite(np.frombuffer(value, kind)).all())
+
+    def _add(self, missing: list[bytes], make: _Make) -> None:
+        """Values are made without the file's lock, so that processes which share it work at the same time."""
         folder = self.file.parent
         folder.mkdir(parents=True, exist_ok=True)
-        with self._lock(), self.file.open("ab", buffering=0) as out:
-            self.refresh()  # whoever held the lock may have made them
-            out.truncate(self.count * self.row.itemsize)  # the half row that a kill leaves
-            missing = [key for key in keys if key not in self.index]
+        self.file.open("ab").close()  # a folder that can't be written is refused before the work
+        with self._lock(".bulk.lock") if len(missing) > _BULK else nullcontext():
+            missing = self._lacking(missing)  # whoever held the lock may have made them
             need = len(missing) * self.row.itemsize
             if need > shutil.disk_usage(folder).free:
                 raise InputError(f"{folder}: no room for {need / 1e9:.1f} GB of features. See --cache-dir and --grid")
-            for key, value in make(missing):
-                if out.write(np.array((value, key), self.row).tobytes()) < self.row.itemsize:
-                    raise InputError(f"{folder}: the disk is full")
-                self.index[key] = self.count
-                self.count += 1
+            made = iter(make(missing))
+            while values := dict(islice(made, _AT_ONCE)):
+                self._append(values)
 
-    def _lock(self) -> Any:
-        lock = FileLock(f"{self.file}.lock")
+    def _append(self, values: dict[bytes, Any]) -> None:
+        with self._lock(".lock"), self.file.open("ab") as out, self._sums.open("ab") as sums:
+            rows = [np.array((values[key], key), self.row).tobytes() for key in self._lacking(list(values))]
+            out.truncate(self.count * self.row.itemsize)  # the half row that a kill leaves
+            sums.truncate(self.count * _SUM)  # or longer, with zeros, for rows that have none
+            sums.write(b"".join(map(_checksum, rows)))
+            sums.flush()  # before any reader can see the rows
+            out.write(b"".join(rows))
+        self.refresh()
+
+    def _lock(self, suffix: str) -> Any:
+        lock = FileLock(f"{self.file}{suffix}")
         try:
-            return lock.acquire(blocking=False)
+            return lock.acquire(timeout=1, poll_interval=0.005)
         except TimeoutError:
             if not self.waited:
                 warn(f"waiting for another process that is using {self.file.parent}")
@@ -134,15 +191,22 @@ class Features:
     def __init__(self, backbone: Any, cache_dir: Path) -> None:
         self.backbone = backbone
         self.file = file_for(backbone.spec, cache_dir, ".features")
-        self.problems: dict[Path, str] = {}  # for each photo that failed, a line that names it and the cause
-        self._tokens = Rows(self.file, np.float16, backbone.spec["shape"])
+        self.problems: dict[Any, str] = {}  # for each photo that failed, a line that names it and the cause
+        self._tokens = Rows(self.file, np.float16, backbone.spec["shape"], sparse=backbone.spec["name"] == "pixels")
         self._digests = Rows(Path(cache_dir) / "photos.digests", f"S{_KEY}")  # by stamp, so as not to read them again
 
-    def of(self, paths: Iterable[Path]) -> dict[Path, np.ndarray]:
-        """The tokens (V, C), in float16, of each photo that opens. Only new content goes through the backbone."""
-        stamps = self._stamps(paths)
-        keys = self._keys(stamps)
-        sharing: dict[bytes, list[Path]] = {}
+    def of(self, paths: Iterable[Path | InMemory]) -> dict[Any, np.ndarray]:
+        """The tokens (V, C), in float16, of each photo that opens. Only new content goes through the backbone.
+
+        A photo in memory must be a file's bytes.
+        """
+        photos: list[Any] = list(paths)
+        stamps = self._stamps(photo for photo in photos if not isinstance(photo, InMemory))
+        keys: dict[Any, bytes] = self._keys(stamps)
+        for photo in photos:
+            if isinstance(photo, InMemory) and isinstance(photo.content, bytes):
+                keys[photo] = hashlib.sha256(photo.content).hexdigest().encode()
+        sharing: dict[bytes, list[Any]] = {}
         for path, key in keys.items():
             sharing.setdefault(key, []).append(path)
 
@@ -150,7 +214,7 @@ class Features:
             new = [sharing[key][0] for key in missing]
             computed = self.backbone.features(new, self.problems)
             for path, tokens in tqdm(computed, "features", len(new), disable=len(stamps) <= _MANY, mininterval=1):
-                if path.exists() and photo_stamp(path) == stamps[path]:
+                if path not in stamps or (path.exists() and photo_stamp(path) == stamps[path]):
                     yield keys[path], tokens.numpy()
                 else:  # these tokens may not be those of the bytes that were hashed
                     self.problems[path] = f"{path}: changed while it was being read"

@@ -1,23 +1,20 @@
-"""The run over many rows, a batch at a time. A row that can't be done is named, and the others go on."""
+"""The run over a caption file's rows. A row that can't be done is named with its line, and the others go on."""
 
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
-from decap.cli import CAUTION, InputError, chunks, some, warn
+from decap.cli import CAUTION, warn
 from decap.files.records import Record
-from decap.images.cache import Features
-from decap.result import FAILED, UNJUDGED, Result
-from decap.review import prefix
-from decap.text import words
+from decap.pipeline.rows import BATCH, Row, Runner
+from decap.result import FAILED, Result
+from decap.terminal import about_unknown_words
 
 if TYPE_CHECKING:
     from sample import Captioner
-
-_BATCH = 32  # rows: the most that a stopped run loses, and the step of its progress bar
 
 
 @dataclass
@@ -28,6 +25,7 @@ class Outcome:
     result: Result | None = None  # None where the row failed
     problem: str = ""  # why it failed
     prefix: str = ""  # the fixed prefix that the result's caption starts with
+    unknown: list[str] = field(default_factory=list)  # its words that the model doesn't know
 
     @property
     def status(self) -> str:
@@ -49,100 +47,42 @@ class Run:
     cache_dir: Path | None = None
     source: Path | None = None  # the caption file, for messages about its rows
 
-    def __post_init__(self) -> None:
-        self._cache = Features(self.captioner.backbone, self.cache_dir) if self.cache_dir else None
-
     def over(self, rows: list[Record], progress: bool = False) -> Outcomes:
         """An outcome for each row, in order."""
-        hidden = not progress or len(rows) <= _BATCH
-        with tqdm(total=len(rows), unit="row", mininterval=2, disable=hidden) as bar:
-            for batch in chunks(list(enumerate(rows, 1)), _BATCH):
-                outcomes = [self._checked(number, row) for number, row in batch]
-                self._caption([outcome for outcome in outcomes if not outcome.problem and not outcome.result])
-                yield from outcomes
-                bar.update(len(batch))
+        finished = self._runner().over(map(self._row, rows))
+        with tqdm(total=len(rows), unit="row", mininterval=2, disable=not progress or len(rows) <= BATCH) as bar:
+            for number, (row, done) in enumerate(zip(rows, finished, strict=True), 1):
+                photo = self.paths.get(row.image_id)
+                if done.result.problem:
+                    warn(self._where(number, row) + done.result.problem)
+                    yield Outcome(number, row, photo, problem=done.result.problem)
+                else:
+                    yield Outcome(number, row, photo, done.result, "", done.prefix, done.unknown)
+                bar.update()
 
     def warn_of_unknown_words(self, rows: list[Record]) -> None:
-        known = self.captioner.model.vocabulary.ids
+        runner = self._runner()
         total, unknown = 0, []
         for row in rows:
-            if self._skips(row):
-                continue
-            typed = words(self._without_prefix(row).given)
-            for control in row.control:
-                typed += words(control.rpartition(":")[2])
+            typed = runner.typed_words(row.given, row.control)
             total += len(typed)
-            unknown += [word for word in typed if word not in known]
-        if not unknown:
-            return
-        message = f"the model doesn't know: {some(list(dict.fromkeys(unknown)), 20)}"
-        if self.source:
-            message += f" ({len(unknown) / total:.1%} of the words)"
-        if not self.steps:
-            message += ". A careful edit may doubt such a word, but never changes it"
-        warn(message)
+            unknown += runner.unknown(typed)
+        if unknown:
+            warn(about_unknown_words(unknown, not self.steps, len(unknown) / total if self.source else None))
 
-    def _skips(self, row: Record) -> bool:
-        return self.skip_existing and bool(words(row.given))
+    def _runner(self) -> Runner:
+        options = dict(steps=self.steps, caution=self.caution, seed=self.seed, cache_dir=self.cache_dir)
+        return Runner(self.captioner, self.prefix, self.skip_existing, **options)
 
-    def _without_prefix(self, row: Record) -> Record:
-        _, rest = prefix.split(row.given, self.prefix)
-        return replace(row, given=rest)
+    def _row(self, row: Record) -> Row:
+        photo = self.paths.get(row.image_id)
+        problem = row.problem or ("" if photo else f"{row.image_id}: no such photo")
+        return Row(photo, row.given, row.control, row.image_id, problem)
 
-    def _checked(self, number: int, row: Record) -> Outcome:
-        """Settles a row that fails or is skipped. Any other comes back with neither a result nor a problem."""
-        import sample  # brings torch, which --reviewed does without
-
-        outcome = Outcome(number, row, self.paths.get(row.image_id))
-        if row.problem:
-            outcome.problem = row.problem
-            warn(row.problem)  # which has its file and line already
-        elif outcome.photo is None:
-            self._fail(outcome, f"{row.image_id}: no such photo")
-        elif self._skips(row):
-            outcome.result = Result(words(row.given), [], row.given, status=UNJUDGED)
-            outcome.prefix, _ = prefix.split(row.given, self.prefix)
-        else:
-            try:
-                sample.controls(self._without_prefix(row))
-            except InputError as error:
-                self._fail(outcome, str(error))
-        return outcome
-
-    def _caption(self, outcomes: list[Outcome]) -> None:
-        """Gives each a result, or a problem if its photo doesn't open."""
-        found, problems = self._features([self.paths[outcome.row.image_id] for outcome in outcomes])
-        ready, tokens = [], {}
-        for outcome in outcomes:
-            photo = self.paths[outcome.row.image_id]
-            if photo in found:
-                ready.append(outcome)
-                tokens[outcome.row.image_id] = found[photo]
-            else:
-                self._fail(outcome, problems[photo])
-        if not ready:
-            return
-
-        rows = [self._without_prefix(outcome.row) for outcome in ready]
-        options: dict[str, Any] = dict(steps=self.steps, caution=self.caution, seed=self.seed, cache_dir=self.cache_dir)
-        for outcome, result in zip(ready, self.captioner.run(rows, tokens, **options), strict=True):
-            outcome.result, outcome.prefix = prefix.restore(result, outcome.row.given, self.prefix)
-
-    def _features(self, photos: list[Path]) -> tuple[dict[Path, Any], dict[Path, str]]:
-        """The tokens of each photo that opens, and the cause for each that doesn't."""
-        photos = list(dict.fromkeys(photos))
-        if self._cache:
-            return self._cache.of(photos), self._cache.problems
-        problems: dict[Path, str] = {}
-        embedded = self.captioner.backbone.features(photos, problems)
-        return {photo: tokens.numpy() for photo, tokens in embedded}, problems
-
-    def _fail(self, outcome: Outcome, problem: str) -> None:
-        outcome.problem = problem
-        if self.source:
-            where = f"line {outcome.row.line}" if outcome.row.line else f"row {outcome.number}"
-            problem = f"{self.source}: {where}: {problem}"
-        warn(problem)
+    def _where(self, number: int, row: Record) -> str:
+        if row.problem or not self.source:  # a reader's problem has its file and line already
+            return ""
+        return f"{self.source}: line {row.line}: " if row.line else f"{self.source}: row {number}: "
 
 
 def stream(

@@ -2,7 +2,6 @@
 
 import sys
 from argparse import Namespace
-from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain
@@ -11,41 +10,39 @@ from typing import Any
 
 from tqdm import tqdm
 
-from decap import cli, flags, show
+from decap import flags, show, terminal
 from decap.cli import InputError, printable, some, warn
 from decap.files import records
 from decap.files.photo_ids import photos_in
 from decap.files.records import Record
 from decap.images import cache
-from decap.result import CHANGED, FAILED, MISMATCH, STATUSES, UNJUDGED, Result
+from decap.pipeline.rows import KEYS
+from decap.pipeline.summary import Summary
+from decap.result import CHANGED, FAILED, Result
 from decap.review import guards, outputs, prefix, reviewing
-from decap.review.batch import Outcomes, Run
+from decap.review.batch import Outcome, Outcomes, Run
 from decap.review.write_back import write_back
 
 
 def main(args: Namespace | None = None) -> None:
     args = args or flags.sample_arguments()
-    cli.check_options(args.steps, args.caution)
     rows = _rows(args)
     paths = {} if args.reviewed else _photos(args, rows)
     guards.check(args, paths.values())
 
     outcomes = reviewing.from_decisions(args, rows) if args.reviewed else _from_model(args, rows, paths)
-    counts: Counter[str] = Counter()
+    summary = Summary()
     try:
         with closing(outcomes):  # which ends the progress bar before any last line
-            _deliver(args, rows, outcomes, counts)
+            _deliver(args, rows, outcomes, summary)
     except KeyboardInterrupt:
-        warn(f"stopped after {counts.total()} of {len(rows)} rows: {_tally(counts)}")
+        warn(f"stopped after {summary.statuses.total()} of {len(rows)} rows: {summary.tally()}")
         raise
     if not _one_photo(args):
-        warn(f"{len(rows)} {'row' if len(rows) == 1 else 'rows'}: {_tally(counts)}")
-    if counts[FAILED] and not args.reviewed:
+        for line in summary.lines():
+            warn(line)
+    if summary.statuses[FAILED] and not args.reviewed:
         raise SystemExit(1)
-
-
-def _tally(counts: Counter[str]) -> str:
-    return ", ".join(f"{counts[status]} {status}" for status in STATUSES)
 
 
 def _one_photo(args: Namespace) -> bool:
@@ -77,10 +74,11 @@ def _photos(args: Namespace, rows: list[Record]) -> dict[Any, Path]:
 
 def _from_model(args: Namespace, rows: list[Record], paths: dict[Any, Path]) -> Outcomes:
     import sample  # brings torch, which takes seconds: the cheap checks come first
+    from decap.starts import controls
 
     if args.image:  # every row has the same caption and control words
         _, rest = prefix.split(args.caption, args.prefix)
-        sample.controls(replace(rows[0], given=rest))
+        controls(replace(rows[0], given=rest))
     cache_dir = args.cache_dir
     if args.input and not cache_dir:
         cache_dir = cache.default_dir()
@@ -105,17 +103,18 @@ def _from_model(args: Namespace, rows: list[Record], paths: dict[Any, Path]) -> 
     return run.over(rows, progress=True)
 
 
-def _deliver(args: Namespace, rows: list[Record], outcomes: Outcomes, counts: Counter[str]) -> None:
-    """Prints and writes all that was asked for, and counts the rows of each status."""
+def _deliver(args: Namespace, rows: list[Record], outcomes: Outcomes, summary: Summary) -> None:
+    """Prints and writes all that was asked for, and adds each row to the summary."""
     changes, entries = {}, []
+    ids = _own_ids(args) if args.json and args.input else {}
     first = next(outcomes)  # what can still refuse the whole run does so here, before --output is emptied
     with outputs.results_file(args.output) as add:
         for outcome in chain([first], outcomes):
             row, result = outcome.row, outcome.result
-            counts[outcome.status] += 1
+            summary.add(row.given, result, outcome.unknown)
             add(row, result, outcome.problem)
             if result and outcome.photo:
-                _print(args, outcome.photo, result)
+                _print(args, outcome, outcome.photo, result, ids.get(outcome.number))
             if result and result.status == CHANGED:
                 changes[outcome.number - 1] = result.caption
             if args.html:
@@ -127,6 +126,20 @@ def _deliver(args: Namespace, rows: list[Record], outcomes: Outcomes, counts: Co
         _write_back(args, rows, changes)
 
 
+def _own_ids(args: Namespace) -> dict[int, object]:
+    """By row number, the cell that names a row: its uid, key or id, as in a shard."""
+    ids: list[object] = []
+    for file in records.caption_files(args.input, args.image_column, args.caption_column, lenient=True):
+        named = {}
+        for row in file.layout.rows() if file.layout else ():
+            cells = {header.lower(): cell for header, cell in row.cells.items() if type(cell) in (int, str)}
+            named[row.place] = next((cells[name] for name in KEYS if cells.get(name, "") != ""), None)
+        for place in file.places:  # a caption's place starts with that of its row
+            starts = [place[:length] for length in range(len(place), -1, -1)] if place else []
+            ids.append(next((named[start] for start in starts if start in named), None))
+    return dict(enumerate(ids, 1))
+
+
 def _write_back(args: Namespace, rows: list[Record], changes: dict[int, str]) -> None:
     rows_now = []
     for file in records.caption_files(args.input, args.image_column, args.caption_column, lenient=True):
@@ -136,15 +149,13 @@ def _write_back(args: Namespace, rows: list[Record], changes: dict[int, str]) ->
     write_back(args.input, args.write_back, changes, args.image_column, args.caption_column)
 
 
-def _print(args: Namespace, photo: Path, result: Result) -> None:
+def _print(args: Namespace, outcome: Outcome, photo: Path, result: Result, own_id: object) -> None:
     alone = _one_photo(args)
-    if alone and result.status == UNJUDGED:
-        warn("not judged, and left as it is: a tag list, another language, or mostly unknown words")
-    if alone and result.status == MISMATCH:
-        warn(f"left as it is, but it seems to be about another photo. Proposal: {result.proposal}")
+    if alone:
+        terminal.warn_of_status(result)
 
     if args.json:
-        text = outputs.as_json(photo, result)
+        text = outputs.as_json(photo, result, outcome.number, outcome.row, own_id)
     elif (args.output or args.write_back) and not args.trace:
         return
     else:

@@ -1,29 +1,39 @@
 """Results for programs and spreadsheets: a line of --json, and the two kinds of --output file."""
 
+import codecs
 import csv
 import io
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from decap import show
+from decap.cli import InputError
 from decap.files.records import Record
 from decap.files.sheets import guard
 from decap.result import CHANGED, FAILED, Result
 
 _COLUMNS = "image", "original", "caption", "status", "suspicion", "doubts", "unjudged", "proposal", "problem"
+_END = b"\n]"  # of the JSON array
 
 
-def as_json(path: Path, result: Result) -> str:
+def as_json(
+    path: Path, result: Result, number: int | None = None, row: Record | None = None, key: object = None
+) -> str:
+    """With the row and its number, the line also has what joins it to the input. `key` is the row's own id."""
     line: dict[str, Any] = {"image": str(path)} | vars(result)
+    del line["problem"]  # a row that failed has no line
     line["edits"] = []
     for edits in result.edits:
         line["edits"].append([_without_none(edit._asdict()) for edit in edits])
     line["doubts"] = [asdict(doubt) for doubt in result.doubts]
+    if row:
+        key = next(name for name in (key, row.sample_id, row.id, row.image_id) if name is not None)
+        line |= dict(row=number, id=key, original=row.given, doubts=show.placed_doubts(result, row.given))
     return json.dumps(line)
 
 
@@ -33,7 +43,7 @@ def _without_none(fields: dict[str, Any]) -> dict[str, Any]:
 
 def inert(cell: object) -> str:
     """A cell that no spreadsheet will run as a formula."""
-    return guard("" if cell is None else str(cell))
+    return guard(cell)
 
 
 @contextmanager
@@ -42,17 +52,39 @@ def results_file(path: Path | None) -> Iterator[Callable[..., None]]:
     if path is None:
         yield lambda row, result, problem="": None
     elif path.suffix.lower() == ".csv":
-        with path.open("w", buffering=1, encoding="utf-8-sig", errors="replace", newline="") as text:
-            sheet = csv.DictWriter(text, _COLUMNS)
-            sheet.writeheader()
-            yield partial(_add_to_sheet, sheet)
+        with path.open("wb", buffering=0) as file:
+            _append(file, codecs.BOM_UTF8 + _sheet_line(_COLUMNS))
+            yield partial(_add_to_sheet, file)
     else:
         with path.open("wb", buffering=0) as file:
-            file.write(b"[\n]")
+            _append(file, b"[" + _END)
             yield partial(_add_to_array, file)
 
 
-def _add_to_sheet(sheet: csv.DictWriter, row: Record, result: Result | None, problem: str = "") -> None:
+def _append(file: io.FileIO, content: bytes, over: bytes = b"") -> None:
+    """Write all of `content`, in place of the file's last bytes `over`; or else leave the file as it was."""
+    position = None
+    try:
+        if over or file.seekable():
+            position = file.seek(-len(over), io.SEEK_END)
+        while content:  # a disk that is nearly full takes a part, without an error
+            content = content[file.write(content) :]
+    except OSError as error:
+        if position is not None:
+            with suppress(OSError):
+                file.truncate(position + len(over))
+                file.seek(position)
+                file.write(over)
+        raise InputError(f"{file.name}: not all rows were written ({error.strerror or error})") from error
+
+
+def _sheet_line(cells: Iterable[str]) -> bytes:
+    line = io.StringIO()
+    csv.writer(line).writerow(cells)
+    return line.getvalue().encode(errors="replace")
+
+
+def _add_to_sheet(file: io.FileIO, row: Record, result: Result | None, problem: str = "") -> None:
     cells: dict[str, object] = dict(image=row.image_id, original=row.given)
     if result is None:
         cells.update(caption=row.given, status=FAILED, problem=problem)
@@ -65,7 +97,7 @@ def _add_to_sheet(sheet: csv.DictWriter, row: Record, result: Result | None, pro
             unjudged=", ".join(result.unjudged),
             proposal=result.proposal,
         )
-    sheet.writerow({column: inert(cell) for column, cell in cells.items()})
+    _append(file, _sheet_line(inert(cells.get(column)) for column in _COLUMNS))
 
 
 def _add_to_array(file: io.FileIO, row: Record, result: Result | None, problem: str = "") -> None:
@@ -73,6 +105,5 @@ def _add_to_array(file: io.FileIO, row: Record, result: Result | None, problem: 
         return
     image_id = row.image_id if row.id is None else row.id
     entry = _without_none(dict(image_id=image_id, caption=result.caption, sample_id=row.sample_id))
-    position = file.seek(-len("\n]"), io.SEEK_END)
-    comma = "," if position > len("[") else ""
-    file.write(f"{comma}\n{json.dumps(entry)}\n]".encode())
+    comma = "," if file.tell() > len(b"[" + _END) else ""
+    _append(file, f"{comma}\n{json.dumps(entry)}".encode() + _END, over=_END)

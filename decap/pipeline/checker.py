@@ -1,0 +1,77 @@
+"""A step for a library that maps a function over batches of columns, as `datasets` and Ray Data do."""
+
+import json
+import os
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from decap import cli
+from decap.cli import InputError, some
+from decap.images.cache import photo_stamp
+from decap.pipeline.rows import many
+from decap.result import FAILED
+from decap.show import placed_doubts
+
+if TYPE_CHECKING:
+    from sample import Captioner
+
+
+class Checker:
+    """Adds decap_caption, decap_status, decap_suspicion and decap_doubts to a dictionary of columns.
+
+    With `caption=None`, every photo gets a caption written. Other keywords are those of `sample.load` and of `many`.
+    It holds no model, so it is cheap to copy to another process. Each process loads one at its first batch.
+    """
+
+    def __init__(
+        self,
+        image: str = "image",
+        caption: str | None = "text",
+        checkpoint: str | Path | None = None,
+        device: str | None = None,
+        backbone_weights: str | None = None,
+        **options: Any,
+    ) -> None:
+        cli.check_options(options.get("steps"), options.get("caution", cli.CAUTION))
+        self.image = image
+        self.caption = caption
+        self.options = options
+        self._load = _absolute(checkpoint), device, _absolute(backbone_weights)
+        # `datasets` reuses an earlier result if the Checker pickles the same. So it must differ where the model does.
+        file = Path(checkpoint or cli.BUNDLED)
+        self._stamp = photo_stamp(file) if file.exists() else b""
+
+    def __call__(self, columns: Mapping[str, Any]) -> dict[str, Any]:
+        for keyword, name in ("image", self.image), ("caption", self.caption):
+            if name is not None and name not in columns:
+                raise InputError(f"no column {name!r} among {some(list(columns), 12)}. Name one with {keyword}=")
+        photos = columns[self.image]
+        captions = None if self.caption is None else columns[self.caption]
+        results = many(_captioner(*self._load, self._stamp), photos, captions, **self.options)
+
+        originals = [""] * len(results) if captions is None else captions
+        doubts = []
+        for original, result in zip(originals, results, strict=True):
+            doubts.append(json.dumps([] if result.status == FAILED else placed_doubts(result, original)))
+        return dict(columns) | {
+            "decap_caption": [result.caption for result in results],
+            "decap_status": [result.status for result in results],
+            "decap_suspicion": np.array([result.suspicion for result in results], float),  # NaN for None: one type
+            "decap_doubts": doubts,
+        }
+
+
+def _absolute(path: str | Path | None) -> str | None:
+    """A worker's current folder may be another."""
+    return os.path.abspath(path) if path else None
+
+
+@lru_cache(4)
+def _captioner(checkpoint: str | None, device: str | None, backbone_weights: str | None, stamp: bytes) -> "Captioner":
+    import sample
+
+    return sample.load(checkpoint, device, backbone_weights)

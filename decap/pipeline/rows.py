@@ -1,0 +1,159 @@
+"""Running the model over many rows, a batch at a time. A row that can't be done fails by itself."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import dataclass, field, replace
+from itertools import islice, repeat
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from decap.cli import InputError, is_missing
+from decap.files.records import Record
+from decap.images.cache import Features
+from decap.images.photos import InMemory, name_of, source_of
+from decap.result import FAILED, UNJUDGED, Result
+from decap.review import prefix
+from decap.terminal import typed_words
+from decap.text import words
+
+if TYPE_CHECKING:
+    from sample import Captioner
+
+BATCH = 32  # rows: the most that a stopped run loses, and the step of its progress bar
+_GPU_BATCH = 256
+KEYS = "uid", "key", "id"  # the columns that may hold the user's own name for a row, best first
+
+_Photo = Path | InMemory
+
+
+@dataclass
+class Row:
+    photo: Any  # in any form that photos.source_of takes
+    given: Any = ""  # the caption to check. A blank one gets written
+    control: tuple[str, ...] = ()
+    key: Any = None  # the user's own name for the row
+    problem: str = ""  # what is already known to be wrong with it
+
+
+@dataclass
+class Done:
+    row: Row
+    result: Result
+    prefix: str = ""  # the fixed prefix that the result's caption starts with
+    unknown: list[str] = field(default_factory=list)  # its words that the model doesn't know
+
+
+class Runner:
+    """The `options` are those of `Captioner.run`. With `skip_existing`, only missing captions are written."""
+
+    def __init__(self, captioner: "Captioner", prefix: str = "", skip_existing: bool = False, **options: Any) -> None:
+        self.captioner = captioner
+        self.prefix = prefix
+        self.skip_existing = skip_existing
+        self.options = options
+        cache_dir = options.get("cache_dir")
+        self._cache = Features(captioner.backbone, cache_dir) if cache_dir else None
+        self._size = _GPU_BATCH if str(getattr(captioner.backbone, "device", "")).startswith("cuda") else BATCH
+
+    def over(self, rows: Iterable[Row]) -> Iterator[Done]:
+        """Each row with its result, in order. Only one batch of them is held at a time."""
+        checked = map(self._checked, rows)
+        while batch := list(islice(checked, self._size)):
+            captioned = self._caption([row for row in batch if isinstance(row, Row)])
+            for row in batch:
+                yield next(captioned) if isinstance(row, Row) else row
+
+    def typed_words(self, given: str, control: Sequence[str] = ()) -> list[str]:
+        """The words of a row that the model will read."""
+        return [] if self._skips(given) else typed_words(prefix.split(given, self.prefix)[1], control)
+
+    def unknown(self, typed: list[str]) -> list[str]:
+        return [word for word in typed if word not in self.captioner.model.vocabulary.ids]
+
+    def _skips(self, given: str) -> bool:
+        return self.skip_existing and not is_missing(given)
+
+    def _for_model(self, row: Row, image_id: int | str) -> Record:
+        return Record(image_id, given=prefix.split(row.given, self.prefix)[1], control=row.control)
+
+    def _checked(self, row: Row) -> Row | Done:
+        """Settles a row that fails or is skipped. Any other comes back with its photo as `source_of` gives it."""
+        from decap.starts import controls  # brings torch, which --reviewed does without
+
+        name = name_of(row.photo) if row.key is None else str(row.key)
+        if row.problem:
+            return _failed(row, row.problem)
+        if not isinstance(row.given, str):
+            return _failed(row, f'{name}: its caption is {row.given!r:.40}, not text. Give "" to have one written')
+        if self._skips(row.given):
+            head, _ = prefix.split(row.given, self.prefix)
+            return Done(row, Result(words(row.given), [], row.given, status=UNJUDGED), head)
+        try:
+            controls(self._for_model(row, name))
+            return replace(row, photo=source_of(row.photo, name), given=str(row.given))
+        except InputError as error:
+            return _failed(row, str(error))
+
+    def _caption(self, rows: list[Row]) -> Iterator[Done]:
+        firsts: dict[object, _Photo] = {}  # so that a photo with five captions is embedded once
+        photos = [firsts.setdefault(_identity(row.photo), row.photo) for row in rows]
+        found, problems = self._features(list(firsts.values()))
+        tokens = {i: found[photo] for i, photo in enumerate(photos) if photo in found}
+        asked = [self._for_model(rows[i], i) for i in tokens]
+        results = iter(self.captioner.run(asked, tokens, **self.options) if asked else [])
+
+        for row, photo in zip(rows, photos, strict=True):
+            if photo in found:
+                result, head = prefix.restore(next(results), row.given, self.prefix)
+                yield Done(row, result, head, self.unknown(self.typed_words(row.given)))
+            else:
+                yield _failed(row, problems[photo].replace(str(photo), str(row.photo), 1))
+
+    def _features(self, photos: list[_Photo]) -> tuple[dict[Any, np.ndarray], dict[Any, str]]:
+        """The tokens of each photo that opens, and the cause for each that doesn't."""
+        found: dict[Any, np.ndarray] = {}
+        problems: dict[Any, str] = {}
+        if self._cache:
+            self._cache.problems = problems
+            found = self._cache.of([photo for photo in photos if _has_bytes(photo)])
+        live: list[Any] = [photo for photo in photos if not (self._cache and _has_bytes(photo))]
+        for photo, tokens in self.captioner.backbone.features(live, problems):
+            found[photo] = tokens.numpy()
+        return found, problems
+
+
+def _has_bytes(photo: _Photo) -> bool:
+    """The cache goes by a file's bytes, which a PIL image doesn't have."""
+    return isinstance(photo, Path) or isinstance(photo.content, bytes)
+
+
+def _identity(photo: _Photo) -> object:
+    if isinstance(photo, Path):
+        return photo
+    return photo.content if _has_bytes(photo) else id(photo.content)
+
+
+def _failed(row: Row, problem: str) -> Done:
+    caption = str(row.given) if isinstance(row.given, str) else ""
+    return Done(row, Result([], [], caption, status=FAILED, problem=problem))
+
+
+def many(
+    captioner: "Captioner",
+    photos: Iterable[Any],
+    captions: Iterable[Any] | None = None,
+    control: Sequence[str] = (),
+    **options: Any,
+) -> list[Result]:
+    """A Result for each photo, in order. Without `captions`, each gets one written. The options are `Runner`'s."""
+    for name, column in ("photos", photos), ("captions", [] if captions is None else captions):
+        if isinstance(column, str | bytes | PathLike | Mapping) or not isinstance(column, Iterable):
+            raise InputError(f"many takes a list of {name}, not one {type(column).__name__}")
+    if isinstance(photos, Sized) and isinstance(captions, Sized) and len(photos) != len(captions):
+        raise InputError(f"many was given {len(photos)} photos and {len(captions)} captions")
+    held = tuple(control.split() if isinstance(control, str) else control)
+    pairs = zip(photos, repeat("") if captions is None else captions, strict=captions is not None)
+    rows = (Row(photo, caption, held) for photo, caption in pairs)
+    return [done.result for done in Runner(captioner, **options).over(rows)]

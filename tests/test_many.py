@@ -1,0 +1,215 @@
+"""Photos in memory, many at once, Checker, and the summary. Only the last test needs more than requirements.txt."""
+
+import io
+import json
+import pickle
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+from shards import docs_example, pictures
+
+from decap import cli
+from decap.cli import InputError
+from decap.pipeline import Checker, checker
+from decap.pipeline import summary as summary_file
+from decap.pipeline.summary import Summary
+from decap.result import FAILED, KEPT, UNJUDGED, Doubt, Result
+
+
+@pytest.fixture(scope="module")
+def captioner(shapes):
+    import sample
+
+    return sample.load(shapes / "best.pt", "cpu")
+
+
+@pytest.fixture(scope="module")
+def rows():
+    return pictures(6)
+
+
+def verdict(result):
+    return result.caption, result.status, result.suspicion and pytest.approx(result.suspicion, abs=1e-4)
+
+
+def values(result):
+    return result.caption, result.status, result.suspicion
+
+
+def test_the_same_pixels_give_the_same_result_in_any_form_alone_or_among_others(captioner, rows, tmp_path):
+    _, content, caption = rows[0]
+    path = tmp_path / "x.png"
+    path.write_bytes(content)
+    forms = [path, str(path), content, io.BytesIO(content), Image.open(path), dict(bytes=content, path=None)]
+    expected = captioner(path, caption)
+    assert expected.caption != caption
+    assert [captioner(form, caption) for form in forms] == [expected] * 6
+    for cache_dir in None, tmp_path / "cache", tmp_path / "cache":
+        assert list(map(values, captioner.many(forms, [caption] * 6, cache_dir=cache_dir))) == [verdict(expected)] * 6
+    [features] = (tmp_path / "cache").glob("*.features")
+    assert features.stat().st_size == 5 * 768 * 2 + 64
+
+
+def test_many_takes_generators_and_the_options_of_a_call(captioner, rows):
+    photos = [content for _, content, _ in rows]
+    options = dict(control="purple", steps=3, seed=5)
+    expected = [captioner(photo, **options).caption for photo in photos]
+    assert [result.caption for result in captioner.many(iter(photos * 7), **options)] == expected * 7
+    assert captioner.many([], []) == []
+
+
+def test_a_file_may_be_closed_as_soon_as_the_next_is_asked_for(captioner, rows):
+    def files():
+        for _, content, _ in rows:
+            with io.BytesIO(content) as file:
+                yield file
+
+    assert captioner.many(files()) == captioner.many([content for _, content, _ in rows])
+
+
+def test_a_photo_with_several_captions_is_embedded_once(captioner, rows, monkeypatch):
+    opened, pixels = [], captioner.backbone.pixels
+    monkeypatch.setattr(captioner.backbone, "pixels", lambda photo: opened.append(photo) or pixels(photo))
+    image = Image.open(io.BytesIO(rows[1][1]))
+    assert len(captioner.many([rows[0][1], image, bytearray(rows[0][1]), image])) == 4
+    assert len(opened) == 2
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_a_bad_row_fails_by_itself(captioner, rows, tmp_path, capsys, cached):
+    _, photo, caption = rows[0]
+    bad = [
+        (None, caption, "not a photo"),
+        (float("nan"), caption, "not a photo"),
+        (photo[:60], caption, "truncated"),
+        (dict(bytes=b"text", path="a.jpg"), caption, "a.jpg: empty, or not an image"),
+        (dict(bytes=b"text", path="b.jpg"), caption, "b.jpg: empty, or not an image"),
+        (tmp_path / "gone.png", caption, "gone.png: No such file"),
+        (tmp_path, caption, str(tmp_path)),
+        (photo, "red " * 999, "limit"),
+        *((photo, odd, "not text") for odd in (None, float("nan"), 7, b"a red square", ["a red square"])),
+    ]
+    photos, captions, causes = zip((photo, caption, None), *bad, (photo, caption, None))
+    first, *failed, last = captioner.many(photos, captions, cache_dir=tmp_path / "cache" if cached else None)
+    assert values(first) == values(last) == verdict(captioner(photo, caption)) and first.problem is None
+    for result, given_caption, cause in zip(failed, captions[1:], causes[1:]):
+        assert result.status == FAILED and cause in result.problem
+        assert result.caption == (given_caption if isinstance(given_caption, str) else "")
+    assert capsys.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    "photos, captions, cause",
+    [("x.png", None, "list of photos"), ([b""], "a cat", "list of captions"), ([b""], ["a", "b"], "1 photos and 2")],
+)
+def test_columns_that_do_not_fit_are_refused(captioner, photos, captions, cause):
+    with pytest.raises(InputError, match=cause):
+        captioner.many(photos, captions)
+
+
+# Checker
+
+
+def test_a_checker_adds_four_columns_and_keeps_the_others(shapes, captioner, rows):
+    _, photo, caption = rows[0]
+    columns = dict(uid=[1, 2, 3], jpg=[photo, None, photo], alt=np.array([caption, caption, ""]))
+    added = Checker("jpg", "alt", checkpoint=shapes / "best.pt", device="cpu", caution=0.5)(columns)
+    assert list(added) == [*columns, "decap_caption", "decap_status", "decap_suspicion", "decap_doubts"]
+    assert list(columns) == ["uid", "jpg", "alt"] and added["jpg"] is columns["jpg"]
+    expected = captioner(photo, caption, caution=0.5)
+    assert added["decap_caption"] == [expected.caption, caption, captioner(photo).caption]
+    assert added["decap_status"] == ["changed", "failed", "changed"]
+    assert added["decap_suspicion"] == pytest.approx([expected.suspicion, np.nan, np.nan], abs=1e-4, nan_ok=True)
+    doubts = [json.loads(text) for text in added["decap_doubts"]]
+    assert [caption[slice(*doubt["span"])] for doubt in doubts[0]] == [doubt.word for doubt in expected.doubts]
+    assert doubts[0] and doubts[1:] == [[], []]
+    with pytest.raises(InputError, match="no column 'image' among uid, jpg, alt"):
+        Checker()(columns)
+
+
+def test_a_process_loads_one_model_and_a_checker_carries_none(shapes, rows, tmp_path, monkeypatch):
+    import sample
+
+    loads, load = [], sample.load
+    monkeypatch.setattr(sample, "load", lambda *args: loads.append(args) or load(*args))
+    file = shutil.copy(shapes / "best.pt", tmp_path)
+    check = Checker(caption=None, checkpoint=file, device="cpu")
+    before = pickle.dumps(check)
+    for copy in check, pickle.loads(before):
+        assert copy(dict(image=[rows[0][1]]))["decap_status"] == ["changed"]
+    assert len(loads) == 1 and pickle.dumps(check) == before and len(before) < 1000
+    Path(file).write_bytes(b"another model")
+    assert pickle.dumps(Checker(caption=None, checkpoint=file, device="cpu")) != before
+
+
+# The summary
+
+
+def summary_of(suspicions):
+    summary = Summary()
+    for suspicion in suspicions:
+        summary.add("a cat", Result([], [], "", suspicion))
+    return summary
+
+
+def test_the_summary_counts_statuses_doubts_offers_and_unknown_words():
+    summary = Summary()
+    for offer, suspicion in ("dog", 0.95), ("dog", 1.0), ("fox", 0.3), ("owl", 0.0):
+        doubts = [Doubt(2, "cat", suspicion, [offer, "rat"])]
+        summary.add("a cat, Rex", Result([], [], "", suspicion, KEPT, doubts), ["rex"])
+    summary.add("un chat noir dort", Result([], [], "", 0.1, UNJUDGED), ["un", "chat"])
+    summary.add("a cat", None)
+    facts = summary.as_json()
+    assert [facts[name] for name in ("rows", "kept", "changed", "unjudged", "failed")] == [6, 4, 0, 1, 1]
+    assert facts["histogram"] == [1, 0, 1, 0, 0, 0, 0, 0, 0, 2]
+    assert facts["doubted"] == [dict(word="cat", count=3, offered=dict(dog=2, fox=1))]
+    assert (facts["unknown"][0], facts["unknown_share"]) == (dict(word="rex", count=4), 6 / 16)
+
+
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=40), st.integers(0, 40))
+def test_shards_add_up_and_the_threshold_drops_at_most_its_share(suspicions, cut):
+    whole, merged = summary_of(suspicions), Summary()
+    for part in suspicions[cut:], suspicions[:cut]:
+        merged.merge(json.loads(json.dumps(summary_of(part).counts())))
+    assert merged.as_json() == whole.as_json()
+    threshold = whole.threshold(0.25)
+    assert sum(each > threshold for each in suspicions) <= len(suspicions) / 4
+    assert threshold == 0 or sum(each > threshold - 0.0011 for each in suspicions) > len(suspicions) / 4
+
+
+def test_the_summary_forgets_rare_words_and_keeps_common_ones(monkeypatch):
+    monkeypatch.setattr(summary_file, "_KEPT", 3)
+    summary = Summary()
+    for i in range(500):
+        summary.add("rex w", Result([], [], ""), ["rex", f"w{i}"])
+    assert len(summary.unknown) <= 30 and summary.unknown["rex"] == 500
+
+
+def test_the_docs_example_runs_on_datasets(shapes, captioner, rows, tmp_path, monkeypatch):
+    for name in "HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE":
+        monkeypatch.setattr(pytest.importorskip("datasets").config, name, True)  # or it reports each load to the hub
+    import datasets
+
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "hub")
+    monkeypatch.setattr(cli, "BUNDLED", shapes / "best.pt")
+    monkeypatch.setattr(checker, "_captioner", lambda *args: captioner)
+    monkeypatch.chdir(tmp_path)
+    Path("shards").mkdir()
+    rows = [(key, photo, "") for key, photo, _ in rows[:1]] * 64 + rows  # the first batch has no suspicion at all
+    table = dict(image=[dict(bytes=photo, path=None) for _, photo, _ in rows], text=[text for *_, text in rows])
+    datasets.Dataset.from_dict(table).cast_column("image", datasets.Image()).to_parquet("shards/0.parquet")
+
+    names = {}
+    exec(docs_example("datasets"), names)
+    expected = captioner.many([photo for _, photo, _ in rows], table["text"])
+    assert list(names["checked"]["decap_caption"]) == [result.caption for result in expected]
+    assert isinstance(names["checked"].features["image"], datasets.Image)
+    kept = Counter(result.caption for result in expected if not (result.suspicion or 0) > 0.9)
+    assert Counter(names["clean"]["decap_caption"]) == kept and kept.total() < len(rows)

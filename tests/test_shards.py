@@ -1,0 +1,369 @@
+"""sample.py on Parquet and WebDataset shards, in one process, with the toy model."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from shards import pictures, read_members, read_table, write_img2dataset, write_members, write_parquet
+
+from decap.pipeline import command as command_file
+from decap.review import page
+
+pa = pytest.importorskip("pyarrow", reason="needs the extra `scale`")
+pq = pytest.importorskip("pyarrow.parquet")
+webdataset = pytest.importorskip("webdataset", reason="needs the extra `scale`")
+
+ROWS = pictures(12)
+PHOTO, WRONG = ROWS[0][1:]
+COLUMNS = ["row", "key", "original", "caption", "status", "suspicion", "doubts", "problem"]
+
+
+@pytest.fixture(scope="module")
+def expected(shapes):
+    import sample
+
+    _, photos, captions = zip(*ROWS)
+    results = sample.load(shapes / "best.pt", "cpu").many(photos, captions)
+    assert results[0].status == "changed" and {result.status for result in results} == {"kept", "changed"}
+    return results
+
+
+@pytest.fixture
+def run(ask, tmp_path, monkeypatch):
+    """Runs sample.py in a folder with an empty shards/. Gives (lines of errors, exit status)."""
+    monkeypatch.chdir(tmp_path)
+    Path("shards").mkdir()
+
+    def run(line="", start="--input shards --output-dir results"):
+        out, err, status = ask(*f"{start} {line}".split())
+        assert out == ""
+        lines = [each for each in err.splitlines() if each.strip() and "%|" not in each]  # less the progress bar
+        return ([*lines, status], 1) if isinstance(status, str) else (lines, status)
+
+    return run
+
+
+@pytest.fixture
+def two(run):
+    write_img2dataset(Path("shards/a.tar"), ROWS)
+    write_parquet("shards/b.parquet", ROWS)
+
+
+def files(folder="."):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def summary():
+    return json.loads(Path("results/summary.json").read_text())
+
+
+# Results
+
+
+def test_each_shard_gets_the_results_of_many_with_its_keys(run, two, expected):
+    before = files()
+    err, status = run()
+    assert sorted(os.listdir("results")) == ["a.parquet", "b.parquet", "summary.json"]
+    for name, kind in ("a", str), ("b", int):
+        rows = read_table(f"results/{name}.parquet")
+        assert list(rows[0]) == COLUMNS
+        assert [(row["row"], row["key"], row["original"]) for row in rows] == [
+            (number, kind(key), caption) for number, (key, _, caption) in enumerate(ROWS, 1)
+        ]
+        for row, result in zip(rows, expected):
+            assert (row["caption"], row["status"], row["problem"]) == (result.caption, result.status, None)
+            assert row["suspicion"] == pytest.approx(result.suspicion)
+            spans = [doubt["span"] for doubt in json.loads(row["doubts"])]
+            assert [row["original"][start:stop] for start, stop in spans] == [doubt.word for doubt in result.doubts]
+    changed = 2 * sum(result.status == "changed" for result in expected)
+    assert [summary()[name] for name in ("rows", "changed", "failed", "shards")] == [24, changed, 0, 2]
+    assert (err[0], status) == ("2 shards: 2 checked, 0 done before, 0 broken", 0)
+    assert err[-1] == f"24 rows: {24 - changed} kept, {changed} changed, 0 unjudged, 0 mismatch, 0 failed"
+    assert files("shards") == before
+
+
+@pytest.mark.parametrize(
+    "columns, flags",
+    [
+        (dict(url=["http://x"], jpg=[PHOTO], caption=[WRONG], md5=[b"0"]), ""),
+        (dict(file_name=["x.png"], text=[WRONG]), ""),
+        (dict(image=[dict(bytes=None, path="y.png")], Caption=pa.array([WRONG]).dictionary_encode()), "--images far"),
+        (dict(path=["gone.png"], content=[PHOTO], alt_text=pa.array([WRONG], pa.large_string())), ""),
+        (dict(a=[b""], b=[PHOTO], text=["a cat"], c=[WRONG]), "--image-column b --caption-column C"),
+    ],
+)
+def test_parquet_holds_photos_or_paths_under_the_usual_names(run, expected, columns, flags):
+    Path("far").mkdir()
+    for path in "shards/x.png", "far/y.png":
+        Path(path).write_bytes(PHOTO)
+    table = pa.table(columns)
+    pq.write_table(table, "shards/metadata.parquet")
+    assert run(f"{flags} --write-back fixed")[1] == 0
+    [row] = read_table("results/metadata.parquet")
+    assert (row["key"], row["caption"]) == (None, expected[0].caption)
+    assert pq.read_schema("fixed/metadata.parquet") == table.schema
+    [fixed], [old] = read_table("fixed/metadata.parquet"), table.to_pylist()
+    assert fixed == {name: expected[0].caption if cell == WRONG else cell for name, cell in old.items()}
+
+
+def test_a_bad_row_fails_by_itself_and_stays_in_the_copy(run):
+    photos = [b"text", None, PHOTO, PHOTO, PHOTO]
+    captions = [WRONG, WRONG, "red " * 999, "solo, sky, 1girl", WRONG]
+    pq.write_table(pa.table(dict(uid=list("vwxyz"), id=range(5), jpg=photos, caption=captions)), "shards/a.parquet")
+    err, status = run("--write-back fixed --drop-above 0")
+    rows = read_table("results/a.parquet")
+    assert [row["status"] for row in rows] == ["failed", "failed", "failed", "unjudged", "changed"]
+    assert [bool(row["problem"]) for row in rows] == [True, True, True, False, False]
+    assert [row["caption"] for row in rows[:4]] == captions[:4]
+    assert (err[0], status) == ("shards/a.parquet: 3 of its rows failed, first row 1: v: empty, or not an image", 1)
+    assert read_table("fixed/a.parquet") == read_table("shards/a.parquet")[:4] and summary()["dropped"] == 1
+
+
+def cut(path, size):
+    os.truncate(path, size if size >= 0 else Path(path).stat().st_size + size)
+
+
+def damage(path, at):
+    with open(path, "r+b") as file:
+        file.seek(at)
+        file.write(b"\xff" * 64)
+
+
+SAMPLES = {f"{i}.{kind}": content for i in range(3) for kind, content in (("png", PHOTO), ("txt", WRONG.encode()))}
+BREAKS = {  # by the shard's name: what breaks it, and the cause that is given
+    "empty.tar": (lambda path: cut(path, 0), "can't be read as a tar"),
+    "in a member.tar": (lambda path: cut(path, 1600), "can't be read as a tar"),
+    "between members.tar": (lambda path: cut(path, 4096), "cut off or damaged after 2 members"),
+    "header.tar": (lambda path: damage(path, 4096), "cut off or damaged after 2 members"),
+    "twice.tar": (lambda path: write_members(path, SAMPLES | {"2.TXT": b"a"}), "duplicate"),
+    "cut.parquet": (lambda path: cut(path, -9), "can't be read as Parquet"),
+    "page.parquet": (lambda path: damage(path, 4), "can't be read as Parquet"),
+    "urls.parquet": (lambda path: pq.write_table(pa.table(dict(URL=["x"], TEXT=["a"])), path), "img2dataset"),
+    "lists.parquet": (lambda path: pq.write_table(pa.table(dict(jpg=[PHOTO], text=[["a"]])), path), "one caption"),
+    "odd.parquet": (lambda path: pq.write_table(pa.table(dict(jpg=[PHOTO], x=["a"])), path), "--caption-column"),
+}
+
+
+def test_a_broken_shard_is_named_and_leaves_no_file_and_the_others_go_on(run):
+    for name, (spoil, _) in BREAKS.items():
+        write_members(f"shards/{name}", SAMPLES) if name.endswith("tar") else write_parquet(f"shards/{name}", ROWS)
+        spoil(f"shards/{name}")
+    write_members("shards/good.tar", SAMPLES)
+    write_members("shards/none.tar", {})
+    err, status = run("--write-back fixed")
+    for name, (_, cause) in BREAKS.items():
+        assert cause in summary()["broken"][name] and f"shards/{name}: {summary()['broken'][name]}" in err
+    assert sorted(os.listdir("results")) == ["good.parquet", "none.parquet", "summary.json"]
+    assert (sorted(os.listdir("fixed")), summary()["rows"], status) == (["good.tar", "none.tar"], 3, 1)
+
+
+def test_subfolders_are_kept_apart_and_results_are_not_taken_for_shards(run):
+    for split in "train", "test":
+        Path("shards", split).mkdir()
+        write_parquet(f"shards/{split}/0.parquet", ROWS[:2])
+    for _ in range(2):
+        assert run("--write-back fixed", "--input shards --output-dir shards/out")[0][-1].startswith("4 rows")
+    assert {*map(str, files("fixed"))} == {os.path.join("fixed", split, "0.parquet") for split in ("train", "test")}
+
+
+# Going on
+
+
+def test_a_second_run_does_only_what_has_changed(run, two, shapes, monkeypatch):
+    import sample
+
+    def checked(line=""):
+        return int(run(line)[0][0].split()[2])
+
+    assert checked() == 2
+    first = summary()
+    shutil.copytree("shards", "copy")
+    shutil.copy(shapes / "best.pt", "same.pt")
+    with monkeypatch.context() as patch:
+        patch.setattr(sample, "load", None)
+        assert checked("--input copy --checkpoint same.pt --device cpu --write-back fixed --html x.html") == 0
+    assert summary() == first
+
+    stat = Path("shards/a.tar").stat()
+    write_img2dataset(Path("shards/a.tar"), ROWS[::-1])
+    os.utime("shards/a.tar", ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert Path("shards/a.tar").stat().st_size == stat.st_size and checked() == 1
+    cut("results/b.parquet", -9)
+    assert checked() == 1
+    os.remove("shards/b.parquet")
+    for flags in "--caution 0.5", "--steps 2", "--prefix x", "--skip-existing", f"--checkpoint {shapes / 'last.pt'}":
+        assert (checked(flags), checked(flags), checked()) == (1, 0, 1), flags
+
+
+def test_a_stopped_run_keeps_its_finished_shards_and_no_half_file(run, two, monkeypatch):
+    from decap.pipeline import parquet
+
+    def stopped(shard, columns):
+        Path("results/.b.parquet.12345678.part").touch()  # as a killed worker leaves it
+        raise KeyboardInterrupt
+
+    Path("results").mkdir()
+    Path("results/.mine.12345678.part").touch()
+    with monkeypatch.context() as patch:
+        patch.setattr(parquet, "rows", stopped)
+        assert run() == (["stopped after 1 of 2 shards. The same command goes on from there"], 130)
+    assert sorted(os.listdir("results")) == [".mine.12345678.part", "a.parquet"]
+    assert run()[0][0] == "2 shards: 1 checked, 1 done before, 0 broken"
+
+
+def test_a_shard_that_changes_while_it_is_read_gets_no_results(run, monkeypatch):
+    from decap.pipeline import parquet
+
+    def rows(shard, columns, read=parquet.rows):
+        yield from read(shard, columns)
+        write_parquet(shard.path, ROWS[:3])
+
+    write_parquet("shards/a.parquet", ROWS[:2])
+    monkeypatch.setattr(parquet, "rows", rows)
+    assert run()[0][0] == "shards/a.parquet: changed while it was being read"
+    assert os.listdir("results") == ["summary.json"]
+
+
+# Writing back
+
+
+@pytest.mark.parametrize("drop", [False, True])
+def test_shards_come_back_with_only_their_captions_changed_and_the_worst_left_out(run, two, expected, drop):
+    limit = sorted(result.suspicion for result in expected)[-3] + 1e-6 if drop else 1
+    err, _ = run("--write-back fixed" + drop * f" --drop-above {limit}")
+    kept = {key: result.caption for (key, *_), result in zip(ROWS, expected) if result.suspicion <= limit}
+    assert len(kept) == 12 - 2 * drop and summary()["dropped"] == 4 * drop and ("4 rows above" in err[0]) == drop
+
+    members = {}
+    originals = {key: caption for key, _, caption in ROWS}
+    for name, (content, header) in read_members("shards/a.tar").items():
+        if name[:5] in kept:
+            members[name] = content.replace(originals[name[:5]].encode(), kept[name[:5]].encode()), header
+    assert list(read_members("fixed/a.tar").items()) == list(members.items())
+    samples = webdataset.WebDataset("fixed/a.tar", shardshuffle=False)
+    assert {sample["__key__"]: sample["txt"].decode() for sample in samples} == kept
+    lost, *notes = read_table("shards/a.parquet")
+    notes = [note | dict(caption=kept[note["key"]]) for note in notes if note["key"] in kept]
+    assert read_table("fixed/a.parquet") == [lost, *notes]
+
+    rows = {f"{row['id']:05}": row for row in read_table("shards/b.parquet")}
+    assert read_table("fixed/b.parquet") == [rows[key] | dict(text=caption) for key, caption in kept.items()]
+    assert pq.read_schema("fixed/b.parquet").equals(pq.read_schema("shards/b.parquet"), check_metadata=True)
+    assert pq.read_metadata("fixed/b.parquet").row_group(0).column(0).compression == "ZSTD"
+
+
+def test_a_tar_keeps_its_other_members_and_each_caption_goes_where_it_came_from(run, expected):
+    old, new = WRONG.encode(), expected[0].caption.encode()
+    members = {
+        "set": None,
+        "set/1.png": PHOTO,
+        "set/._1.png": b"litter",
+        "set/1.mask.png": b"not the photo",
+        "set/1.txt": old + b"\r\n",
+        "set/1.json": b'{"caption": "another", "alt": "' + old + b'"}',
+        "set/2.JPG": PHOTO,
+        "set/2.json": b'{"n": 1.50, "in": {"caption":"x"},\n"caption" : "' + old + b'"}',
+        "set/3.png": PHOTO,
+        "set/3.json": b"not JSON",
+        "set/4.txt": b"caf\xe9",
+        "LICENSE": b"mine",
+    }
+    write_members("shards/a.tar", members)
+    run("--write-back fixed")
+    rows = read_table("results/a.parquet")
+    assert [(row["key"], row["original"]) for row in rows] == [
+        (f"set/{i}", text) for i, text in enumerate([WRONG, WRONG, "", "café"], 1)
+    ]
+    assert rows[3]["problem"] == "set/4: no photo among txt"
+    members |= {name: members[name].replace(old, new) for name in ("set/1.txt", "set/2.json")}
+    members["set/3.txt"] = rows[2]["caption"].encode()
+    fixed = read_members("fixed/a.tar")
+    assert {name: content for name, (content, _) in fixed.items()} == members
+    assert {header for _, header in fixed.values()} == {(1234.5, "bigdata", 0o444)}
+
+    run("--write-back fixed --caption-column alt")
+    assert [row["status"] for row in read_table("results/a.parquet")] == ["changed", *["failed"] * 3]
+    fixed = read_members("fixed/a.tar")
+    assert (json.loads(fixed["set/1.json"][0])["alt"], fixed["set/1.txt"][0]) == (new.decode(), old + b"\r\n")
+
+
+@pytest.mark.parametrize("captions, flags", [({}, "--caption-column none"), (dict(caption=[None]), "")])
+def test_missing_captions_are_written(run, captions, flags):
+    pq.write_table(pa.table(dict(jpg=[PHOTO]) | captions), "shards/a.parquet")
+    run(f"--write-back fixed --prefix ohwx, --skip-existing {flags}")
+    [row] = read_table("fixed/a.parquet")
+    assert list(row) == ["jpg", "caption"] and row["caption"].startswith("ohwx, a ")
+
+
+# The page
+
+
+def test_the_page_has_the_summary_and_the_most_suspect_rows_with_their_photos(run, two, expected, monkeypatch):
+    written, write = [], page.write
+    monkeypatch.setattr(page, "write", lambda *args, **more: written.append((args, more)) or write(*args, **more))
+    monkeypatch.setattr("decap.pipeline.suspects.MOST", 4)
+    err, _ = run("--html results/x.html")
+    [((_, entries, _), more)] = written
+    worst = sorted(range(12), key=lambda i: -expected[i].suspicion)[:2]
+    assert [(entry.photo, entry.original) for entry in entries] == [ROWS[i][1:] for i in sorted(worst)] * 2
+    assert entries[0].image == f"a.tar, row {min(worst) + 1}: {ROWS[min(worst)][0]}"
+    assert more["summary"][:-1] == err and more["read_only"]
+    assert err[-1] in Path("results/x.html").read_text("utf-8")
+
+
+# Refusals
+
+
+@pytest.mark.parametrize(
+    "line, cause",
+    [
+        ("--input shards/a.tar", "give --output-dir"),
+        ("--input shards --ray local", "give --output-dir"),
+        ("--input shards", "--output-dir"),
+        ("--image x.png --output-dir out", "--input"),
+        ("--input x.csv --output-dir out", "give --output"),
+        ("--input gone --output-dir out", "no such"),
+        ("--input other --output-dir out", "no .parquet or .tar"),
+        ("--input shards/a.parquet --output-dir out", "metadata of"),
+        ("--input shards --output-dir shards", "in place"),
+        ("--input shards/b.parquet --output-dir link", "in place"),
+        ("--input shards --output-dir x.csv", "takes a folder"),
+        ("--input shards --output-dir x.csv/out", "can't be made"),
+        ("--input shards --output-dir mine", "not a result file"),
+        ("--input shards --output-dir out --write-back link", "in place"),
+        ("--input shards --output-dir out --write-back links", "is an input"),
+        ("--input shards --output-dir out --write-back out", "results too"),
+        ("--input shards --output-dir out --write-back shards/fixed", "taken for shards"),
+        ("--input shards --output-dir out --html shards/a.parquet", "is an input"),
+        ("--input shards --output-dir out --html out/summary.json", "another output"),
+        ("--input shards --output-dir out --html x.png", "is a photo"),
+        ("--input shards --output-dir out --json", "--json is not for shards"),
+        ("--input shards --output-dir out --output x.json", "--output is not for shards"),
+        ("--input shards --output-dir out --reviewed x.csv --write-back fixed", "--reviewed is not"),
+        ("--input shards --output-dir out --drop-above 0.5", "needs --write-back"),
+        ("--input shards --output-dir out --write-back fixed --drop-above nan", "from 0 to 1"),
+        ("--input shards --output-dir out --write-back fixed --drop-above 0.5 --steps 2", "leave out --steps"),
+        ("--input shards --output-dir out --ray local --device cuda:1", "each worker"),
+        ("--input shards --output-dir out --checkpoint gone.pt", "gone.pt"),
+    ],
+)
+def test_a_refusal_is_one_line_and_writes_nothing(run, two, line, cause):
+    for folder in "other", "links":
+        Path(folder).mkdir()
+    shutil.copytree("shards", "mine", ignore=lambda folder, names: ["a.parquet"])
+    Path("x.csv").write_text("image,caption")
+    Path("x.png").write_bytes(PHOTO)
+    os.symlink("shards", "link")
+    os.symlink("../shards/a.tar", "links/a.tar")
+    before = files()
+    [message], status = run(line, start="")
+    assert cause in message and status == 1
+    assert files() == before
+
+
+def test_without_the_extra_one_line_says_what_to_install(run, two, monkeypatch):
+    monkeypatch.setattr(command_file, "find_spec", lambda name: name == "pyarrow")
+    [message], _ = run("--ray local")
+    assert "needs webdataset and ray" in message and 'pip install -e ".[scale]"' in message
