@@ -118,6 +118,7 @@ function otherReviews() {
 function forgetOtherReviews() {
   if (!confirm("Forget the decisions on every row that this page doesn't have? Exports are not affected.")) return;
   for (const key of otherReviews()) localStorage.removeItem(key);
+  byId("forget").hidden = true;
   save();
 }
 

@@ -54,8 +54,9 @@ function drawCounts() {
   const waiting = unexported();
   byId("unexported").textContent = waiting ? `${plural(waiting, "decision")} not exported` : "";
   byId("undo").disabled = undoSteps.length === 0;
-  byId("unsaved").hidden = hasStorage && unsaved.size === 0;
-  byId("forget").hidden = byId("unsaved").hidden || otherReviews().length === 0;
+  const isSaved = hasStorage && unsaved.size === 0;
+  if (byId("unsaved").hidden && !isSaved) byId("forget").hidden = otherReviews().length === 0; // once, as it is slow
+  byId("unsaved").hidden = isSaved;
 
   const targets = bulkRows().length;
   const which = targets === shown.length ? `all ${count(targets)} shown` : `the ${count(targets)} left`;
