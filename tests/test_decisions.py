@@ -116,7 +116,9 @@ def test_without_its_photos_or_with_namesakes_about_a_sheet_goes_by_names(apply)
     assert "A fox." in Path("in.csv").read_text()
 
 
-@pytest.mark.parametrize("change", [dict(photo=[]), dict(nth="1"), dict(earlier=[[]]), dict(column=None), dict(image=1)])
+@pytest.mark.parametrize(
+    "change", [dict(photo=[]), dict(nth="1"), dict(earlier=[[]]), dict(column=None), dict(image=1)]
+)
 def test_a_malformed_entry_refuses_the_file(apply, change):
     folder = folder_of(Path("set"), dict(a="A cat.", b="A cat."))
     good, bad = exported(folder, {1: "A dog.", 2: "A dog."})

@@ -27,7 +27,7 @@ from decap.review import choices, identity
 MAX_HELD = 5000  # photos. A page with more refers to them by path.
 THUMBNAIL = 512, 512  # the smallest size that photos are held at
 _LARGEST = 1280  # pixels a side
-_PIXELS = 200 * _LARGEST**2  # that a page's photos share, which comes to about 30 MB
+_PIXELS = 200 * _LARGEST**2  # that a page's photos share, so that a long page still opens quickly
 _WRITTEN = "written"  # a caption from scratch, which the page tells apart from a changed one
 _HERE = Path(__file__).resolve().parent
 _SCRIPTS = "identity", "choices", "decisions", "exchange", "legacy", "card", "list", "page"
