@@ -1,10 +1,23 @@
 """Putting word edits back into a caption as it was typed, with its capitals, punctuation and spacing."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from decap.text import STOPS, is_abbreviated, sentences, typed_words, words
+from decap.forms import stem
+from decap.text import (
+    ADDRESS,
+    COMMON_CAPITALS,
+    DETERMINERS,
+    FUNCTION_WORDS,
+    NEVER_NAMES,
+    STOPS,
+    covered,
+    is_abbreviated,
+    sentences,
+    typed_words,
+    words,
+)
 from noise import DELETE, INSERT, KEEP, REPLACE, Edit, apply
 
 _PAIRS = list(zip("([{<“‘«„\"'*", ")]}>”’»“\"'*", strict=True))
@@ -12,13 +25,6 @@ _CLOSERS = ")]}”»"
 _PAUSES = ",;:/&-–— \t\r\n\xa0"  # what only separates two words, and so goes with either
 _PREFIXES = "$£€#@"
 _SUFFIXES = "%°"
-_DETERMINERS = set("a an the this these there some several many two three four five it he she they".split())
-# A capital on one of these comes from its place in the sentence. On any other word it may be a name's, and stays.
-_NEVER_NAMES = _DETERMINERS | set(
-    """one six his her its their in on at with of and is are someone people person man men woman women boy boys girl
-    girls child children kid kids baby group couple dog dogs cat cats large small big little young old black white
-    brown red blue green yellow photo picture view close""".split()
-)
 
 
 @dataclass
@@ -28,6 +34,8 @@ class _Piece:
     starts: bool = False  # a sentence
     capital: bool = False  # it holds that sentence's capital
     had_capital: bool = False  # as typed
+    style: Callable[[str], str] = str  # gives a new word the capitals of this one's sentence
+    verbatim: bool = False  # it is part of an address, so it takes no capital
 
 
 def retype(text: str, steps: Sequence[Sequence[Edit]]) -> str:
@@ -38,8 +46,7 @@ def retype(text: str, steps: Sequence[Sequence[Edit]]) -> str:
             edits = _to_the_same_effect(words(_joined(pieces)), edits)
         for edit in sorted(edits, key=lambda edit: -edit.at):  # from the right, so that positions hold
             if edit.op == REPLACE:
-                pieces[edit.at - 1].word = edit.word
-                pieces[edit.at - 1].had_capital = False
+                _replace(pieces[edit.at - 1], pieces[edit.at], edit.word)
             elif edit.op == INSERT:
                 _insert(pieces, edit.at, edit.word)
             elif edit.op == DELETE:
@@ -66,21 +73,73 @@ def _pieces(text: str) -> list[_Piece]:
         first = pieces[sentence.start]
         first.starts = True
         first.capital = first.had_capital = first.word[0].isupper()
+        style = _style(typed[sentence.start : sentence.stop])
+        for i in sentence:
+            pieces[i].style = style
         for i in sentence[:-1]:
             if is_abbreviated(typed[i], gaps[i + 1], typed[i + 1]):  # its dot comes and goes with it
                 pieces[i].word += "."
                 pieces[i + 1].gap = gaps[i + 1][1:]
+    for at in covered(text, [found.span() for found in ADDRESS.finditer(text)]):
+        pieces[at - 1].verbatim = True
     return pieces
+
+
+def _style(typed: list[str]) -> Callable[[str], str]:
+    """ALL CAPITALS, Every Word's First, those of a Title but for its Small Words, or none."""
+    lower = [word for word in typed if word.islower()]
+    letters = "".join(typed)
+    if letters.isupper() and len(letters) > 1 and letters.lower() not in COMMON_CAPITALS:
+        return str.upper
+    raised = [word for word in typed[1:] if word[0].isupper()]
+    if not raised or not FUNCTION_WORDS.issuperset(lower):
+        return str
+    return _as_in_a_title if lower else _raised
+
+
+def _raised(word: str) -> str:
+    return word[0].upper() + word[1:]
+
+
+def _as_in_a_title(word: str) -> str:
+    return word if word in FUNCTION_WORDS else _raised(word)
+
+
+def _styled(word: str, style: Callable[[str], str]) -> str:
+    styled = style(word) if word.islower() else word  # so iPhone is left alone
+    return styled if words(styled) == words(word) else word  # ß has no capital
+
+
+def _replace(piece: _Piece, following: _Piece, word: str) -> None:
+    """The new word takes the old one's capitals, and its kind of apostrophe."""
+    old = piece.word
+    style = piece.style
+    if style is str and old.lower() not in COMMON_CAPITALS:
+        if old.isupper() and len(old) > 1:
+            style = str.upper
+        elif old[0].isupper() and not piece.had_capital and not piece.capital:
+            style = _as_in_a_title
+
+    [before], [after] = words(old), words(word)
+    apostrophe = "’" if "’" in old + following.gap[:1] else "'"
+    if before.endswith("s") and stem(after) != after and re.match(r"['’]\s", following.gap):  # dogs' to men's
+        following.gap = following.gap[1:]
+    elif before.endswith(("men's", "children's", "people's")) and re.fullmatch(r"\w{2,}[^isu]s", after):  # and back
+        following.gap = apostrophe + following.gap
+    piece.word = _styled(word.replace("'", apostrophe), style)
+    piece.had_capital = False
 
 
 def _insert(pieces: list[_Piece], i: int, word: str) -> None:
     """Put a word before piece i. The gap there is shared out between the two."""
     following = pieces[i]
     gap = following.gap
-    new = _Piece("", word)
+    opens = i == 0 or (following.starts and word.lower() in DETERMINERS)
+    style = pieces[i if opens else i - 1].style
+    new = _Piece("", _styled(word, style), style=style)
     if len(pieces) == 1:  # there was no word
         _hand_over(following, new)
-    elif i == 0 or (following.starts and word.lower() in _DETERMINERS):  # it opens the sentence
+    elif opens:  # the sentence
         is_enclosed = _without_pair(gap, pieces[i + 1].gap, False)[0] != gap
         new.gap = _to_last_space(gap) if is_enclosed else gap.rstrip(_PREFIXES)
         following.gap = " " + gap.removeprefix(new.gap)
@@ -165,11 +224,12 @@ def _joined(pieces: list[_Piece]) -> str:
 
 def _cased(piece: _Piece, following: _Piece) -> str:
     word = piece.word
-    if piece.capital and word.islower():  # so iPhone is left alone
-        raised = word[0].upper() + word[1:]
-        return raised if words(raised) == words(word) else word  # ß has no capital
-    if piece.had_capital and not piece.capital and word.istitle() and word.lower() in _NEVER_NAMES:
-        may_open_a_name = following.word.istitle() and word.lower() not in _DETERMINERS  # White House
+    if piece.verbatim:
+        return word
+    if piece.capital:
+        return _styled(word, _raised)
+    if piece.had_capital and piece.style is str and word.istitle() and word.lower() in NEVER_NAMES:
+        may_open_a_name = following.word.istitle() and word.lower() not in DETERMINERS  # White House
         return word if may_open_a_name else word.lower()
     return word
 

@@ -8,11 +8,12 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from decap.claims import marks
 from decap.cli import InputError
 from decap.result import CHANGED, KEPT, Result
 from decap.retyping import retype
-from decap.text import MAX_WORDS, doubled, sentences, words
-from decap.traces import with_articles_mended
+from decap.text import MAX_WORDS, doubled, sentences, typed_words, words
+from decap.traces import with_articles_mended, with_forms_kept, without_intrusions
 from model import Captions, DECap, mask_of
 from noise import INSERT, Edit, Trace
 
@@ -33,20 +34,35 @@ class Start:
     words: list[str]
     pinned: set[int] = field(default_factory=set)  # positions, from 1
     doubled: set[int] = field(default_factory=set)  # of words that were typed twice in a row
+    held: set[int] = field(default_factory=set)  # of those that are pinned for what they are: see claims.py
+    aside: set[int] = field(default_factory=set)  # of those among them that claim nothing
 
     def part(self, span: range) -> "Start":
         """The words at these indices, as a caption of their own. No word may be put in front of a later part."""
         x = self.words[span.start : span.stop]
-        pinned = {at - span.start for at in self.pinned if at - 1 in span}
-        twice = {at - span.start for at in self.doubled if at - 1 in span}
-        return Start(" ".join(x), x, pinned | {0} if span.start else pinned, twice)
+
+        def within(positions: set[int]) -> set[int]:
+            return {at - span.start for at in positions if at - 1 in span}
+
+        pinned = within(self.pinned) | {0} if span.start else within(self.pinned)
+        return Start(" ".join(x), x, pinned, within(self.doubled), within(self.held), within(self.aside))
 
     def result(self, trace: Trace, given: str, mend_within: int | None = None) -> Result:
         """The edits, put back into the text as it was typed. "A" and "an" are mended within so many passes, if any."""
+        if self.held:
+            trace = without_intrusions(len(self.words), trace, self.held)
+        if given:
+            trace = with_forms_kept(self._with_apostrophes(), trace)
         if mend_within:
             trace = with_articles_mended(self.words, trace, self.pinned, mend_within)
         caption = retype(self.text, trace)
         return Result(self.words, trace, caption, status=KEPT if caption == given else CHANGED)
+
+    def _with_apostrophes(self) -> list[str]:
+        """The words, with the apostrophe of a plural's possessive, which is otherwise no part of a word."""
+        _, gaps = typed_words(self.text)
+        owners = {at for at, gap in enumerate(gaps) if re.match(r"['’]\s", gap)}
+        return [word + "'" if at in owners and word.endswith("s") else word for at, word in enumerate(self.words, 1)]
 
 
 def as_tensors(model: DECap, starts: Sequence[Start], flag: bool = False) -> Captions:
@@ -120,7 +136,7 @@ def spans(start: Start, apart: bool) -> list[range]:
 
 
 def from_caption(row: Row) -> Start:
-    """The given caption, with each control word pinned where it stands, or else added."""
+    """The given caption, with each control word pinned where it stands, or else added. Held words are pinned too."""
     start = Start(row.given, words(row.given))
     x = start.words
     at = 0
@@ -133,5 +149,9 @@ def from_caption(row: Row) -> Start:
             start.text = retype(start.text, [[Edit(INSERT, at - 1, control)]])
             x.insert(at - 1, word)
         start.pinned.add(at)
+    found = marks(start.text)
+    start.held = set(found.held) - start.pinned
+    start.aside = set(found.aside) - start.pinned
+    start.pinned |= start.held
     start.doubled = set(doubled(start.text)) - start.pinned
     return start

@@ -14,6 +14,19 @@ MAX_WORDS = 100
 SPECIALS = ["<pad>", "[START]", "<random>", "<unk>"]
 PAD, START, RANDOM, UNKNOWN = range(len(SPECIALS))
 GLUE = {*SPECIALS, *"a an the and or is are in on of with at to by his her its their".split()}  # words without content
+FUNCTION_WORDS = GLUE | set(
+    """for from into onto over under near next beside behind above below between through across along around against
+    inside outside off out up down as but while that which who this these those there here it he she they them some
+    was were be been has have had does no not together very""".split()
+)
+# A capital on one of these comes from its place in the sentence. On any other word it may be a name's.
+DETERMINERS = set("a an the this these there some several many two three four five it he she they".split())
+NEVER_NAMES = DETERMINERS | set(
+    """one six his her its their in on at with of and is are someone people person man men woman women boy boys girl
+    girls child children kid kids baby group couple dog dogs cat cats large small big little young old black white
+    brown red blue green yellow photo picture view close close-up closeup""".split()
+)
+COMMON_CAPITALS = set("i tv tvs suv rv atv dvd cd pc bbq t-shirt t-shirts frisbee frisbees".split())  # yet no names
 
 # Words and sentences
 
@@ -24,6 +37,14 @@ _JOINED = rf"[-'’\u200c\u200d]{LETTERS}"  # t-shirt, dog's
 _DECIMAL = r"(?<=\d)[.,:]\d+"  # 3.5, 1,000, 10:30
 _LONE_S = r"(?<!\S)['’]s\b"  # Flickr writes: a dog 's ball
 WORD = re.compile(rf"({LETTERS}(?:{_JOINED}|{_DECIMAL})*|{_LONE_S})")
+
+_ENDINGS = "com|org|net|edu|gov|io|jpe?g|png|gif|webp|bmp|tiff?|heic|avif|svg|raw|mp4|mov|pdf|txt|json|csv|html?"
+ADDRESS = re.compile(  # a link, an e-mail address, a handle, a hashtag, a path, or the name of a file
+    rf"""(?ix) (?<![^\s(\[<"“,;]) (?=[^\s(\[<"“,;])
+    (?: (?:\w+://|www\.|[a-z]:\\|[.~]*/\w+/|[@\#][^\W\d]) \S*
+      | [^\s(\[<"“,;]* (?: \w@\w | \w\.(?:{_ENDINGS})\b | \w\.(?-i:[a-z]{{2,4}})/ | [^\W_]_[^\W_] ) [^\s,;]*
+      | (?:img|dsc[fn]?|pxl|dcim)-?\d+ )"""
+)
 
 STOPS = ".!?…।॥。！？؟"
 _ABBREVIATIONS = set("mr mrs ms dr prof jr sr st mt ft ave rd blvd vs etc inc co ltd approx lb lbs oz".split())
@@ -40,6 +61,14 @@ def typed_words(text: str) -> tuple[list[str], list[str]]:
     """The n words as they were typed, and the n + 1 gaps around them. Gap i comes before word i."""
     parts = WORD.split(text)
     return parts[1::2], parts[::2]
+
+
+def covered(text: str, stretches: Iterable[tuple[int, int]]) -> set[int]:
+    """The positions, from 1, of the words that begin within these stretches of the text's characters."""
+    positions = set()
+    for first, last in stretches:
+        positions |= {at for at, word in enumerate(WORD.finditer(text), 1) if first <= word.start() < last}
+    return positions
 
 
 def sentences(text: str) -> list[range]:
@@ -95,9 +124,14 @@ def lacks_spaces(text: str) -> bool:
     return sum(map(len, runs)) > max(2, len(text) / 3)
 
 
+def is_json(text: str) -> bool:
+    """Whether it opens as a JSON object or list does, or as a line of one. A chat model may put a fence around it."""
+    return bool(re.match(r"""\s*(?:```\w*\s*)?(?:[{\[]\s*["'{\[]|"[^"\n]+"\s*:\s*["{\[\d])""", text))
+
+
 def is_tag_list(text: str) -> bool:
     """Whether it is a list of short tags, such as "1girl, solo, blue sky" or "#dog #beach", and not a sentence."""
-    if re.fullmatch(r"\s*#[^\s#]+(?:\s+#[^\s#]+)+\s*", text):
+    if re.fullmatch(r"\s*#[^\s#]+(?:\s+#[^\s#]+)*\s*", text):
         return True
     tags = [part.lower().split() for part in re.split(r"[,;|，、]", text) if WORD.search(part)]
     if len(tags) < 3:

@@ -1,9 +1,10 @@
-"""Work on finished traces: joining those of a caption's sentences, and mending "a" and "an" after the edits."""
+"""Work on finished traces: joining those of a caption's sentences, and mending their English after the edits."""
 
 from collections.abc import Collection
 
+from decap.forms import agreeing
 from decap.text import article_edits
-from noise import REPLACE, Edit, Trace, apply
+from noise import INSERT, REPLACE, Edit, Trace, apply
 
 
 def joined(parts: list[list[str]], traces: list[Trace]) -> Trace:
@@ -17,6 +18,44 @@ def joined(parts: list[list[str]], traces: list[Trace]) -> Trace:
             offsets[number] += len(x)
             x = apply(x, own)
     return whole
+
+
+def without_intrusions(length: int, trace: Trace, held: Collection[int]) -> Trace:
+    """Less the words that were put in beside a held one. A pin keeps a word, but not a phrase in one piece."""
+    origins: list[int | None] = list(range(1, length + 1))  # a word's place at first; 0 if new, and None if it intrudes
+    kept: Trace = []
+    for edits in trace:
+        kept.append([])
+        marked = []
+        for edit in edits:
+            intrudes = edit.at > 0 and origins[edit.at - 1] is None
+            if edit.op == INSERT:
+                intrudes |= any(origin in held for origin in origins[max(0, edit.at - 1) : edit.at + 1])
+            if not intrudes:
+                kept[-1].append(edit._replace(at=edit.at - origins[: edit.at].count(None)))
+            marked.append(edit._replace(word=None if intrudes else 0))
+        origins = apply(origins, marked)
+    return kept
+
+
+def with_forms_kept(start: list[str], trace: Trace) -> Trace:
+    """A word that is swapped alone keeps its number and possessive. Where its neighbours change too, it need not."""
+    origins: list[int | tuple[int, int]] = list(range(len(start) + 2))  # with both ends; a new word has its edit's
+    for number, edits in enumerate(trace):
+        marked = [edit._replace(word=(number, i)) for i, edit in enumerate(edits)]
+        origins[1:-1] = apply(origins[1:-1], marked)
+
+    mended = [list(edits) for edits in trace]
+    for before, origin, after in zip(origins, origins[1:], origins[2:], strict=False):
+        if isinstance(origin, tuple) and isinstance(before, int) and after == before + 2:
+            if before > 1 and before - 1 not in origins:  # the determiner may have gone
+                continue
+            number, i = origin
+            edit = trace[number][i]
+            word = agreeing(edit.word, start, before + 1)
+            if word != start[before]:
+                mended[number][i] = edit._replace(word=word)
+    return mended
 
 
 def with_articles_mended(start: list[str], trace: Trace, pinned: Collection[int], most_passes: int) -> Trace:

@@ -1,14 +1,18 @@
 """The bundled model, on real photos: writing, and the judge's answer for each word."""
 
+import shutil
+from functools import partial
+
 import pytest
 import torch
 
 from decap.cli import BUNDLED, ROOT, InputError
 from decap.files.records import Record
 from decap.images import vision
-from decap.ours.judge import MISMATCHES, chances_of
+from decap.ours.judge import MISMATCHES, _most_doubted_first, chances_of
+from decap.result import Doubt
 from decap.text import words
-from noise import DELETE, INSERT, REPLACE
+from noise import DELETE, INSERT, REPLACE, Edit
 from test_decap import replay
 
 CAT, MAN = ROOT / "assets" / "cat.jpg", ROOT / "assets" / "example.jpg"
@@ -18,12 +22,16 @@ MORE = ["The cat is looking at the camera.", "Its fur is brown and striped.", "T
 
 
 @pytest.fixture(scope="module")
-def ask(bundled, tmp_path_factory):
-    tokens = {path: features.numpy() for path, features in bundled.backbone.features([CAT, MAN])}
-    cache = tmp_path_factory.mktemp("cache")
+def run(bundled, tmp_path_factory):
+    """Each photo and sentence is embedded once, and not at all if the frozen release's cache has it."""
+    cache = shutil.copytree(ROOT / "tests" / "release" / "0.2" / "cache", tmp_path_factory.mktemp("judge") / "cache")
+    return partial(bundled.run, tokens=vision.cached(bundled.backbone, [CAT, MAN], cache), cache_dir=cache)
 
+
+@pytest.fixture(scope="module")
+def ask(run):
     def one(caption="", photo=CAT, control=(), **options):
-        [result] = bundled.run([Record(photo, given=caption, control=control)], tokens, cache_dir=cache, **options)
+        [result] = run([Record(photo, given=caption, control=control)], **options)
         assert replay(result.start, result.edits) == words(result.caption)
         return result
 
@@ -88,7 +96,8 @@ def test_a_word_outside_the_vocabulary_is_doubted_but_never_changed(ask, bundled
 )
 def test_what_cannot_be_judged_is_not_called_fine(ask, caption):
     result = ask(caption)
-    assert (result.status, result.caption) == ("unjudged", caption) and 0 <= result.suspicion <= 1
+    assert (result.status, result.caption, result.doubts) == ("unjudged", caption, [])
+    assert set(result.unjudged) == set(words(caption))
 
 
 def test_a_caption_of_another_photo_is_the_most_suspect_and_is_left_with_a_proposal(ask):
@@ -105,21 +114,52 @@ def test_each_sentence_of_a_long_caption_is_judged_and_length_is_no_ground_for_s
     assert twice.caption == right and [doubt.at for doubt in twice.doubts if doubt.suspicion > 0.3] == [6, 11]
 
 
+@pytest.mark.parametrize(
+    "tail",
+    ["There is no dog in the picture.", "https://example.com/dog", "Photo by John Bird.", "Replace the dog with a cat"],
+)
+def test_what_claims_nothing_stays_and_raises_no_suspicion(ask, tail):
+    result = ask(f"{RIGHT} {tail}")
+    assert (result.status, result.suspicion) == ("kept", pytest.approx(ask(RIGHT).suspicion))
+    assert ask(f"{WRONG} {tail}").caption == ask(f"{WRONG} {tail}", steps=6).caption == f"{RIGHT} {tail}"
+
+
+def test_a_name_stays_but_may_be_doubted(ask):
+    result = ask(WRONG.replace("dog", "Dog"))
+    assert result.status == "kept" and most_doubted(result).word == "dog" and result.suspicion > 0.5
+
+
+def test_edits_and_alternatives_take_the_old_words_form(ask):
+    assert ask(WRONG.upper()).caption == RIGHT.upper() and ask(WRONG.title()).caption == RIGHT.title()
+    result = ask("a dog's face")
+    assert result.caption == "a cat's face" and most_doubted(result).alternatives[:2] == ["cat's", "kitten's"]
+    assert most_doubted(ask("Two dogs")).alternatives[0] == "cats"
+
+
+def test_rare_words_are_judged(ask):
+    assert ask("Seamless gray brick paving texture.").status == "mismatch"
+
+
+def test_no_edit_passes_over_a_more_doubted_word_or_is_surer_than_its_edit():
+    doubts = {at: Doubt(at, "word", suspicion, []) for at, suspicion in enumerate([0.8, 0.9, 0.68, 0.5], 1)}
+    edits = [Edit(REPLACE, 1, "a", 0.99), Edit(REPLACE, 2, "b", 0.85), Edit(REPLACE, 4, "d", 0.95)]
+    assert _most_doubted_first(edits, doubts) == [Edit(REPLACE, 2, "b", 0.85), Edit(REPLACE, 1, "a", 0.85)]
+
+
 def test_the_limits_are_300_words_and_100_in_a_sentence(ask):
     for caption, limit in (" ".join([RIGHT] * 34), "300"), ("a cat and " * 34, "100"):
         with pytest.raises(InputError, match=limit):
             ask(caption)
 
 
-def test_a_verdict_does_not_depend_on_the_rows_beside_it(ask, bundled):
-    tokens = {path: features.numpy() for path, features in bundled.backbone.features([CAT, MAN])}
+def test_a_verdict_does_not_depend_on_the_rows_beside_it(ask, run):
     rows = [
         Record(MAN, given="A woman with a camera."),
         Record(CAT, given=WRONG),
         Record(CAT),
         Record(MAN, given=RIGHT),
     ]
-    for row, together in zip(rows, bundled.run(rows, tokens)):
+    for row, together in zip(rows, run(rows)):
         alone = ask(row.given, row.image_id)
         assert (together.caption, together.status) == (alone.caption, alone.status)
         assert together.suspicion == pytest.approx(alone.suspicion, abs=0.02)

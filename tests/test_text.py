@@ -11,7 +11,7 @@ from noise import DELETE, INSERT, REPLACE, Edit, apply
 
 def test_kept_words_keep_their_spelling():
     steps = [[Edit(REPLACE, 1, "the"), Edit(REPLACE, 2, "cat"), Edit(DELETE, 5), Edit(INSERT, 6, "today")]]
-    assert retype("“A Dog, RUNNING on the Grass.”", steps) == "“The cat, RUNNING on Grass today.”"
+    assert retype("“A dog, RUNNING on the Grass.”", steps) == "“The cat, RUNNING on Grass today.”"
     assert retype("a dog", [[Edit(DELETE, 2)], [Edit(INSERT, 0, "just")]]) == "just a"
     assert words("A Dog’s  T-shirt,\nCafe\u0301 3.5") == ["a", "dog's", "t-shirt", "café", "3.5"]
 

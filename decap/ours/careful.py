@@ -10,13 +10,14 @@ from torch import Tensor
 
 import sample
 from decap.cli import MAX_STEPS
-from decap.ours import judge, slips
+from decap.ours import judge, screening, slips
 from decap.ours.decoding import Decoding
 from decap.ours.evidence import Embed
 from decap.ours.judge import Verdict
 from decap.ours.rereading import blank_photo
 from decap.result import MISMATCH, Result
 from decap.starts import Row, Start, from_caption, spans
+from decap.text import FUNCTION_WORDS
 from decap.traces import joined
 from model import DECap
 
@@ -42,12 +43,21 @@ def correct(
         result = start.result(verdict.trace, row.given, mend_within=MAX_STEPS)
         result.suspicion = verdict.suspicion
         result.doubts = verdict.doubts
-        result.unjudged = list(dict.fromkeys(verdict.unjudged))
-        if verdict.mismatch:
+        result.unjudged = list(dict.fromkeys(verdict.unjudged + _only_aside(start)))
+        if screening.describes_nothing(row.given):
+            result = replace(start.result([], row.given), suspicion=1.0, status=MISMATCH)
+        elif verdict.mismatch:
             result.status = MISMATCH
+        if result.status == MISMATCH:
             result.proposal = sample.write(model, photo, [row], None, 0, options)[0].caption
         results.append(result)
     return results
+
+
+def _only_aside(start: Start) -> list[str]:
+    """The words that were passed over for claiming nothing, unless the caption also claims them."""
+    claimed = {word for at, word in enumerate(start.words, 1) if at not in start.aside}
+    return [word for word in start.words if word not in claimed and word not in FUNCTION_WORDS]
 
 
 def by_rule(model: DECap, photo: Tensor, start: Start, caution: float, options: Decoding) -> Verdict:

@@ -15,6 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from decap.claims import unseen
 from decap.cli import chunks
 from decap.ours.evidence import SCALE, Embed, Evidence, prompt
 from decap.ours.rereading import blank_photo, reread, usage_vectors
@@ -46,8 +47,9 @@ class Clues:
 
 
 def places_to_weigh(x: list[str], pinned: Collection[int] = ()) -> list[int]:
-    """The words that say something, in letters that the text tower has been taught."""
-    return [at for at, word in enumerate(x, 1) if word not in GLUE and word.isascii() and at not in pinned]
+    """The words that say something that a photo can show, in letters that the text tower has been taught."""
+    skipped = unseen(x).union(pinned)
+    return [at for at, word in enumerate(x, 1) if word not in GLUE and word.isascii() and at not in skipped]
 
 
 class Witness:

@@ -9,12 +9,13 @@ Shapes: N words to weigh, K candidates for each, V visual tokens of C channels.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from decap.forms import agreeing, stem
 from decap.ours.clues import Clues, Question, Witness, places_to_weigh
 from decap.ours.evidence import SCALE, Embed, Evidence
 from decap.ours.screening import WRONG_SHARE
@@ -29,6 +30,7 @@ REWRITES = 3  # that the text tower reads, of a sentence in doubt. Each costs a 
 MOST_EDITS = 3  # in a sentence
 IN_DOUBT = 0.05  # the suspicion from which a word is listed
 RARER_MISMATCH = 2.0  # in log-odds: `photos` is fitted on as many mismatches as matches, and they are rarer than that
+SUREST = 2.0  # an edit's confidence is at most so many times its word's suspicion; chosen on validation photos
 MISMATCHES = 0.99  # suspicions from here up are kept for captions of another photo
 
 Weights = dict[str, Tensor]
@@ -85,6 +87,16 @@ class Sentence:
     clues: Clues
     log_odds: Tensor  # (N, K), were half of all sentences wrong
     rewrites: dict[tuple[int, int], list[str]] = field(default_factory=dict)  # by candidate
+    held: set[int] = field(default_factory=set)  # positions of names and quoted words: doubted, but never changed
+    origins: list[int] = field(default_factory=list)  # where each word stood, if those that claim nothing are left out
+
+    def free_odds(self) -> Tensor:
+        """`log_odds`, were all held words right. So a strange name can't hide a wrong word beside it."""
+        is_held = torch.tensor([at in self.held for at in self.clues.places])
+        return self.log_odds.masked_fill(is_held[:, None], -math.inf)
+
+    def origin(self, at: int) -> int:
+        return self.origins[at - 1] if self.origins else at
 
     def edit(self, model: DECap, candidate: tuple[int, int], confidence: float = 1.0) -> Edit:
         word = model.vocabulary.words[int(self.clues.alternatives[candidate])]
@@ -99,9 +111,10 @@ def _best(log_odds: Tensor, count: int) -> list[tuple[int, int]]:
 
 def choose_rewrites(model: DECap, weights: Weights, sentence: Sentence) -> None:
     """Most sentences leave too little doubt to be worth the text tower's time."""
-    if sentence.log_odds.flatten().logsumexp(0) < weights["worth_reading"]:
+    log_odds = sentence.free_odds()
+    if log_odds.flatten().logsumexp(0) < weights["worth_reading"]:
         return
-    for candidate in _best(sentence.log_odds, REWRITES):
+    for candidate in _best(log_odds, REWRITES):
         edit = sentence.edit(model, candidate)
         x = apply(sentence.x, [edit])
         sentence.rewrites[candidate] = apply(x, article_edits(x, [edit.at]))
@@ -157,31 +170,55 @@ class Judge:
         clues = photo_clues(looked_at[0].features, [sentence.x for sentence in looked_at], evidence, self.reader)
         return float(score(self.weights, "photos", clues))
 
+    def _alternatives(self, sentence: Sentence, i: int) -> dict[str, int]:
+        """The words that might stand at the i-th place, in the given word's form, each with its best candidate."""
+        at = sentence.clues.places[i]
+        ids = sentence.clues.alternatives[i].tolist()
+        found: dict[str, int] = {}
+        for k in sentence.log_odds[i, :-1].argsort(descending=True).tolist():
+            found.setdefault(agreeing(self.model.vocabulary.words[ids[k]], sentence.x, at), k)
+        found.pop(sentence.x[at - 1], None)
+        return found
+
     def best_edit(self, sentence: Sentence, share: float) -> Edit | None:
-        """The likeliest replacement of a known word. `share` is the sentence's part of the chance of error."""
-        chances = chances_of(sentence.log_odds + math.log(share))
-        chances = (chances.logit(1e-6) + self.weights["boldness"]).sigmoid()  # on the scale of --caution
-        given = [sentence.x[at - 1] for at in sentence.clues.places]
+        """The most doubted word's likeliest replacement. `share` is the sentence's part of the chance of error."""
+        suspicions = _suspicions(sentence.free_odds(), share)
+        i = int(suspicions.argmax())
+        at = sentence.clues.places[i]
+        given = sentence.x[at - 1]
+        known = self.model.vocabulary.ids
         # A number in figures is doubted for being rare, and would only be spelled out.
-        known = torch.tensor([word in self.model.vocabulary.ids and not word.isdigit() for word in given])
-        [candidate] = _best(chances * known[:, None], 1)
-        return sentence.edit(self.model, candidate, float(chances[candidate])) if known[candidate[0]] else None
+        if at in sentence.held or given.isdigit() or not (given in known or stem(given) in known):
+            return None
+        for word, k in self._alternatives(sentence, i).items():
+            chance = chances_of(sentence.free_odds() + math.log(share))[i, k]
+            confidence = (chance.logit(1e-6) + self.weights["boldness"]).sigmoid()  # on the scale of --caution
+            return Edit(REPLACE, at, word, min(float(confidence), SUREST * float(suspicions[i])))
+        return None
 
     def edits(self, sentence: Sentence, pinned: set[int], share: float, caution: float) -> list[Edit]:
-        """One at a time, as a wrong word makes its neighbours look wrong too. None is surer than the one before."""
-        made: list[Edit] = []
+        """The edits that this sentence would get alone, at its own positions."""
+        return [edit for edit, _ in self._mends(sentence, pinned, share, caution)]
+
+    def _mends(self, sentence: Sentence, pinned: set[int], share: float, caution: float) -> list[tuple[Edit, Doubt]]:
+        """Edits, each with the doubt behind it. One at a time, as a wrong word makes its neighbours look wrong too."""
+        made: list[tuple[Edit, Doubt]] = []
         while len(made) < MOST_EDITS:
             edit = self.best_edit(sentence, share)
             if edit is None or edit.confidence <= caution:
                 break
-            made.append(edit._replace(confidence=min(e.confidence for e in [*made, edit])))
+            [doubt] = [doubt for doubt in self.doubts(sentence, share, 0) if doubt.at == sentence.origin(edit.at)]
+            if made:  # it rests on the edit before, so it is no more doubted
+                doubt.suspicion = min(doubt.suspicion, made[-1][1].suspicion)
+            made.append((edit, doubt))
             pinned = pinned | {edit.at}
             x = apply(sentence.x, [edit])
             x = apply(x, article_edits(x, [edit.at]))
-            places = places_to_weigh(x, pinned)
+            places = places_to_weigh(x, pinned | sentence.held)
             if not places:
                 break
-            [sentence] = self.first_look([Question(sentence.features, x, places)])
+            [again] = self.first_look([Question(sentence.features, x, places)])
+            sentence = replace(again, held=sentence.held, origins=sentence.origins)
             share /= 3  # a second error is rarer than a first
             if not self._may_pass(sentence, share, caution):
                 break
@@ -191,48 +228,47 @@ class Judge:
     def _may_pass(self, sentence: Sentence, share: float, caution: float) -> bool:
         """Whether the first look comes near enough to an edit for a second look."""
         edit = self.best_edit(sentence, share)
-        return edit is not None and edit.confidence > caution / 4
+        return edit is not None and edit.confidence > caution / 8
 
     def doubts(self, sentence: Sentence, share: float, offset: int) -> list[Doubt]:
         """One for each word that was weighed. The sentence starts after `offset` words."""
-        prior = WRONG_SHARE / (1 - WRONG_SHARE)
-        chances = chances_of(sentence.log_odds + math.log(share * prior))
+        of_free = _suspicions(sentence.free_odds(), share).tolist()
+        of_all = _suspicions(sentence.log_odds, share).tolist()
         doubts = []
         for i, at in enumerate(sentence.clues.places):
-            order = chances[i, :-1].argsort(descending=True)[:3]
-            alternatives = [self.model.vocabulary.words[word] for word in sentence.clues.alternatives[i, order]]
-            doubts.append(Doubt(offset + at, sentence.x[at - 1], float(chances[i].sum()), alternatives))
+            suspicion = of_all[i] if at in sentence.held else of_free[i]
+            alternatives = list(self._alternatives(sentence, i))[:3]
+            doubts.append(Doubt(offset + sentence.origin(at), sentence.x[at - 1], suspicion, alternatives))
         return doubts
 
     def verdict(self, start: Start, parts: dict[range, Sentence], mismatch: float, caution: float) -> Verdict:
         share = 1 / max(1, len(parts))  # so a long caption isn't more suspect for being long
-        doubts: list[Doubt] = []
+        by_sentence = [self.doubts(sentence, share, span.start) for span, sentence in parts.items()]
+        if mismatch < 0:
+            by_sentence += [[Doubt(at, start.words[at - 1], DOUBLED, [])] for at in _twice(self.model, start)]
+        doubts = {doubt.at: doubt for found in by_sentence for doubt in found}
+        worst = max((doubt.suspicion for at, doubt in doubts.items() if at not in start.held), default=0.0)
+        for at in start.held & doubts.keys():
+            doubts[at].suspicion *= 1 - worst  # a name is suspect only as far as no other word is
+        all_right = math.prod(max(0.0, 1 - sum(doubt.suspicion for doubt in found)) for found in by_sentence)
+
         edits: list[Edit] = []
-        all_right = 1.0
-        for span, sentence in parts.items():
-            found = self.doubts(sentence, share, span.start)
-            doubts += found
-            all_right *= max(0.0, 1 - sum(doubt.suspicion for doubt in found))
-            if mismatch < 0:
-                made = self.edits(sentence, start.part(span).pinned, share, caution)
-                edits += [edit._replace(at=edit.at + span.start) for edit in made]
-
-        twice = [at for at in start.doubled if start.words[at - 1] in self.model.vocabulary.ids]
-        if twice and mismatch < 0:
-            all_right *= 1 - DOUBLED
-            doubts = [doubt for doubt in doubts if doubt.at not in twice]
-            doubts += [Doubt(at, start.words[at - 1], DOUBLED, []) for at in twice]
-            if caution < DOUBLED:
-                edits = [edit for edit in edits if edit.at not in twice and edit.at + 1 not in twice]
-                edits += [Edit(DELETE, at, None, DOUBLED) for at in twice]
-
         if mismatch >= 0:
             suspicion = MISMATCHES + (1 - MISMATCHES) * mismatch / (1 + mismatch)
         else:
             suspicion = MISMATCHES * (1 - all_right * _sigmoid(RARER_MISMATCH - mismatch))
+            edits += [Edit(DELETE, at, None, DOUBLED) for at in _twice(self.model, start) if caution < DOUBLED]
+            for span, sentence in parts.items():
+                pinned = set(range(1, len(sentence.x) + 1)).difference(sentence.clues.places)
+                for edit, doubt in self._mends(sentence, pinned, share, caution):
+                    at = span.start + doubt.at
+                    doubts[at] = replace(doubt, at=at)
+                    edits.append(edit._replace(at=at))
+            edits = _most_doubted_first(edits, doubts)
+
         edited = {edit.at for edit in edits}
-        most = max((doubt.suspicion for doubt in doubts), default=0.0)
-        listed = [doubt for doubt in doubts if doubt.suspicion >= min(IN_DOUBT, most) or doubt.at in edited]
+        most = max((doubt.suspicion for doubt in doubts.values()), default=0.0)
+        listed = [doubt for at, doubt in doubts.items() if doubt.suspicion >= min(IN_DOUBT, most) or at in edited]
         return Verdict(
             trace=[sorted(edits, key=lambda edit: edit.at)] if edits else [],
             suspicion=suspicion,
@@ -247,6 +283,29 @@ class Judge:
         return [word for word in start.words if word not in self.model.vocabulary.ids and word not in doubted]
 
 
+def _twice(model: DECap, start: Start) -> list[int]:
+    return [at for at in sorted(start.doubled) if start.words[at - 1] in model.vocabulary.ids]
+
+
+def _suspicions(log_odds: Tensor, share: float) -> Tensor:
+    """Each word's chance (N) of being wrong, where WRONG_SHARE of captions are."""
+    prior = WRONG_SHARE / (1 - WRONG_SHARE)
+    return chances_of(log_odds + math.log(share * prior)).sum(1)
+
+
+def _most_doubted_first(edits: list[Edit], doubts: dict[int, Doubt]) -> list[Edit]:
+    """The edits that pass over no word that is more doubted than theirs. None is surer than one before it."""
+    edited = {edit.at for edit in edits}
+    bar = max((doubt.suspicion for at, doubt in doubts.items() if at not in edited), default=0.0)
+    kept = []
+    confidence = 1.0
+    for edit in sorted(edits, key=lambda edit: -doubts[edit.at].suspicion):
+        if doubts[edit.at].suspicion >= bar:
+            confidence = min(confidence, edit.confidence)
+            kept.append(edit._replace(confidence=confidence))
+    return kept
+
+
 def _sigmoid(log_odds: float) -> float:
     return 0.5 + 0.5 * math.tanh(log_odds / 2)
 
@@ -256,17 +315,28 @@ def chances_of(log_odds: Tensor) -> Tensor:
     return F.pad(log_odds.flatten(), (0, 1)).softmax(0)[:-1].view_as(log_odds)
 
 
+def _among(read: list[int], positions: set[int]) -> set[int]:
+    """A caption's positions, as those of a sentence that is made of its words `read`."""
+    return {place for place, at in enumerate(read, 1) if at in positions}
+
+
 def verdicts(model: DECap, features: Tensor, starts: list[Start], caution: float, embed: Embed) -> list[Verdict]:
     """Judge captions beside their photos' features (captions, V, C), a sentence at a time."""
     judge = Judge(model, embed)
-    questions = {}
+    questions, origins = {}, {}
     for i, (photo, start) in enumerate(zip(features, starts, strict=True)):
+        unread = start.aside.union(_twice(model, start))  # the backbone would see a dog in "no dog"
+        chosen = start.pinned - start.held  # the control words
         for span in sentences(start.text):
-            part = start.part(span)
-            if places := places_to_weigh(part.words, part.pinned):
-                questions[i, span] = Question(photo, part.words, places)
+            read = [index + 1 for index in span if index + 1 not in unread]
+            x = [start.words[at - 1] for at in read]
+            if places := places_to_weigh(x, _among(read, chosen)):
+                questions[i, span] = Question(photo, x, places)
+                origins[i, span] = read
     captions: list[dict[range, Sentence]] = [{} for _ in starts]
     for (i, span), sentence in zip(questions, judge.first_look(list(questions.values())), strict=True):
+        sentence.held = _among(origins[i, span], starts[i].held)
+        sentence.origins = [at - span.start for at in origins[i, span]]
         captions[i][span] = sentence
 
     judge.reader.read([sentence.x for parts in captions for sentence in parts.values()])

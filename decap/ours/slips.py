@@ -8,6 +8,8 @@ import math
 import torch
 from torch import Tensor
 
+from decap.claims import unseen
+from decap.forms import agreeing
 from decap.ours.decoding import Decoding
 from decap.ours.rereading import reread, usage_vectors
 from decap.ours.shortlist import Shortlist
@@ -15,7 +17,7 @@ from decap.result import Doubt
 from decap.starts import Start, as_tensors
 from decap.text import MAX_WORDS
 from model import Captions, DECap, Effects
-from noise import DELETE, REPLACE, Edit, Trace, apply
+from noise import DELETE, INSERT, REPLACE, Edit, Trace, apply
 from sample import predict
 
 DOUBLED = 0.97  # the confidence that a word twice in a row is wrong: noise seldom makes one, so Edit-FC misses it
@@ -57,7 +59,17 @@ def candidates(model: DECap, photo: Tensor, blank: Tensor, start: Start, options
     if options.doubt:
         edits += replacements(model, photo, blank, x)
         edits += [Edit(DELETE, at, None, DOUBLED) for at in sorted(start.doubled - start.pinned)]
-    return [edit for edit in edits if 0 < len(apply(start.words, [edit])) <= MAX_WORDS]
+
+    worth = []
+    for edit in edits:
+        if edit.op == REPLACE and edit.word != start.words[edit.at - 1]:
+            edit = edit._replace(word=agreeing(edit.word, start.words, edit.at))
+            if edit.word == start.words[edit.at - 1]:  # it was the same word in another form
+                continue
+        intrudes = edit.op == INSERT and start.held & {edit.at, edit.at + 1}
+        if 0 < len(apply(start.words, [edit])) <= MAX_WORDS and not intrudes:
+            worth.append(edit)
+    return worth
 
 
 def _after(start: Start, edit: Edit) -> Start:
@@ -71,7 +83,8 @@ def _after(start: Start, edit: Edit) -> Start:
             pinned.add(at)
         if was in start.doubled and at > 1 and x[at - 1] == x[at - 2]:
             doubled.add(at)
-    return Start(" ".join(x), x, pinned, doubled)
+    held = {at for at, was in enumerate(was_at, 1) if was in start.held}
+    return Start(" ".join(x), x, pinned, doubled, held)
 
 
 def _doubt(edit: Edit, x: list[str]) -> Doubt:
@@ -84,7 +97,8 @@ def careful_edit(
 ) -> tuple[Trace, list[Doubt]]:
     """Up to three edits, one a pass, each more confident than `caution`; and the first candidate, made or not."""
     unknown = {at for at, word in enumerate(start.words, 1) if word not in model.vocabulary.ids}
-    start = Start(start.text, start.words, start.pinned | unknown, start.doubled)
+    held = start.held | unseen(start.words)
+    start = Start(start.text, start.words, start.pinned | unknown | held, start.doubled, held)
     trace: Trace = []
     doubts: list[Doubt] = []
     for _ in range(MOST_EDITS):

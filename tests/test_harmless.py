@@ -1,0 +1,110 @@
+"""No checkpoint and no way of editing changes what a caption doesn't claim. The models are toy ones."""
+
+from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+from release import observe_0_2
+
+import sample
+from decap.files.records import Record
+from decap.ours.decoding import Decoding
+from decap.ours.screening import can_edit, describes_nothing
+from decap.settings import PAPER
+from decap.text import Vocabulary, words
+from test_decap import replay
+
+# Each has a place for a word that the model knows, and that is wrong of the picture.
+HELD = [
+    "There is no {} here.",
+    "It might be {}.",
+    "https://example.com/{}",
+    "@{}",
+    "{}_01.jpg",
+    "Photo by John {}.",
+    '"a {} one"',
+    "Make it {}.",
+    "Is it {}?",
+]
+
+
+@pytest.fixture(params=["judge", "rule", "steps", "paper", "paper's steps"])
+def editor(request, unseen):
+    """A function that edits captions, a right caption, its colour, a wrong colour, and whether it can mend one."""
+    if request.param == "judge":
+        model, tokens = observe_0_2.small_judge()
+        run = partial(sample.run, model, tokens=tokens, embed=observe_0_2.made_up_embed)
+        photo, right = "red lamp", "a red lamp for sale"
+    else:
+        model, rows, tokens = unseen
+        photo, right = next((row.image_id, row.caption) for row in rows if "red" in words(row.caption))
+        options = Decoding.of(replace(model.settings, **PAPER)) if "paper" in request.param else None
+        steps = 4 if "steps" in request.param else None
+        run = partial(sample.run, model, tokens=tokens, steps=steps, options=options, caution=0.5)
+
+    def edit(*captions):
+        results = run([Record(photo, given=caption) for caption in captions])
+        for result in results:
+            assert replay(result.start, result.edits) == words(result.caption)
+        return results
+
+    wrong = next(colour for colour in ("blue", "green", "yellow") if colour not in words(right))
+    return SimpleNamespace(
+        edit=edit, right=right, wrong=right.replace("red", wrong, 1), colour=wrong, kind=request.param
+    )
+
+
+def test_held_words_stay_in_one_piece_while_a_wrong_word_beside_them_is_mended(editor):
+    tails = [tail.format(editor.colour) for tail in HELD]
+    for tail, result in zip(tails, editor.edit(*(f"{editor.wrong}. {tail}" for tail in tails))):
+        assert result.caption.endswith(tail)
+        assert "paper" in editor.kind or "red" in words(result.caption.removesuffix(tail)), result
+
+
+def test_a_denial_within_the_sentence_stays_and_is_not_doubted(editor):
+    [result] = editor.edit(f"{editor.wrong}, not a {editor.colour} one")
+    assert result.caption.endswith(f"not a {editor.colour} one")
+    assert "paper" in editor.kind or "red" in words(result.caption)
+    assert all(doubt.at <= len(words(editor.wrong)) for doubt in result.doubts)
+
+
+def test_what_is_no_description_is_unjudged(editor):
+    texts = [
+        f"Replace the {editor.wrong}",
+        f"Is it {editor.wrong}?",
+        f'{{"text": "{editor.wrong}"}}',
+        "🐶🐶",
+        "No dog.",
+    ]
+    assert [(result.status, result.caption) for result in editor.edit(*texts)] == [("unjudged", text) for text in texts]
+
+
+def test_a_files_name_is_a_mismatch_to_a_careful_edit(editor):
+    [result] = editor.edit("IMG_2041.jpg")
+    assert result.caption == "IMG_2041.jpg"
+    if "steps" in editor.kind:
+        assert result.status == "unjudged"
+    else:
+        assert (result.status, result.suspicion) == ("mismatch", 1.0) and result.proposal
+
+
+MODEL = SimpleNamespace(vocabulary=Vocabulary(dict.fromkeys("a on in the cat gray brick sofa pizza".split(), 9)))
+
+
+def test_rare_words_are_told_from_another_language():
+    english = ["Seamless gray brick paving texture.", "Iridescent nebula with stardust", "Weathered ochre stucco"]
+    other = ["Eine Katze mit grünen Augen.", "Un gato en el sofa", "Una pizza sul tavolo", "Kissa on sohvalla", "кот"]
+    assert [text for text in english + other if can_edit(MODEL, Record(0, given=text), None)] == english
+
+
+def test_a_chats_answer_is_a_caption_only_if_a_description_was_asked_for():
+    def answering(question):
+        return can_edit(MODEL, SimpleNamespace(image_id=0, given="A cat.", control=(), question=question), None)
+
+    assert answering("<image>\nDescribe the photo.") and not answering("Which animal is not here?")
+
+
+def test_a_label_describes_nothing():
+    labels = ["IMG_2041.jpg", "DSC01234", "Untitled 3", "https://example.com/a", "Photo by Ann Fox", "20240501"]
+    assert [text for text in [*labels, "2 cats", "cat", "A cat, cat.jpg"] if describes_nothing(text)] == labels
