@@ -57,6 +57,7 @@ class Verdict:
     boldest: Result  # at the sweep's lowest caution
     whole: float | None = None  # the filter's suspicion, which is minus the cosine of the photo and the text
     worst: float | None = None  # the same, of the sentence that fits least
+    by_sentence: Sequence[float] = ()
 
     @property
     def suspicion(self) -> float:
@@ -145,11 +146,10 @@ def read_pairs(path: Path, split: str | None = None, count: int | None = None, s
     return pairs[:count]
 
 
-def _filter_scores(caption: Caption, photo: np.ndarray, vectors: dict[str, np.ndarray]) -> tuple[float, float]:
+def _filter_scores(caption: Caption, photo: np.ndarray, vectors: dict[str, np.ndarray]) -> list[float]:
     photo = photo.astype(np.float32)
     photo /= np.linalg.norm(photo)
-    whole, *sentences = [-float(photo @ vectors[part]) for part in _parts(caption)]
-    return whole, max(sentences)
+    return [-float(photo @ vectors[part]) for part in _parts(caption)]
 
 
 def _parts(caption: Caption) -> list[str]:
@@ -188,7 +188,8 @@ def judge_all(
     texts = sorted({part for caption in captions for part in _parts(caption)})
     vectors = dict(zip(texts, np.asarray(captioner.backbone.embed(texts, cache_dir)), strict=True))
     for caption, verdict in verdicts.items():
-        verdict.whole, verdict.worst = _filter_scores(caption, tokens[caption.image_id][0], vectors)
+        verdict.whole, *verdict.by_sentence = _filter_scores(caption, tokens[caption.image_id][0], vectors)
+        verdict.worst = max(verdict.by_sentence)
     return verdicts
 
 

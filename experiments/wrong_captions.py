@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 import data
 from decap import cli
 from decap.files.records import Record
+from decap.forms import plural
 from decap.text import WORD, words
 
 # COCO's categories whose name is one word, by supercategory. `person` and `bench` would be alone in theirs.
@@ -38,7 +39,6 @@ GROUPS = {
     "indoor": "book clock vase scissors toothbrush",
 }
 NO_SINGULAR = "skis", "scissors", "broccoli"  # none of them follows "a"
-PLURALS = {"knife": "knives", "mouse": "mice", "sheep": "sheep"}
 SYNONYMS = {  # a photo whose captions say one of these may well show the object
     "bicycle": "bike",
     "motorcycle": "bike motorbike scooter",
@@ -78,9 +78,7 @@ class Pair(NamedTuple):
 
 
 def _plural(name: str) -> str:
-    if name in NO_SINGULAR:
-        return name
-    return PLURALS.get(name, name + ("es" if name.endswith(("s", "ch", "sh")) else "s"))
+    return name if name in NO_SINGULAR else plural(name)
 
 
 def _as_sentence(caption: str) -> str:
