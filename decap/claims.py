@@ -86,7 +86,7 @@ _SIGNS = _any_of("no parking, no smoking, no entry, no u-turns?, no trespassing,
 _SIGNS = rf"(?:{_SIGNS}|(?<=\ba )no \w+)"
 _ENDS_WORDING = _any_of("on, in, at, near, next, beside, above, behind, with, while, is, are, and, a, an, sits, stands")
 _SAYS = _any_of("says, saying, (?:that|which|sign) reads, sign reading, the words?, labell?ed, titled")
-_WORDING = re.compile(rf"{_SIGNS}|{_SAYS}(?: (?!{_ENDS_WORDING})[^ ,;]+)+|{_any_of('named, called')} [^ ,;]+")
+_WORDING = re.compile(rf"{_SIGNS}|{_SAYS}(?: [;,])?(?: (?!{_ENDS_WORDING})[^ ,;]+)+|{_any_of('named, called')} [^ ,;]+")
 
 
 def _quotations(text: str) -> Iterator[tuple[int, int]]:
@@ -122,7 +122,7 @@ def _small(typed: list[str]) -> list[str]:
 
 _DENIES = _any_of(
     r"""no, not, \w+n't, cannot, never, neither, nor, none, nobody, nothing, nowhere, without, lacks?, lacking, absent,
-    missing, absence of, devoid of, free of, instead of, rather than, unlike"""
+    missing, absence of, devoid of, free of, instead of, rather than, unlike, empty of, zero, w o"""
 )
 _SUPPOSES = _any_of(
     r"""might, may, could, would, should, must, maybe, perhaps, possibly, probably, likely, presumably, potentially,
@@ -131,7 +131,7 @@ _SUPPOSES = _any_of(
 )
 _ONLY_LOOKS_SO = _any_of(
     r"""not (?:only|just|far|to mention), no (?:\d\w*|doubt|\w+ than), nothing but, none other, either (?:side|end)s?,
-    (?<=of )nowhere"""
+    (?<=of )nowhere, (?<=in )may, ^no(?= \W)"""
 )
 _CUE = re.compile(rf"(?!{_ONLY_LOOKS_SO}|{_SIGNS})(?:{_DENIES}|{_SUPPOSES})")
 
@@ -146,7 +146,8 @@ _REST_OF_A_LIST = re.compile(  # no dogs[, cats, or birds]
     rf"(?:, (?!{_any_of('but, just, only')})(?:(?!{_VERB}|{_PLACE})[^ ,;]+ ){{1,3}})+?(?:, )?(?:or|nor|and)\b"
     r"|, (?:or|nor)\b"
 )
-_PHRASE_BREAK = re.compile(rf"(?<!\bor )(?<!\band )(?:{_VERB}|{_PLACE}|\b\w{{3,}}ing(?= {_DETERMINER}| {_PLACE}))")
+_PHRASE_BREAK = re.compile(rf"(?<!\bor )(?<!\band )(?:{_VERB}|{_PLACE}|\b\w{{2,}}ing(?= {_DETERMINER}| {_PLACE}))")
+_NEXT_VERB = re.compile(rf"(?<=\w ){_any_of('sits, stands, lies, rests, walks, runs, sleeps')}")
 # With one of these, it is the subject itself that is denied or supposed: a dog is not visible.
 _PRESENCE = re.compile(
     _any_of(
@@ -188,6 +189,9 @@ def _unclaimed(line: str) -> Iterator[tuple[int, int]]:
             second_word = line.find(" ", cue.end() + 1)
             pause = _PHRASE_BREAK.search(line, second_word, last) if second_word > 0 else None
             last = pause.start() if pause else last
+        if lead[:1] in (["that"], ["which"], ["who"]):  # a cat [that is not a dog] sits
+            verb = _NEXT_VERB.search(line, cue.end(), last)
+            last = verb.start() if verb else last
         is_main_verb = not lead or lead[0] in ("is", "are", "was", "were", "do", "does", "can")
         if is_main_verb and cue[0] not in ("no", "without") and _PRESENCE.search(line, cue.start(), last):
             first = max((pause.end() for pause in _CLAUSE_BREAK.finditer(line, 0, first)), default=0)
@@ -224,7 +228,9 @@ _MAY_BE_NOUNS = _any_of(
     close, use, render, enhance, brighten, darken, highlight, hide"""
 )
 _OBJECT = _any_of("an?, the, this, these, it, its, his, her, their, them, him, me, us, all, every, each, some")
-_INSTRUCTION = re.compile(rf"(?:(?:now|then|also|just) )?(?:{_ALWAYS_ORDERS}|{_MAY_BE_NOUNS} {_OBJECT})")
+_INSTRUCTION = re.compile(
+    rf"(?:(?:now|then|also|just|edit|instruction|task) )?(?:{_ALWAYS_ORDERS}|{_MAY_BE_NOUNS} {_OBJECT})"
+)
 _ASKS_TO_DESCRIBE = re.compile(
     r"descri[bp]|caption|summar|alt.text|(?:tell me|elaborate|write) (?:about|on) th|(?:explanation|account) of"
     r"|interpretation of|narrative|(?:explain|analy[sz]e) th(?:e|is) (?:visual|image|photo|picture|scene)"

@@ -38,7 +38,9 @@ _DECIMAL = r"(?<=\d)[.,:]\d+"  # 3.5, 1,000, 10:30
 _LONE_S = r"(?<!\S)['’]s\b"  # Flickr writes: a dog 's ball
 WORD = re.compile(rf"({LETTERS}(?:{_JOINED}|{_DECIMAL})*|{_LONE_S})")
 
-_ENDINGS = "com|org|net|edu|gov|io|jpe?g|png|gif|webp|bmp|tiff?|heic|avif|svg|raw|mp4|mov|pdf|txt|json|csv|html?"
+_ENDINGS = (
+    r"com|org|net|edu|gov|io|co\.\w\w|jpe?g|png|gif|webp|bmp|tiff?|heic|avif|svg|raw|mp4|mov|pdf|txt|json|csv|html?"
+)
 ADDRESS = re.compile(  # a link, an e-mail address, a handle, a hashtag, a path, or the name of a file
     rf"""(?ix) (?<![^\s(\[<"“,;]) (?=[^\s(\[<"“,;])
     (?: (?:\w+://|www\.|[a-z]:\\|[.~]*/\w+/|[@\#][^\W\d]) \S*

@@ -41,6 +41,13 @@ The buses {appear to be old}.
 A dog in the middle of nowhere.
 A pizza with a slice {missing}.
 {Perhaps, a dog}.
+A cat {that is not a dog} sits on a bed.
+A dog {with no collar} lying on a couch.
+A room {empty of dogs}.
+No, it is a dog in may.
+The <sign reads: dog park>
+{Edit: make the dog bigger}
+A cat, {dog.co.uk}
 Bus No. 5 waits at a stop.
 A <no parking> sign on a pole.
 A <do not enter> sign on a pole.
