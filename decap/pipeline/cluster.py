@@ -15,9 +15,10 @@ from decap.cli import InputError
 
 _CORES = 4  # for a worker without a GPU, at most. Beyond that, more workers gain more than more threads
 _TRIES = 3  # for an item whose worker dies
-_PRIVATE = {
+_LOCAL = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: listen on loopback, and look for no outside route
+    "RAY_worker_niceness": "0",  # at Ray's 15, they all but stop beside any other busy program
 }
 
 
@@ -56,7 +57,7 @@ def _start_here(options: dict[str, Any]) -> None:
     from ray._private import node, ray_constants
 
     with (
-        patch.dict(os.environ, _PRIVATE),
+        patch.dict(os.environ, _LOCAL),
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         patch.object(node.Node, "start_api_server"),
     ):

@@ -10,7 +10,7 @@ import json
 import posixpath
 import re
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -101,12 +101,12 @@ def _notes(content: bytes) -> dict[Any, Any]:
     return notes if isinstance(notes, dict) else {}
 
 
-def _caption_member(extensions: Iterable[str], columns: Columns) -> str | None:
+def _caption_member(extensions: Collection[str], columns: Columns) -> str | None:
     wanted = _CAPTIONS if columns.caption in (None, headers.NO_CAPTIONS) else [_extension(str(columns.caption))]
     return next((name for name in wanted if name in extensions), None)
 
 
-def _caption_note(names: Iterable[str], columns: Columns) -> str | None:
+def _caption_note(names: Collection[str], columns: Columns) -> str | None:
     """The key of a .json, or the column of a tar's metadata, that holds the caption or a copy of it."""
     if columns.caption in names:
         return columns.caption

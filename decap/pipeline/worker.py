@@ -78,7 +78,7 @@ class Worker:
 
         key_type = _format_of(shard).key_type(shard)
         file.parent.mkdir(parents=True, exist_ok=True)
-        results.write(file, self._runner.over(rows()), key_type, dict(settings=self.settings, shard=now), shard.path)
+        results.write(file, self.runner.over(rows()), key_type, dict(settings=self.settings, shard=now), shard.path)
         return False
 
     def _write_back(self, shard: Shard, file: Path, folder: Path) -> int:
@@ -89,7 +89,7 @@ class Worker:
         return sum(verdict.dropped for verdict in results.verdicts(file, self.drop_above))
 
     @cached_property
-    def _runner(self) -> Runner:
+    def runner(self) -> Runner:
         import sample  # brings torch
 
         captioner = sample.load(*self.load)
