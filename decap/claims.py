@@ -86,7 +86,11 @@ _SIGNS = _any_of("no parking, no smoking, no entry, no u-turns?, no trespassing,
 _SIGNS = rf"(?:{_SIGNS}|(?<=\ba )no \w+)"
 _ENDS_WORDING = _any_of("on, in, at, near, next, beside, above, behind, with, while, is, are, and, a, an, sits, stands")
 _SAYS = _any_of("says, saying, (?:that|which|sign) reads, sign reading, the words?, labell?ed, titled")
-_WORDING = re.compile(rf"{_SIGNS}|{_SAYS}(?: [;,])?(?: (?!{_ENDS_WORDING})[^ ,;]+)+|{_any_of('named, called')} [^ ,;]+")
+# A hedge on the whole picture is still its description. So it is weighed, though it stays as a name does.
+_HEDGE = r"(?:(?<=image )|(?<=photo )|(?<=picture ))(?:appears|seems) to [^,;]+"
+_WORDING = re.compile(
+    rf"{_HEDGE}|{_SIGNS}|{_SAYS}(?: [;,])?(?: (?!{_ENDS_WORDING})[^ ,;]+)+|{_any_of('named, called')} [^ ,;]+"
+)
 
 
 def _quotations(text: str) -> Iterator[tuple[int, int]]:
@@ -133,7 +137,7 @@ _ONLY_LOOKS_SO = _any_of(
     r"""not (?:only|just|far|to mention), no (?:\d\w*|doubt|\w+ than), nothing but, none other, either (?:side|end)s?,
     (?<=of )nowhere, (?<=in )may, ^no(?= \W)"""
 )
-_CUE = re.compile(rf"(?!{_ONLY_LOOKS_SO}|{_SIGNS})(?:{_DENIES}|{_SUPPOSES})")
+_CUE = re.compile(rf"(?!{_ONLY_LOOKS_SO}|{_SIGNS}|{_HEDGE})(?:{_DENIES}|{_SUPPOSES})")
 
 _DETERMINER = _any_of("an?, the, its, his, her, their, two, some")
 _VERB = _any_of("is, are, was, were, has, have, sits?, stands?, lies?, lays?, rests?, looks?, walks?, runs?, sleeps?")

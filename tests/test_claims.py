@@ -48,6 +48,7 @@ No, it is a dog in may.
 The <sign reads: dog park>
 {Edit: make the dog bigger}
 A cat, {dog.co.uk}
+The image <appears to show a dog>.
 Bus No. 5 waits at a stop.
 A <no parking> sign on a pole.
 A <do not enter> sign on a pole.
