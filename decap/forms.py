@@ -50,16 +50,26 @@ def agreeing(new: str, x: Sequence[str], at: int) -> str:
     return word if _is_plural(word) and word.endswith("s") else word + "'s"  # retyping.py gives "cats" its apostrophe
 
 
+def is_bound(x: Sequence[str], at: int) -> bool:
+    """Whether English needs this word's form: it is a possessive, or a determiner or a verb gives its number."""
+    has_verb = any(word in ("is", "are", "was", "were", "has", "have") for word in x[at : at + 1])
+    return stem(x[at - 1]) != x[at - 1] or has_verb or _counted(x, at) is not None
+
+
+def _counted(x: Sequence[str], at: int) -> bool | None:
+    """Whether the word's determiner says that there are several. None if it has none that says."""
+    for earlier in reversed(x[max(0, at - 4) : at - 1]):
+        if earlier in _ONE or earlier in _SEVERAL:
+            return earlier in _SEVERAL
+        if earlier in FUNCTION_WORDS or stem(earlier) != earlier or _is_plural(earlier) or _PARTICIPLE.match(earlier):
+            break
+    return None
+
+
 def _is_several(x: Sequence[str], at: int) -> bool | None:
     """None where the word has no number, or one that its determiner contradicts: "a sports car", "a dog runs"."""
     word = stem(x[at - 1])
-    counted = None
-    for earlier in reversed(x[max(0, at - 4) : at - 1]):
-        if earlier in _ONE or earlier in _SEVERAL:
-            counted = earlier in _SEVERAL
-            break
-        if earlier in FUNCTION_WORDS or stem(earlier) != earlier or _is_plural(earlier) or _PARTICIPLE.match(earlier):
-            break
+    counted = _counted(x, at)
     if word in _EITHER:
         return counted
     if not _has_number(word) or counted not in (None, _is_plural(word)):

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from decap.forms import agreeing
+from decap.forms import agreeing, is_bound
 from decap.text import article_edits
 from noise import INSERT, REPLACE, Edit, Trace, apply
 
@@ -39,7 +39,7 @@ def without_intrusions(length: int, trace: Trace, held: Collection[int]) -> Trac
 
 
 def with_forms_kept(start: list[str], trace: Trace) -> Trace:
-    """A word that is swapped alone keeps its number and possessive. Where its neighbours change too, it need not."""
+    """A word that is swapped keeps its number and possessive, where the words that call for them stay."""
     origins: list[int | tuple[int, int]] = list(range(len(start) + 2))  # with both ends; a new word has its edit's
     for number, edits in enumerate(trace):
         marked = [edit._replace(word=(number, i)) for i, edit in enumerate(edits)]
@@ -53,7 +53,7 @@ def with_forms_kept(start: list[str], trace: Trace) -> Trace:
             number, i = origin
             edit = trace[number][i]
             word = agreeing(edit.word, start, before + 1)
-            if word != start[before]:
+            if word != start[before] and is_bound(start, before + 1):
                 mended[number][i] = edit._replace(word=word)
     return mended
 

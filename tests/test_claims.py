@@ -177,6 +177,8 @@ def test_a_swap_keeps_its_number_only_where_its_neighbours_stay():
     assert with_forms_kept(x, alone) == [[Edit(DELETE, 2)], [Edit(INSERT, 1, "cats")]]
     together = [[Edit(REPLACE, 1, "a"), Edit(REPLACE, 2, "cat")]]
     assert with_forms_kept(x, together) == together
+    unbound = [[Edit(REPLACE, 3, "trees")]]
+    assert with_forms_kept(words("grass and hay"), unbound) == unbound
 
 
 def test_no_word_is_put_into_a_held_phrase_and_later_edits_keep_their_places():
