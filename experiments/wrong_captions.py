@@ -22,7 +22,6 @@ from typing import Any, NamedTuple
 import data
 from decap import cli
 from decap.files.records import Record
-from decap.forms import plural
 from decap.text import WORD, words
 
 # COCO's categories whose name is one word, by supercategory. `person` and `bench` would be alone in theirs.
@@ -39,6 +38,7 @@ GROUPS = {
     "indoor": "book clock vase scissors toothbrush",
 }
 NO_SINGULAR = "skis", "scissors", "broccoli"  # none of them follows "a"
+PLURALS = {"knife": "knives", "mouse": "mice", "sheep": "sheep"}
 SYNONYMS = {  # a photo whose captions say one of these may well show the object
     "bicycle": "bike",
     "motorcycle": "bike motorbike scooter",
@@ -78,7 +78,9 @@ class Pair(NamedTuple):
 
 
 def _plural(name: str) -> str:
-    return name if name in NO_SINGULAR else plural(name)
+    if name in NO_SINGULAR:
+        return name
+    return PLURALS.get(name, name + ("es" if name.endswith(("s", "ch", "sh")) else "s"))
 
 
 def _as_sentence(caption: str) -> str:
