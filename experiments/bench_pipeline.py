@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
@@ -97,8 +98,20 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
     return int(subprocess.run(command, cwd=cli.ROOT, check=True, capture_output=True).stdout) * 1024 / 1e6
 
 
+def _write_parquet(path: Path, made: list[Sample], group: int | None = None) -> None:
+    table = pa.Table.from_pylist([dict(jpg=sample["jpg"], text=sample["txt"]) for sample in made])
+    pq.write_table(table, path, row_group_size=group)
+
+
+_LAYOUTS: dict[str, Callable[[Path, list[Sample]], None]] = {
+    "tar": make_shards.write_tar,
+    "Parquet in groups of 100": partial(_write_parquet, group=100),
+    "Parquet in one group": _write_parquet,  # pyarrow's default. Its pages hold 1,024 photos, and are read whole
+}
+
+
 def memory(args: argparse.Namespace) -> Iterator[str]:
-    """The command's peak on one shard, written back too, at ten times the rows. Parquet's is one row group.
+    """The command's peak on one shard, written back too, at ten times the rows.
 
     It takes the toy model, with captions that it can judge. A real one would take hours, and hide growth by its size.
     """
@@ -109,18 +122,18 @@ def memory(args: argparse.Namespace) -> Iterator[str]:
             _peak("train.py", "--dataset", "shapes", "--epochs", 2, "--out-dir", toy.parent, "--cache-dir", folder)
         made = [sample | dict(txt="a red square at the top left") for sample in _samples(args, 10 * few)]
 
-        def parquet(path: Path, some: list[Sample]) -> None:
-            pq.write_table(pa.Table.from_pylist([dict(jpg=each["jpg"], text=each["txt"]) for each in some]), path)
+        def peak(name: str, count: int) -> float:
+            shard = folder / f"{name} {count}" / ("x.tar" if name == "tar" else "x.parquet")
+            shard.parent.mkdir()
+            _LAYOUTS[name](shard, made[:count])
+            line = ["--input", shard, "--output-dir", shard.parent / "results", "--write-back", shard.parent / "fixed"]
+            return _peak("sample.py", *line, "--checkpoint", toy.resolve(), "--device", "cpu")
 
-        for name, write in ("rows.parquet", parquet), ("samples.tar", make_shards.write_tar):
-            peaks = []
-            for count in few, 10 * few:
-                write(folder / name, made[:count])
-                line = ["--input", folder / name, "--output-dir", folder / "results", "--write-back", folder / "fixed"]
-                peaks.append(_peak("sample.py", *line, "--checkpoint", toy.resolve(), "--device", "cpu"))
-            size = (folder / name).stat().st_size / 1e6
-            figures = f"{peaks[0]:.0f} MB at {few} rows, {peaks[1]:.0f} MB at {10 * few} ({size:.0f} MB)"
-            yield f"memory, {Path(name).suffix[1:]}: {figures}: {peaks[1] / peaks[0] - 1:+.1%}"
+        with ThreadPoolExecutor(2 * len(_LAYOUTS)) as pool:  # nothing is timed, so they can run together
+            runs = {name: pool.map(partial(peak, name), [few, 10 * few]) for name in _LAYOUTS}
+            for name, (small, large) in runs.items():
+                figures = f"{small:.0f} MB at {few} rows, {large:.0f} MB at {10 * few}"
+                yield f"memory, {name}: {figures}: {large / small - 1:+.1%}"
 
 
 @dataclass

@@ -20,7 +20,9 @@ Decide = Callable[[Any], list[Verdict | None]]  # a batch: what becomes of each 
 def batches(path: Path, columns: list[str] | None = None, size: int = BATCH) -> Iterator[Any]:
     """Unless it is told otherwise, pyarrow reads ahead through the whole file, and keeps what it has read."""
     with reading("Parquet"), pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
-        yield from file.iter_batches(size, columns=columns, use_threads=False)
+        for batch in file.iter_batches(size, columns=columns, use_threads=False):
+            yield batch
+            pa.default_memory_pool().release_unused()
 
 
 def schema_of(path: Path) -> Any:
