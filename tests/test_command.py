@@ -456,6 +456,8 @@ def test_the_pages_next_command_writes_its_decisions_back(run, pages, name):
     run(shlex.join([f"--input={name}", "--image-column=which one", "--caption-column=words here", "--html=x.html"]))
     [([entry], command)] = pages
     decide(dict(row=entry.row, image=entry.image, original=entry.original, caption="a fox"))
+    [export] = [word.removeprefix("--reviewed=") for word in shlex.split(command) if word.endswith(".json")]
+    Path("decisions.json").rename(export)
     assert run(command.removeprefix("python sample.py "))[2] == 0
     assert Path(name.replace(".csv", ".fixed.csv")).read_text() == "which one,words here\na.png,a fox\n"
 
