@@ -738,9 +738,9 @@ def test_a_long_list_draws_only_the_rows_near_the_window(tab, show):
     press(tab, "a " * 25 + "End")
     card(tab, 3000).wait_for()
     assert len(listed(tab)) <= 60
-    tab.wait_for_function("() => current.row > 2990 && isInView(current)")
+    tab.wait_for_function("() => current.row === 3000 && isInView(current)")
     press(tab, "a")
-    assert len(captions(tab)) == 26 and max(captions(tab)) > 2990
+    assert len(captions(tab)) == 26 and max(captions(tab)) == 3000
     tab.reload()
     assert tab.get_attribute("article.current", "data-row") == "26"
     assert 0 < card(tab, 26).bounding_box()["y"] < 200

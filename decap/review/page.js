@@ -81,6 +81,8 @@ const MOVING_KEYS = { // the only ones that repeat when held
 };
 const PAGE_KEYS = {
   "s": () => nextOption("status"),
+  "home": () => shown.length && goTo(shown[0]),
+  "end": () => shown.length && goTo(shown.at(-1)), // the browser's own stops short, as rows grow when they are drawn
   "/": () => byId("search").select(),
 };
 const ROW_KEYS = {
