@@ -34,6 +34,6 @@ def about_unknown_words(unknown: list[str], careful: bool, share: float | None =
 
 def warn_of_status(result: Result) -> None:
     if result.status == UNJUDGED:
-        warn("not judged, and left as it is: a tag list, another language, mostly unknown words, or no description")
+        warn("not judged, and left as it is: a tag list, a question, another language, or the like")
     if result.status == MISMATCH:
         warn(f"left as it is, but it seems to be about another photo. Proposal: {result.proposal}")

@@ -621,3 +621,14 @@ def test_a_spreadsheet_comes_back_corrected_with_a_page_to_review(ask, shapes, u
     written = (tmp_path / "out.html").read_text("utf-8")
     assert written.index(f'"{wrong.image_id}"') < written.index(f'"{right.image_id}"')
     assert "gone.png" in err and status
+
+
+def test_a_chats_answer_is_judged_only_if_a_description_was_asked_for(ask, shapes, unseen, tmp_path):
+    row = unseen[1][0]
+    chats = []
+    for question in "<image>\nDescribe this image.", "<image>\nWhich shape is not here?":
+        turns = [{"from": "human", "value": question}, {"from": "gpt", "value": row.caption}]
+        chats.append(dict(image=row.image_id, conversations=turns))
+    (tmp_path / "chats.json").write_text(json.dumps(chats))
+    out = ask("--input", tmp_path / "chats.json", "--images", shapes / "shapes", "--json", "--cache-dir", tmp_path)[0]
+    assert [json.loads(line)["status"] for line in out.splitlines()] == ["kept", UNJUDGED]

@@ -93,7 +93,7 @@ def test_a_bad_row_fails_by_itself(captioner, rows, tmp_path, capsys, cached):
         (tmp_path / "gone.png", caption, "gone.png: No such file"),
         (tmp_path, caption, str(tmp_path)),
         (photo, "red " * 999, "limit"),
-        *((photo, odd, "not text") for odd in (None, float("nan"), 7, b"a red square", ["a red square"])),
+        *((photo, odd, "not text") for odd in (7, b"a red square", ["a red square"])),
     ]
     photos, captions, causes = zip((photo, caption, None), *bad, (photo, caption, None))
     first, *failed, last = captioner.many(photos, captions, cache_dir=tmp_path / "cache" if cached else None)
@@ -102,6 +102,11 @@ def test_a_bad_row_fails_by_itself(captioner, rows, tmp_path, capsys, cached):
         assert result.status == FAILED and cause in result.problem
         assert result.caption == (given_caption if isinstance(given_caption, str) else "")
     assert capsys.readouterr() == ("", "")
+
+
+def test_an_empty_cell_is_a_blank_caption(captioner, rows):
+    results = captioner.many([rows[0][1]] * 3, ["", None, float("nan")])
+    assert [result.caption for result in results] == [captioner(rows[0][1]).caption] * 3
 
 
 @pytest.mark.parametrize(

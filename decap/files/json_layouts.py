@@ -212,6 +212,17 @@ class Document:
         return Row(task["data"], line, (*place, "data"), texts=texts or None)
 
 
+def question_in(value: Any) -> str:
+    """What the user asked, if the value is a conversation. A turn's content is a text, or a list of typed parts."""
+    asked = []
+    for turn in value if isinstance(value, list) else []:
+        if isinstance(turn, dict) and turn.get("from", turn.get("role")) in ("human", "user"):
+            content = turn.get("value", turn.get("content"))
+            parts = content if isinstance(content, list) else [content]
+            asked += [part.get("text") if isinstance(part, dict) else part for part in parts]
+    return " ".join(text for text in asked if isinstance(text, str))
+
+
 def texts_in(value: Any, place: Place) -> list[tuple[Place, Any]]:
     """The captions in a value, each with its place: a text, a list of texts or of sentences, or a conversation."""
     if value is None or value == []:

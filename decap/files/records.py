@@ -18,7 +18,7 @@ from decap.files.captions import sidecar_spans, split_markers, with_plain_line_e
 from decap.files.folders import Listing, listing, passed_over
 from decap.files.formats import refusal
 from decap.files.headers import NO_CAPTIONS, SPLIT_NAMES, Meaning, Place, Row, ask_for_captions, ask_for_photos, meaning
-from decap.files.json_layouts import Document, texts_in
+from decap.files.json_layouts import Document, question_in, texts_in
 from decap.files.photo_ids import coco_number, file_name, is_photo_name, locate, photo_key, photos_in
 from decap.files.sheets import Sheet
 
@@ -35,6 +35,7 @@ class Record:
     line: int | None = field(default=None, compare=False)
     problem: str | None = None  # why the row can't be used, with its file and line
     column: str = field(default="", compare=False)  # the header, key or sidecar suffix under which `given` stands
+    question: str = field(default="", compare=False)  # what a chat's user asked, where `given` is the answer
 
 
 @dataclass
@@ -294,6 +295,7 @@ class _RowReader:
             column = self.file.layout.renamed.get(column) or column
         for place, caption, given in _captions_of(row, found):
             record = Record(image_id, caption, given, split, sample_id, control, own_id, row.line, problem, column)
+            record.question = question_in(cells.get(found.given))
             self.file.add(record, place)
 
     def _add_problem(self, row: Row, cause: str) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from decap import cli
 from decap.cli import InputError, some
 from decap.images.cache import photo_stamp
-from decap.pipeline.rows import many
+from decap.pipeline.rows import as_given, many
 from decap.result import FAILED
 from decap.show import placed_doubts
 
@@ -56,7 +56,7 @@ class Checker:
         originals = [""] * len(results) if captions is None else captions
         doubts = []
         for original, result in zip(originals, results, strict=True):
-            doubts.append(json.dumps([] if result.status == FAILED else placed_doubts(result, original)))
+            doubts.append(json.dumps([] if result.status == FAILED else placed_doubts(result, as_given(original))))
         return dict(columns) | {
             "decap_caption": [result.caption for result in results],
             "decap_status": [result.status for result in results],

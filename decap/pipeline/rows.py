@@ -1,5 +1,6 @@
 """Running the model over many rows, a batch at a time. A row that can't be done fails by itself."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from itertools import islice, repeat
@@ -35,6 +36,7 @@ class Row:
     control: tuple[str, ...] = ()
     key: Any = None  # the user's own name for the row
     problem: str = ""  # what is already known to be wrong with it
+    question: str = ""  # what a chat's user asked, where `given` is the answer
 
 
 @dataclass
@@ -76,7 +78,8 @@ class Runner:
         return self.skip_existing and not is_missing(given)
 
     def _for_model(self, row: Row, image_id: int | str) -> Record:
-        return Record(image_id, given=prefix.split(row.given, self.prefix)[1], control=row.control)
+        _, given = prefix.split(row.given, self.prefix)
+        return Record(image_id, given=given, control=row.control, question=row.question)
 
     def _checked(self, row: Row) -> Row | Done:
         """Settles a row that fails or is skipped. Any other comes back with its photo as `source_of` gives it."""
@@ -86,7 +89,7 @@ class Runner:
         if row.problem:
             return _failed(row, row.problem)
         if not isinstance(row.given, str):
-            return _failed(row, f'{name}: its caption is {row.given!r:.40}, not text. Give "" to have one written')
+            return _failed(row, f"{name}: its caption is {row.given!r:.40}, not text")
         if self._skips(row.given):
             head, _ = prefix.split(row.given, self.prefix)
             return Done(row, Result(words(row.given), [], row.given, status=UNJUDGED), head)
@@ -140,6 +143,12 @@ def _failed(row: Row, problem: str) -> Done:
     return Done(row, Result([], [], caption, status=FAILED, problem=problem))
 
 
+def as_given(cell: Any) -> Any:
+    """An empty cell is a blank caption, as in a file. Arrow gives None for one, and pandas NaN."""
+    is_empty = cell is None or (isinstance(cell, float) and math.isnan(cell))
+    return "" if is_empty else cell
+
+
 def many(
     captioner: "Captioner",
     photos: Iterable[Any],
@@ -155,5 +164,5 @@ def many(
         raise InputError(f"many was given {len(photos)} photos and {len(captions)} captions")
     held = tuple(control.split() if isinstance(control, str) else control)
     pairs = zip(photos, repeat("") if captions is None else captions, strict=captions is not None)
-    rows = (Row(photo, caption, held) for photo, caption in pairs)
+    rows = (Row(photo, as_given(caption), held) for photo, caption in pairs)
     return [done.result for done in Runner(captioner, **options).over(rows)]

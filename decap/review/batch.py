@@ -77,7 +77,7 @@ class Run:
     def _row(self, row: Record) -> Row:
         photo = self.paths.get(row.image_id)
         problem = row.problem or ("" if photo else f"{row.image_id}: no such photo")
-        return Row(photo, row.given, row.control, row.image_id, problem)
+        return Row(photo, row.given, row.control, row.image_id, problem, row.question)
 
     def _where(self, number: int, row: Record) -> str:
         if row.problem or not self.source:  # a reader's problem has its file and line already

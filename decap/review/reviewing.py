@@ -85,7 +85,7 @@ def _next_command(args: Namespace, source: page.Source) -> str:
     """The command that writes the page's export back, from the folder that this one was run in."""
     if not args.input:
         return ""
-    command = ["decap", "sample"] if cli.INSTALLED else ["python", sys.argv[0]]
+    command = ["decap", "sample"] if cli.INSTALLED or cli.launched else ["python", sys.argv[0]]
     # A file is left as it is unless the user says otherwise. A folder's copy would need its photos too.
     target = args.input if args.input.is_dir() else args.input.with_stem(f"{args.input.stem}.fixed")
     flags = {
