@@ -311,8 +311,18 @@ reference_scores(said, [truths[i : i + 5] for i in range(0, len(truths), 5)])"""
         yield f"  peak memory for {most} rows: {towers:.1f} GB at first, {cached:.1f} GB once all is cached"
 
 
+PIPELINE = "shards", "memory", "ray_workers", "gpu_shards"  # the rows of bench_pipeline.py
+
+
+def _pipeline_row(name: str, args: argparse.Namespace) -> Iterator[str]:
+    from experiments.bench_pipeline import ROWS  # needs the extra `scale`
+
+    return ROWS[name](args)
+
+
 def main() -> None:
     parts = "checking folder smolvlm latency cold training precision base scoring scale rows_in_proportion gpu".split()
+    parts += PIPELINE
     parser = argparse.ArgumentParser(description=__doc__)
     data.add_arguments(parser)
     parser.add_argument("--checkpoint", type=Path, default=cli.BUNDLED)
@@ -326,7 +336,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(args, Path(scratch))
         for part in args.only:
-            for line in getattr(bench, part)():
+            for line in _pipeline_row(part, args) if part in PIPELINE else getattr(bench, part)():
                 print(line, flush=True)
 
 

@@ -1,6 +1,6 @@
 """The review page's main job in Firefox, which gives each local file a storage of its own.
 
-It needs `pip install selenium`, and Firefox and geckodriver on PATH.
+It needs selenium, which .ci/run leaves out, and Firefox and geckodriver on PATH.
 """
 
 import shlex
