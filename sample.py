@@ -6,7 +6,9 @@
 
 From Python: sample.load()("x.jpg", "a cat runs").caption
 
-With `--recipe paper`, no line marked `ours` changes anything. Shapes: B captions, L positions, D the width, W words.
+Two types come from decap/. A `Start` is a caption to denoise: its words, and which of them are pinned. A `Decoding`
+switches on our additions; for `--recipe paper` all are off, and you can pass over the lines marked `ours`.
+Shapes: B captions, L positions, D the width, W words in the vocabulary.
 """
 
 if __name__ == "__main__":  # before the slow imports, as a data set goes to the tool in decap/ and doesn't come back
@@ -40,7 +42,7 @@ from decap.ours.shortlist import Shortlist
 from decap.ours.texts import embed_for
 from decap.result import Result
 from decap.starts import Row, Start, as_tensors, from_caption, room_for_controls, spans, with_controls
-from decap.text import MAX_WORDS, Vocabulary, words
+from decap.text import MAX_WORDS, Vocabulary
 from decap.traces import joined
 from model import NOWHERE, Captions, DECap, Edits, Effects, allowed, apply_edits, likeliest_word, load_checkpoint
 from noise import REPLACE, Trace, apply
@@ -67,7 +69,7 @@ def predict(
     op_chances = model.edit_fc(h).float().softmax(-1)  # (B, L, 4)
     op_chance, ops = allowed(x, op_chances, effects).max(-1)  # E_t, (B, L)
 
-    if shortlist is None:
+    if shortlist is None:  # as in the paper
         evidence = model.word_evidence(photos).repeat_interleave(len(h) // len(photos), 0)  # ours
         word_logits = model.word_logits(h, evidence[:, None])  # (B, L, W)
         word_chance, new_words = likeliest_word(word_logits)  # C_t, (B, L)
@@ -228,7 +230,7 @@ def correct(
 
         return careful.correct(model, photos, rows, caution, options, features, embed)
 
-    starts = [from_caption(row) for row in rows]
+    starts = [from_caption(row) for row in rows]  # pins control words, and names and the like
     traces = in_steps(model, photos, starts, steps, options)
     results = []
     for row, start, trace in zip(rows, starts, traces, strict=True):
@@ -261,7 +263,7 @@ def run(
     for i, row in enumerate(rows):
         if cli.is_missing(row.given):
             to_write.append(i)
-        elif screening.can_edit(model, row, steps):
+        elif screening.can_edit(model, row, steps):  # not a tag list, a question or another language
             to_edit.append(i)
         else:
             results[i] = screening.left_unjudged(row, steps)
@@ -271,10 +273,10 @@ def run(
         features = torch.from_numpy(np.stack([tokens[row.image_id] for row in few])).to(device)
         with vision.autocast(device):
             photos = model.see(features)
-            if words(few[0].given):
-                done = correct(model, photos, few, steps, caution, options, features, embed)
-            else:
+            if cli.is_missing(few[0].given):
                 done = write(model, photos, few, steps, seed, options)
+            else:
+                done = correct(model, photos, few, steps, caution, options, features, embed)
         results.update(zip(batch, done, strict=True))
     return [results[i] for i in range(len(rows))]
 

@@ -57,7 +57,7 @@ MOVED: dict[str, dict[str, str]] = {
         "review.command": "main",
         "settings": "Settings",
         "starts": "controls",
-        "text": "PAD SPECIALS is_tag_list lacks_spaces sentences",
+        "text": "PAD SPECIALS is_tag_list lacks_spaces sentences words",
         "traces": "with_articles_mended",
     },
     "settings": {"legacy.checkpoints": "BEFORE_IT_EXISTED", "legacy.compat": "WITH_TEXT_TOWER"},
