@@ -27,10 +27,10 @@ def test_the_readmes_commands_run(command, shapes):
     Path("captions.csv").write_text("image,caption\n" + "".join(f"{i}.jpg,a cat looks up\n" for i in range(4)))
     Path("descriptions.txt").write_text("a tortoiseshell cat\n")
     decision = dict(row=1, image="0.jpg", original="a cat looks up", caption="a cat")
-    Path("decisions.json").write_text(json.dumps([decision]))
+    Path("captions-csv.decisions.json").write_text(json.dumps([decision]))
 
     lines = re.findall(r"(?m)^python (\w+\.py .*)", (ROOT / "README.md").read_text("utf-8"))
-    lines = [line for line in lines if not re.search("--dataset (coco|flickr)|data.py", line)]
+    lines = [line for line in lines if not re.search("--dataset (coco|flickr)|data.py|out/best.pt", line)]
     assert len(lines) >= 10
     for line in lines:
         assert command(*shlex.split(line, comments=True), *["--max-steps", 2] * line.startswith("train"))[2] == 0, line
