@@ -26,7 +26,7 @@ from decap.settings import Settings
 from decap.text import GLUE, MAX_WORDS, PAD, RANDOM, SPECIALS, START, Vocabulary
 from noise import EFFECTS, KEEP, OPS, Edit
 
-FORMAT = 2  # of the checkpoint: docs/reference.md
+FORMAT = 3  # of the checkpoint: docs/reference.md
 
 
 def sinusoid(n: Tensor, width: int) -> Tensor:

@@ -177,7 +177,7 @@ def write(
 
     results = []
     for attempts in chunks(list(zip(starts, traces, strict=True)), options.drafts):
-        start, trace = max(attempts, key=lambda attempt: drafts.sureness(*attempt))  # ours
+        start, trace = drafts.best_written(attempts, options.gauged)  # ours
         results.append(start.result(trace, given="", mend_within=steps if options.mend else None))
     return results
 
@@ -189,13 +189,13 @@ def edit(model: DECap, photos: Tensor, starts: list[Start], steps: int, options:
 
     x = as_tensors(model, starts)
     if options.doubt:
-        x = doubting.flag_doubted(model, photos, x, starts, options.bold)  # ours: it may make several drafts of each
+        x = doubting.flag_doubted(model, photos, x, starts, options.bold, options.gauged)  # ours: maybe several drafts
     passes = decode(model, photos, x, times_for(steps, min(steps, s.T), photos.device), options)
 
     copies = len(x.ids) // len(starts)
     given = [start.words for start in starts for _ in range(copies)]
     traces = traces_of(given, passes, model.vocabulary, bool(s.timed))
-    return drafts.best_edits(model, photos, starts, traces)  # ours
+    return drafts.best_edits(model, photos, starts, traces, options.gauged)  # ours
 
 
 def in_steps(model: DECap, photos: Tensor, starts: list[Start], steps: int, options: Decoding) -> list[Trace]:

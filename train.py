@@ -35,6 +35,7 @@ from decap.files.pairing import items
 from decap.files.records import Record
 from decap.options import arguments
 from decap.ours.borrowing import Lender
+from decap.ours.planting import Planter
 from decap.ours.standin import StandIns
 from decap.runs import Run
 from decap.settings import Settings
@@ -74,6 +75,7 @@ class Batches(torch.utils.data.IterableDataset):
     world: int = 1
     accumulate: int = 1
     stand_ins: StandIns | None = None  # ours: for the captions past the end of `photos`, which have none
+    planter: Planter | None = None  # ours
 
     def __post_init__(self) -> None:
         self.per_epoch = math.ceil(len(self.captions) / self.s.batch_size)
@@ -89,7 +91,9 @@ class Batches(torch.utils.data.IterableDataset):
 
         told = rng.random() < s.told  # ours: the random words are masked
         x = None
-        if self.lender and not told and rng.random() < s.borrowed:
+        if self.planter and not told and rng.random() < s.planted:
+            x = self.planter.plant(i, rng)  # ours: the caption is right, or has one mistake that reads well
+        elif self.lender and not told and rng.random() < s.borrowed:
             x = self.lender.borrow(x0, rng)  # ours: a similar caption takes the place of the noise
         if x is None:
             x = noise(x0, t, s, self.draw, rng)
@@ -265,9 +269,8 @@ def train(args: argparse.Namespace) -> None:
     model, texts, s = run.model, run.texts, run.model.settings
     trainer = Trainer(model.train(), run.device, args.compile, run.precision)
     run.restore(trainer.optimizer, trainer.scaler)
-    batches = Batches(
-        texts.captions, texts.photos, model.vocabulary, s, run.step, run.rank, run.world, args.accumulate, run.stand_ins
-    )
+    share = run.step, run.rank, run.world, args.accumulate
+    batches = Batches(texts.captions, texts.photos, model.vocabulary, s, *share, run.stand_ins, run.planter)
     loader = run.loader(batches)
 
     total = s.epochs * batches.per_epoch

@@ -15,7 +15,7 @@ from decap.cli import InputError, warn
 from decap.files import records
 from decap.files.records import Record
 from decap.images.vision import SIGLIP, Backbone
-from decap.text import MAX_WORDS, lacks_spaces, words
+from decap.text import MAX_WORDS, lacks_spaces, sentences, words
 
 _SPACED_CLITIC = re.compile(r" (?='s\b|n't\b)")  # Flickr writes "dog 's"
 
@@ -27,17 +27,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--add-captions", metavar="FILE", type=Path, action="append", default=[], help=texts)
 
 
-def training_set(records: list[Record]) -> tuple[list[list[str]], list[int | str]]:
-    """Each right caption's words, and its image_id. A caption that stands in several EE rows counts once."""
-    pairs = dict.fromkeys((record.caption, record.image_id) for record in records)
+def training_set(records: list[Record], apart: bool = False) -> tuple[list[list[str]], list[int | str]]:
+    """Each right caption's words or, if `apart`, each sentence's; and its image_id.
+
+    A caption that stands in several EE rows counts once.
+    """
     captions, image_ids = [], []
-    for caption, image_id in pairs:
-        x = words(_SPACED_CLITIC.sub("", caption))
-        if 0 < len(x) <= MAX_WORDS:
-            captions.append(x)
-            image_ids.append(image_id)
-    if len(captions) < len(pairs):
-        warn(f"left out {len(pairs) - len(captions)} captions that are empty or over {MAX_WORDS} words")
+    left_out = 0
+    for caption, image_id in dict.fromkeys((record.caption, record.image_id) for record in records):
+        caption = _SPACED_CLITIC.sub("", caption)
+        x = words(caption)
+        for span in sentences(caption) if apart and x else [range(len(x))]:
+            if 0 < len(span) <= MAX_WORDS:
+                captions.append(x[span.start : span.stop])
+                image_ids.append(image_id)
+            else:
+                left_out += 1
+    if left_out:
+        warn(f"left out {left_out} captions that are empty or over {MAX_WORDS} words")
     return captions, image_ids
 
 
@@ -48,6 +55,7 @@ class Corpus:
     captions: list[list[str]] = field(default_factory=list)  # those with photos come first
     owners: list[Hashable] = field(default_factory=list)  # captions with one owner describe one photo
     photos: list[np.ndarray] = field(default_factory=list)  # the visual tokens of each caption that has a photo
+    apart: bool = False  # each sentence counts as a caption
 
     def add(self, source: list[Record], tokens: dict[Any, np.ndarray] | None) -> None:
         sampled = source[:: len(source) // 100 + 1]
@@ -55,7 +63,7 @@ class Corpus:
             raise InputError("these captions have no spaces between their words. Put them in with a word segmenter")
         if tokens is not None:
             source = [record for record in source if record.image_id in tokens]
-        captions, image_ids = training_set(source)
+        captions, image_ids = training_set(source, self.apart)
         first = len(self.captions)  # keeps the ids of two sets apart
         self.captions += captions
         self.owners += [(first, image_id) for image_id in image_ids]
@@ -83,13 +91,13 @@ class Sources:
         texts = [_for_training(records.read_texts(file), file) for file in getattr(args, "add_captions", [])]
         return cls(train, val, folder, added, texts)
 
-    def corpus(self, backbone: Backbone, cache_dir: Path) -> Corpus:
+    def corpus(self, backbone: Backbone, cache_dir: Path, apart: bool = False) -> Corpus:
         if self.without_photos and not backbone.has_text:
             needed = f"a backbone with a text tower, such as CLIP or {SIGLIP}"
             raise InputError(f"--add-captions needs {needed}. This model's {backbone.spec['name']} has none")
         tokens = data.features_of(self.train + self.val, self.folder, backbone, cache_dir)
         val = [record for record in self.val if record.image_id in tokens and words(record.caption)]
-        corpus = Corpus(val, tokens)
+        corpus = Corpus(val, tokens, apart=apart)
         corpus.add(self.train, tokens)
         for source, folder in self.added:
             corpus.add(source, data.features_of(source, folder, backbone, cache_dir))

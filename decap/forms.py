@@ -43,11 +43,11 @@ def agreeing(new: str, x: Sequence[str], at: int) -> str:
         return new
     word = stem(new)
     several = _is_several(x, at)
-    if several is not None and _has_number(word) and word not in _EITHER and _is_plural(word) != several:
+    if several is not None and _has_number(word) and word not in _EITHER and is_plural(word) != several:
         word = plural(word) if several else _singular(word)
     if stem(old) == old or not _may_be_a_noun(word):
         return word
-    return word if _is_plural(word) and word.endswith("s") else word + "'s"  # retyping.py gives "cats" its apostrophe
+    return word if is_plural(word) and word.endswith("s") else word + "'s"  # retyping.py gives "cats" its apostrophe
 
 
 def is_bound(x: Sequence[str], at: int) -> bool:
@@ -61,7 +61,7 @@ def _counted(x: Sequence[str], at: int) -> bool | None:
     for earlier in reversed(x[max(0, at - 4) : at - 1]):
         if earlier in _ONE or earlier in _SEVERAL:
             return earlier in _SEVERAL
-        if earlier in FUNCTION_WORDS or stem(earlier) != earlier or _is_plural(earlier) or _PARTICIPLE.match(earlier):
+        if earlier in FUNCTION_WORDS or stem(earlier) != earlier or is_plural(earlier) or _PARTICIPLE.match(earlier):
             break
     return None
 
@@ -72,9 +72,9 @@ def _is_several(x: Sequence[str], at: int) -> bool | None:
     counted = _counted(x, at)
     if word in _EITHER:
         return counted
-    if not _has_number(word) or counted not in (None, _is_plural(word)):
+    if not _has_number(word) or counted not in (None, is_plural(word)):
         return None
-    return _is_plural(word)
+    return is_plural(word)
 
 
 def _may_be_a_noun(word: str) -> bool:
@@ -85,7 +85,7 @@ def _has_number(word: str) -> bool:
     return _may_be_a_noun(word) and word not in _UNCOUNTED
 
 
-def _is_plural(word: str) -> bool:
+def is_plural(word: str) -> bool:
     if word in _SINGULARS or word in _PLURALS:
         return word in _SINGULARS
     return len(word) > 2 and word.endswith("s") and not word.endswith(("ss", "us", "is"))

@@ -32,7 +32,12 @@ def arguments(argv: list[str] | None = None) -> argparse.Namespace:
     add("--resume", action="store_true", help="go on from last.pt in --out-dir")
     add("--init", metavar="FILE", type=Path, help="fine-tune this checkpoint")
     add("--size", choices=SIZES, help="default: by data set")
-    add("--recipe", metavar="NAME", choices=RECIPES, help="paper: nothing added to its text; default: our best")
+    add(
+        "--recipe",
+        metavar="NAME",
+        choices=RECIPES,
+        help="paper: nothing added; default: our best; detailed: for long captions",
+    )
     add("--backbone", metavar="NAME", help=f"default: CLIP; or {SIGLIP}")
     add("--backbone-weights", metavar="FILE", help="a local copy of its weights")
     add("--grid", metavar="N", type=int, help="pool patches to N by N; 0 keeps all")
@@ -91,16 +96,24 @@ def _backbone_name(args: argparse.Namespace) -> str:
     return args.backbone or ("pixels" if args.dataset == "shapes" else CLIP)
 
 
-def backbone_for(args: argparse.Namespace, s: Settings, earlier: DECap | None, device: str) -> Backbone:
+def backbone_for(
+    args: argparse.Namespace, s: Settings, earlier: DECap | None, device: str, resuming: bool = False
+) -> Backbone:
     if earlier:
         name = earlier.backbone["name"]
         is_another = args.backbone and name not in (args.backbone, proper_name(args.backbone, args.backbone_weights))
-        if is_another or args.grid not in (None, earlier.backbone["grid"]):
+        has_new_grid = args.grid not in (None, earlier.backbone["grid"])
+        if is_another or (has_new_grid and (resuming or s.regions)):  # without `regions`, only the judge reads the grid
             raise InputError("--backbone and --grid come from the checkpoint, and can't be changed")
-        return Backbone.of(earlier.backbone, args.backbone_weights, device)
+        backbone = Backbone.of(earlier.backbone, args.backbone_weights, device)
+        if has_new_grid:
+            return Backbone(name, args.grid, backbone.stored["file"], device, joint=backbone.has_text)
+        return backbone
     name = _backbone_name(args)
     if args.grid is not None:
         grid = args.grid
+    elif s.planted:
+        grid = 7  # fine enough to tell one thing's colour from its neighbour's
     else:
         grid = 0 if s.layers >= 12 and s.regions else 3
     needs_text = bool(s.evidence or getattr(args, "add_captions", None))

@@ -11,6 +11,7 @@ UNJUDGED = "unjudged"  # not a sentence that the model can weigh, so left as it 
 MISMATCH = "mismatch"  # about another photo: left as it is, with a new caption as `proposal`
 FAILED = "failed"  # a row that could not be done, for the reason in `problem`
 STATUSES = KEPT, CHANGED, UNJUDGED, MISMATCH, FAILED
+IN_DOUBT = 0.05  # the suspicion from which a word is worth a person's look
 
 
 @dataclass
@@ -32,6 +33,11 @@ class Result:
     unjudged: list[str] = field(default_factory=list)  # the words that could not be weighed
     proposal: str | None = None
     problem: str | None = None  # why a row among many failed
+
+    def main_doubts(self) -> list[Doubt]:
+        """Those to show to a person: the words in doubt, or else the most doubted one."""
+        least = min(IN_DOUBT, max((doubt.suspicion for doubt in self.doubts), default=0.0))
+        return [doubt for doubt in self.doubts if doubt.suspicion >= least]
 
     def passes(self) -> Iterator[tuple[int, list[str], list[Edit]]]:
         """Each pass that did something: its number, the words that it found, and its edits."""

@@ -21,7 +21,7 @@ from decap.legacy.checkpoints import migrate_run
 from decap.options import backbone_for, settings_for
 from decap.ours import fit_judge
 from decap.ours.evidence import Embed
-from decap.ours.preparing import read_vocabulary, stand_ins_for
+from decap.ours.preparing import planter_for, read_vocabulary, stand_ins_for
 from decap.settings import PAPER, SIZES, Settings
 from decap.text import Vocabulary
 from model import DECap, load_checkpoint, save_checkpoint
@@ -58,6 +58,7 @@ class Run:
             self.state = dict(step=0, log=[], losses=torch.zeros(2), captions=self.texts.fingerprint())
             self.state["dropout_seed"] = random.Random(s.seed).getrandbits(31)  # the CPU's generator keeps only 32 bits
         self.stand_ins = stand_ins_for(self.model, self.texts, self.embed)
+        self.planter = planter_for(self.model, self.texts) if s.planted else None
         self.step = self.state["step"]  # the last one that was taken
         self.losses = self.state["losses"].to(self.device)  # summed since the last row of the log
 
@@ -70,7 +71,7 @@ class Run:
 
     def _read_data(self, earlier: DECap | None, resuming: bool) -> Settings:
         args = self.args
-        backbone = earlier and backbone_for(args, earlier.settings, earlier, self.device)
+        backbone = earlier and backbone_for(args, earlier.settings, earlier, self.device, resuming)
         has_text = backbone.has_text if backbone else None
         s = settings_for(args, earlier.settings if earlier else None, resuming, has_text)
         if not 1 <= self.world * args.accumulate <= s.batch_size:
@@ -78,10 +79,12 @@ class Run:
 
         sources = Sources.read(args)
         self.backbone = backbone or backbone_for(args, s, None, self.device)
+        if s.planted and not s.evidence:
+            raise InputError("--planted needs --evidence 1")
         if s.evidence and not self.backbone.has_text:
             raise InputError(f"--evidence needs a backbone with a text tower, such as CLIP or {SIGLIP}")
         self.embed = partial(self.backbone.embed, cache_dir=args.cache_dir)
-        self.texts = sources.corpus(self.backbone, args.cache_dir)
+        self.texts = sources.corpus(self.backbone, args.cache_dir, bool(s.apart))
         if not self.texts.photos or len({record.image_id for record in self.texts.val}) < 2:
             raise InputError(f"{args.dataset}: too few photos. It takes one to train on and two to validate")
         return s
@@ -193,7 +196,7 @@ def new_model(s: Settings, captions: list[list[str]], backbone: dict[str, Any], 
     model = DECap(s, vocabulary, backbone)
     weights = model.state_dict()
     for name, old in init.state_dict().items() if init else ():
-        if name in weights:
+        if name in weights and len(old) <= len(weights[name]):  # another grid may have fewer centres
             weights[name][: len(old)] = old  # the rows of new words come after these
     return model
 

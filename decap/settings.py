@@ -46,6 +46,8 @@ class Settings:
     borrowed: float = setting(0.0, "share of unflagged examples that are a similar caption", 0, 1)
     sure: float = setting(0.25, "an edit this confident need not wait its turn", 0, 1)
     judged: int = setting(0, "validation captions to fit the judge on", 0)
+    apart: int = setting(0, "1: train on each sentence of a caption by itself", 0, 1)
+    planted: float = setting(0.0, "share of unflagged examples that are right, or wrong in one place", 0, 1)
 
     def __post_init__(self) -> None:
         for name, declared in self.__dataclass_fields__.items():
@@ -73,12 +75,15 @@ RECIPES: dict[str, dict[str, Any]] = {
         evidence=0,
         borrowed=0,
         judged=0,
+        apart=0,
+        planted=0,
     ),
     "no-text": dict(),  # the values above: our best for a backbone that has no text tower
     "default": dict(  # our best. Beside `borrowed`, `plausible` gains nothing
         evidence=1, regions=0, plausible=0, borrowed=0.5, sure=0.6, drafts=5, judged=600, dropout=0.2, decay=0.1
     ),
 }
+RECIPES["detailed"] = RECIPES["default"] | dict(apart=1, planted=0.5, told=0.55, borrowed=0.6)  # for long captions
 PAPER = RECIPES["paper"]
 SIZES: dict[str, dict[str, Any]] = {
     "tiny": dict(layers=2, width=128, mlp=256, lr=3e-3),

@@ -19,7 +19,7 @@ def trace(result: Result) -> str:
 
 
 def _verdict(result: Result) -> list[str]:
-    lines = [f"doubt   {describe(doubt)}" for doubt in result.doubts]
+    lines = [f"doubt   {describe(doubt)}" for doubt in result.main_doubts()]
     if result.unjudged:
         lines.append(f"unjudged {', '.join(result.unjudged)}")
     if result.proposal:

@@ -24,7 +24,7 @@ from decap import cli, text
 from decap.files.records import Record
 from decap.result import MISMATCH, UNJUDGED, Result
 from decap.text import words
-from noise import DELETE, INSERT, apply
+from noise import REPLACE, apply
 
 SWEEP = 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9
 BINS = 0, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1  # narrow at the bottom, where most captions are
@@ -117,16 +117,14 @@ def wrong_places(wrong: list[str], right: list[str]) -> set[int]:
 
 def at_caution(boldest: Result, caution: float) -> list[str]:
     """The words that a careful edit gives at a higher caution: only the edits that are surer than it are made."""
-    places = list(range(1, len(boldest.start) + 1))  # where in `start` each word of this pass stood
+    places: list[int | None] = list(range(1, len(boldest.start) + 1))  # where in `start` this pass's words stood
     made = {}
     for edits in boldest.edits:
         for edit in edits:
-            if edit.op == INSERT:
-                raise cli.InputError("this checkpoint inserts words, so pass --sweep with no values")
-            if edit.confidence > caution:
-                at = places[edit.at - 1]
+            at = places[edit.at - 1] if edit.at else 0
+            if edit.confidence > caution and at is not None:
                 made[at] = edit._replace(at=at)
-        places = apply(places, [edit for edit in edits if edit.op == DELETE])
+        places = apply(places, [edit._replace(word=None) for edit in edits if edit.op != REPLACE])
     return apply(boldest.start, list(made.values()))
 
 
@@ -397,11 +395,11 @@ def main() -> None:
     import sample  # these need torch, which the arithmetic above doesn't
     from experiments.paper import table
 
-    if args.wrong_share is None:
-        from decap.ours import judge
-
-        args.wrong_share = judge.WRONG_SHARE
     captioner = sample.load(args.checkpoint, args.device, args.backbone_weights)
+    if args.wrong_share is None:
+        from decap.ours.judge import prior_of
+
+        args.wrong_share = 1 / (1 + math.exp(-prior_of(captioner.model.judge or {})))
     photos = [Record(pair.given.image_id) for pairs in sets.values() for pair in pairs]
     tokens = data.features_of(photos, folder, captioner.backbone, args.cache_dir)
     for name, pairs in sets.items():

@@ -143,8 +143,8 @@ def test_a_higher_caution_keeps_only_the_surer_edits_in_their_places():
     assert judging.at_caution(result, 0.4) == words("an owl sits")
     assert judging.at_caution(result, 0.5) == words("a an owl sits")
     assert judging.at_caution(result, 0.8) == words("a a cat sits")
-    with pytest.raises(cli.InputError, match="--sweep"):
-        judging.at_caution(Result(["cat"], [[Edit(INSERT, 0, "a")]], "a cat"), 0.5)
+    result = Result(["cat"], [[Edit(INSERT, 0, "a", 0.6)], [Edit(REPLACE, 2, "dog", 0.9)]], "a dog")
+    assert [judging.at_caution(result, caution) for caution in (0.5, 0.7)] == [["a", "dog"], ["dog"]]
 
 
 class Stub:

@@ -563,3 +563,8 @@ def test_captions_that_share_an_id_describe_one_photo(make):
 def test_columns_of_unknown_meaning_are_not_taken_as_captions(make, name, content):
     with pytest.raises(InputError, match="--caption-column"):
         read_texts(make(name, content))
+
+
+def test_a_text_that_was_cut_off_inside_its_quotes_is_still_a_caption_without_a_photo(make):
+    file = make("x.tsv", 'image_id\tcaption\n1\t"A sign says\n2\tA cow.\n')
+    assert [record.caption for record in read_texts(file)] == ['"A sign says', "A cow."]

@@ -4,6 +4,7 @@ What is expected was written by that version's own code: see release/freeze_0_2.
 """
 
 import shutil
+import subprocess
 from functools import partial
 
 import pytest
@@ -13,6 +14,7 @@ from release import observe_0_2 as uses
 from release.expected import frozen, near
 
 import sample
+from decap.cli import ROOT
 
 OUTCOMES, CALLS, RUNS = (frozen("0.2", name) for name in ("outcomes", "calls", "runs"))
 
@@ -23,10 +25,19 @@ def cache_dir(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def everyday(bundled):
-    if uses.sha256(sample.BUNDLED) != RUNS["bundled"]:
-        pytest.skip("another model has taken the place of version 0.2's")
-    return bundled
+def checkpoint(tmp_path_factory):
+    """The model that version 0.2 came with. It is too large to keep twice, so it is read from the history."""
+    path = tmp_path_factory.mktemp("0.2") / "everyday.pt"
+    with path.open("wb") as file:
+        if subprocess.run("git show c08631a:assets/everyday.pt", shell=True, cwd=ROOT, stdout=file).returncode:
+            pytest.skip("this copy has no history")
+    assert uses.sha256(path) == RUNS["bundled"]
+    return path
+
+
+@pytest.fixture(scope="module")
+def everyday(checkpoint):
+    return sample.load(checkpoint, "cpu")
 
 
 def test_its_cache_is_read_and_nothing_is_computed_again(everyday, cache_dir):
@@ -40,8 +51,8 @@ def test_its_cache_is_read_and_nothing_is_computed_again(everyday, cache_dir):
     assert sizes() == before
 
 
-def test_the_bundled_checkpoint_keeps_its_settings(everyday):
-    assert RUNS["bundled settings"].items() <= observe.settings_of(sample.BUNDLED).items()
+def test_the_bundled_checkpoint_keeps_its_settings(checkpoint):
+    assert RUNS["bundled settings"].items() <= observe.settings_of(checkpoint).items()
 
 
 @pytest.mark.parametrize("work", OUTCOMES)

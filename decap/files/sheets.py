@@ -291,6 +291,8 @@ class Sheet:
     def spans(self, raw: str) -> list[Span]:
         """Where each column lies in a row. A short row has fewer."""
         spans = cell_spans(raw, self.mark)
+        if self.mark == "\t" and not self.photos and len(spans) == len(self.header):
+            return spans  # a model's text may be cut off inside its quotes, and no photo can get the wrong caption
         for start, end in spans:
             cell = raw[start:end].strip()
             if cell.startswith('"') and cell.count('"') == 1:

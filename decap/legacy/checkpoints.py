@@ -3,7 +3,8 @@
 from typing import Any
 
 # What a checkpoint from before a setting behaved as. A new one gets a row here, so its default is free to change.
-BEFORE_IT_EXISTED: dict[str, Any] = dict(evidence=0, regions=1, borrowed=0.0, sure=0.25, judged=0)
+BEFORE_IT_EXISTED: dict[str, Any] = dict(evidence=0, regions=1, borrowed=0.0, sure=0.25, judged=0, apart=0, planted=0.0)
+MARGIN = 0.5  # in log-odds: what release 0.2 took off a judge's `boldness`
 
 
 def migrate_run(state: dict[str, Any], seed: int, device: str) -> None:

@@ -27,6 +27,10 @@ MOVED: dict[str, dict[str, str]] = {
         "files.photo_ids": "is_photo_name",
         "files.records": "Record files_read read",
     },
+    "fit_judge": {
+        "legacy.checkpoints": "MARGIN",
+        "ours.cases": "MOST_SENTENCES SAME_MEANING SAME_PHOTOS SLIPS Slipper",
+    },
     "model": {"noise": "REPLACE Trace apply", "sample": "traces_of"},
     "noise": {"ours.borrowing": "Lender"},
     "records": {

@@ -15,6 +15,7 @@ from decap.ours.decoding import Decoding
 from decap.ours.evidence import Embed
 from decap.ours.judge import Verdict
 from decap.ours.rereading import blank_photo
+from decap.removals import with_commas
 from decap.result import MISMATCH, Result
 from decap.starts import Row, Start, from_caption, spans
 from decap.text import FUNCTION_WORDS
@@ -40,7 +41,8 @@ def correct(
 
     results = []
     for photo, row, start, verdict in zip(photos.split(1), rows, starts, verdicts, strict=True):
-        result = start.result(verdict.trace, row.given, mend_within=MAX_STEPS)
+        punctuated = replace(start, text=with_commas(start.text, verdict.commas))
+        result = punctuated.result(verdict.trace, row.given, mend_within=MAX_STEPS)
         result.suspicion = verdict.suspicion
         result.doubts = verdict.doubts
         result.unjudged = list(dict.fromkeys(verdict.unjudged + _only_aside(start)))

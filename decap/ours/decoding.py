@@ -38,6 +38,7 @@ class Decoding:
     apart: bool = False  # edit each sentence of a caption by itself
     fixed: bool = False  # for a GPU: no shape changes, and nothing is read back before the end
     compiled: bool = False  # run each pass as one graph; it needs `fixed`
+    gauged: bool = False  # be as bold as the whole caption looks wrong, and prefer a draft that reads
 
     @property
     def steers(self) -> bool:
@@ -59,6 +60,7 @@ class Decoding:
             shortlist=SHORTLIST if flag and s.evidence else 0,
             mend=bool(s.evidence),
             apart=bool(s.evidence),
+            gauged=bool(s.planted),
         )
 
 

@@ -13,6 +13,10 @@ from noise import DELETE, KEEP, OPS, REPLACE
 # constant less those log-odds. These two were chosen on COCO's validation photos:
 THRESHOLDS = -1.0, -1.75, -2.5
 BOLD_FAVOUR = 1.5
+# And these, for a model that has also seen right captions. All log-odds move by GAUGE times their mean less USUAL.
+GAUGE = 1.0
+USUAL = -3.0
+GAUGED_FAVOUR = 2.5
 
 # And these on Flickr8k's. A caption whose misfit passes MISFIT adds STRAY to its log-odds.
 DOUBT = 2
@@ -21,11 +25,16 @@ MISFIT = 0.2
 STRAY = 7
 
 
-def flag_doubted(model: DECap, photos: Tensor, x: Captions, starts: list[Start], bold: bool) -> Captions:
+def flag_doubted(
+    model: DECap, photos: Tensor, x: Captions, starts: list[Start], bold: bool, gauged: bool = False
+) -> Captions:
     """With `bold`, several drafts of each caption come back, one after another."""
     doubled = mask_of([start.doubled for start in starts], x.ids)
     if bold:
-        return flag_boldly(x, chances_wrong(op_chances(model, photos, x)), doubled)
+        wrong = chances_wrong(op_chances(model, photos, x))
+        if gauged:
+            return flag_boldly(x, _gauged(wrong, x.is_word()), doubled, GAUGED_FAVOUR)
+        return flag_boldly(x, wrong, doubled)
     return flag_suspects(model, photos, blank_photo(model), x, doubled)
 
 
@@ -40,13 +49,20 @@ def chances_wrong(chances: Tensor) -> Tensor:
     return chances[..., OPS.index(DELETE)] + chances[..., OPS.index(REPLACE)]
 
 
-def flag_boldly(x: Captions, wrong: Tensor, doubled: Tensor) -> Captions:
+def _gauged(wrong: Tensor, is_word: Tensor) -> Tensor:
+    """A word is doubted more where all of its caption is, and less where the rest is plainly right."""
+    log_odds = wrong.logit(1e-6)
+    mean = (log_odds * is_word).sum(1, keepdim=True) / is_word.sum(1, keepdim=True)
+    return (log_odds + GAUGE * (mean - USUAL).clamp(-1, 1.5)).sigmoid()
+
+
+def flag_boldly(x: Captions, wrong: Tensor, doubled: Tensor, favour: float = BOLD_FAVOUR) -> Captions:
     """For a model that has learned from borrowed captions: a draft for each of THRESHOLDS, so (B · drafts, L)."""
     log_odds = wrong.logit(1e-6).masked_fill(doubled, 10)
     thresholds = log_odds.new_tensor(THRESHOLDS).repeat(len(x.ids))[:, None]
     log_odds = log_odds.repeat_interleave(len(THRESHOLDS), 0)
     x = Captions(*(field.repeat_interleave(len(THRESHOLDS), 0) for field in x))
-    return _flagged(x, log_odds > thresholds, (BOLD_FAVOUR - log_odds).clamp(0, 3))
+    return _flagged(x, log_odds > thresholds, (favour - log_odds).clamp(0, 3))
 
 
 def _flagged(x: Captions, suspect: Tensor, favour: Tensor) -> Captions:

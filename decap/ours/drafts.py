@@ -7,18 +7,30 @@ from torch import Tensor
 
 from decap.cli import chunks
 from decap.ours.doubting import chances_wrong, op_chances
+from decap.ours.flaws import flaws
 from decap.ours.rereading import reread
 from decap.starts import Start, as_tensors
 from model import Captions, DECap
 from noise import Trace, apply
 
 FAITHFUL = 3  # the weight, against fluency, of keeping the given words that seem right; chosen on validation photos
+FLAW = 1.0  # what each of flaws.py's flaws costs a draft, in log-chance for each word
 
 
 def sureness(start: Start, trace: Trace) -> float:
     """For writing: the log-confidence of a draft's edits, for each starting word."""
     total = sum(math.log(edit.confidence + 1e-9) for edits in trace for edit in edits)
     return total / len(start.words)
+
+
+def best_written(attempts: list[tuple[Start, Trace]], gauged: bool) -> tuple[Start, Trace]:
+    """For writing: the surest draft or, if `gauged`, the surest of those with the fewest flaws."""
+
+    def merit(attempt: tuple[Start, Trace]) -> tuple[int, float]:
+        start, trace = attempt
+        return -flaws(reduce(apply, trace, start.words)).total() if gauged else 0, sureness(start, trace)
+
+    return max(attempts, key=merit)
 
 
 def fluency(model: DECap, photo: Tensor, evidence: Tensor, x: list[str]) -> float:
@@ -40,8 +52,10 @@ def faithfulness(trace: Trace, chances_right: list[float]) -> float:
     return sum(kept) / len(chances_right)
 
 
-def best_edit(model: DECap, photo: Tensor, start: Start, drafts: list[Trace], chances_right: list[float]) -> Trace:
-    """For editing: the draft that is most fluent and faithful."""
+def best_edit(
+    model: DECap, photo: Tensor, start: Start, drafts: list[Trace], chances_right: list[float], gauged: bool = False
+) -> Trace:
+    """For editing: the draft that is most fluent and faithful. If `gauged`, it loses by any flaw that it adds."""
     evidence = model.word_evidence(photo)
     fluencies: dict[tuple[str, ...], float] = {}  # drafts often agree
     scores = []
@@ -49,11 +63,15 @@ def best_edit(model: DECap, photo: Tensor, start: Start, drafts: list[Trace], ch
         x = tuple(reduce(apply, trace, start.words))
         if x not in fluencies:
             fluencies[x] = fluency(model, photo, evidence, list(x))
+            if gauged:
+                fluencies[x] -= FLAW * (flaws(x) - flaws(start.words)).total()
         scores.append(fluencies[x] + FAITHFUL * faithfulness(trace, chances_right))
     return drafts[scores.index(max(scores))]
 
 
-def best_edits(model: DECap, photos: Tensor, starts: list[Start], drafts: list[Trace]) -> list[Trace]:
+def best_edits(
+    model: DECap, photos: Tensor, starts: list[Start], drafts: list[Trace], gauged: bool = False
+) -> list[Trace]:
     """`best_edit` of each caption. They have as many drafts each, one after another."""
     if len(drafts) == len(starts):
         return drafts
@@ -61,5 +79,5 @@ def best_edits(model: DECap, photos: Tensor, starts: list[Start], drafts: list[T
     chosen = []
     for i, own in enumerate(chunks(drafts, len(drafts) // len(starts))):
         chances_right = right[i, 1 : len(starts[i].words) + 1].tolist()
-        chosen.append(best_edit(model, photos[i, None], starts[i], own, chances_right))
+        chosen.append(best_edit(model, photos[i, None], starts[i], own, chances_right, gauged))
     return chosen

@@ -37,14 +37,15 @@ class Evidence(nn.Module):
     def fit(self, words: list[str], photos: Tensor, embed: Embed, earlier: "Evidence | None" = None) -> None:
         """Embed the vocabulary, and find the centres. An earlier model's centres and words are kept as they are."""
         first = len(earlier.codes) if earlier else len(SPECIALS)
+        self.photo_centre.copy_(F.normalize(photos.float(), dim=-1).mean(0))
         if earlier:
-            self.photo_centre.copy_(earlier.photo_centre)
+            kept = len(self.photo_centre) if earlier.photo_centre.shape == self.photo_centre.shape else 1  # a new grid
+            self.photo_centre[:kept] = earlier.photo_centre[:kept]
             self.text_centre.copy_(earlier.text_centre)
             self.codes[:first] = earlier.codes
         if words[first:]:
             texts = embed([prompt(word) for word in words[first:]])
             if not earlier:
-                self.photo_centre.copy_(F.normalize(photos.float(), dim=-1).mean(0))
                 self.text_centre.copy_(texts.mean(0))
             largest_is_one = F.normalize(self.centred_texts(texts), p=float("inf"), dim=-1)
             self.codes[first:] = (127 * largest_is_one).round()
@@ -57,6 +58,12 @@ class Evidence(nn.Module):
         main = self.vectors @ axes.flip(1)[:, : table.shape[1]]
         main = main * table.std() / main.std()
         table[len(SPECIALS) :, : main.shape[1]] = main[len(SPECIALS) :]
+
+    @torch.no_grad()
+    def start_new_words(self, table: Tensor, old: int) -> None:
+        """In fine-tuning: each word after the first `old` starts as the mean of the old ones nearest in meaning."""
+        nearest = (self.vectors[old:] @ self.vectors[:old].T).topk(4).indices
+        table[old:] = table[nearest].mean(1)
 
     def centred_texts(self, texts: Tensor) -> Tensor:
         return F.normalize(texts.to(self.text_centre.device) - self.text_centre, dim=-1)

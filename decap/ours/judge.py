@@ -1,6 +1,6 @@
 """Which word is wrong, and what belongs there (ours, not the paper's). fit_judge.py fits the weights.
 
-A sentence has candidates: each word, replaced by each of its alternatives. Three small scorers weigh them.
+A sentence has candidates: each word, replaced by each alternative or by nothing. Three small scorers weigh them.
 1. `words` gives each candidate its log-odds against "nothing is wrong", from the clues of clues.py.
 2. `sentences` adds to those, once the text tower has read the sentence and its most promising rewrites.
 3. `photos` gives the log-odds that the whole caption is about another photo.
@@ -8,7 +8,7 @@ Shapes: N words to weigh, K candidates for each, V visual tokens of C channels.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -18,19 +18,24 @@ from torch import Tensor
 from decap.forms import agreeing, stem
 from decap.ours.clues import Clues, Question, Witness, places_to_weigh
 from decap.ours.evidence import SCALE, Embed, Evidence
+from decap.ours.mending import spelled_out
 from decap.ours.screening import WRONG_SHARE
 from decap.ours.slips import DOUBLED
-from decap.result import Doubt
+from decap.phrases import pauses_of
+from decap.removals import Removal, removals_in
+from decap.result import IN_DOUBT, Doubt
 from decap.starts import Start
-from decap.text import article_edits, sentences
+from decap.text import article_edits, sentences, typed_words
 from model import DECap
 from noise import DELETE, REPLACE, Edit, Trace, apply
 
 REWRITES = 3  # that the text tower reads, of a sentence in doubt. Each costs a third as much as a photo
 MOST_EDITS = 3  # in a sentence
-IN_DOUBT = 0.05  # the suspicion from which a word is listed
+LISTED = 0.002  # the suspicion from which a word is among the doubts. With a judge of release 0.2, it is IN_DOUBT
 RARER_MISMATCH = 2.0  # in log-odds: `photos` is fitted on as many mismatches as matches, and they are rarer than that
-SUREST = 2.0  # an edit's confidence is at most so many times its word's suspicion; chosen on validation photos
+SUREST = 2.0  # with a judge of release 0.2, an edit's confidence is at most so many times its word's suspicion
+NO_GUESS = 0.15  # the share of a word's suspicion that an alternative must hold; chosen on validation photos
+MAY_MISMATCH = -3.0  # the log-odds of a mismatch by a caption's first sentence, from which the others are read too
 MISMATCHES = 0.99  # suspicions from here up are kept for captions of another photo
 
 Weights = dict[str, Tensor]
@@ -43,13 +48,20 @@ class Verdict:
     doubts: list[Doubt] = field(default_factory=list)
     unjudged: list[str] = field(default_factory=list)
     mismatch: bool = False
+    commas: dict[int, bool] = field(default_factory=dict)  # whether one is to stand before each of these words
 
 
 def score(weights: Weights, name: str, clues: Tensor) -> Tensor:
     """Log-odds (...) from clues (..., n): a linear part, plus one small hidden layer."""
-    z = (clues - weights[f"{name}.mean"]) / weights[f"{name}.spread"]
+    mean = weights[f"{name}.mean"]
+    z = (clues[..., : len(mean)] - mean) / weights[f"{name}.spread"]
     hidden = F.gelu(z @ weights[f"{name}.in"] + weights[f"{name}.in_bias"])
     return z @ weights[f"{name}.linear"] + hidden @ weights[f"{name}.out"] + weights[f"{name}.bias"]
+
+
+def prior_of(weights: Weights) -> float:
+    """The log-odds that a caption is wrong, before it is read."""
+    return float(weights.get("prior", math.log(WRONG_SHARE / (1 - WRONG_SHARE))))
 
 
 class Reader:
@@ -89,6 +101,9 @@ class Sentence:
     rewrites: dict[tuple[int, int], list[str]] = field(default_factory=dict)  # by candidate
     held: set[int] = field(default_factory=set)  # positions of names and quoted words: doubted, but never changed
     origins: list[int] = field(default_factory=list)  # where each word stood, if those that claim nothing are left out
+    pauses: Mapping[int, str] = field(default_factory=dict)  # its punctuation, as phrases.py takes it
+    removals: dict[int, Removal] = field(default_factory=dict)  # of the nouns that can go, by their `origin`
+    weight: float = 1.0  # a sentence among many needs more doubt to be worth reading
 
     def free_odds(self) -> Tensor:
         """`log_odds`, were all held words right. So a strange name can't hide a wrong word beside it."""
@@ -112,7 +127,7 @@ def _best(log_odds: Tensor, count: int) -> list[tuple[int, int]]:
 def choose_rewrites(model: DECap, weights: Weights, sentence: Sentence) -> None:
     """Most sentences leave too little doubt to be worth the text tower's time."""
     log_odds = sentence.free_odds()
-    if log_odds.flatten().logsumexp(0) < weights["worth_reading"]:
+    if log_odds.flatten().logsumexp(0) + math.log(sentence.weight) < weights["worth_reading"]:
         return
     for candidate in _best(log_odds, REWRITES):
         edit = sentence.edit(model, candidate)
@@ -145,30 +160,45 @@ class Judge:
         assert model.judge is not None and model.evidence is not None
         self.model = model
         self.weights = model.judge
-        self.witness = Witness(model, self.weights["typical"], embed)
+        self.witness = Witness(model, self.weights["typical"], embed, self.weights.get("peak"))
         self.reader = Reader(model.evidence, embed)
+        self.has_one_scale = "prior" in self.weights  # the judges of release 0.2 have none, and take nothing out
+        self.prior = prior_of(self.weights)
 
     def first_look(self, questions: list[Question]) -> list[Sentence]:
         return [
-            Sentence(question.features, question.x, clues, score(self.weights, "words", clues.values))
-            for question, clues in zip(questions, self.witness.clues(questions), strict=True)
+            Sentence(asked.features, asked.x, clues, score(self.weights, "words", clues.values), pauses=asked.pauses)
+            for asked, clues in zip(questions, self.witness.clues(questions), strict=True)
         ]
 
     def second_look(self, looked_at: list[Sentence]) -> None:
         """Revise their log-odds. The text tower gets all their texts at once, as that is quicker."""
         for sentence in looked_at:
             choose_rewrites(self.model, self.weights, sentence)
+        if self.has_one_scale:
+            looked_at = [sentence for sentence in looked_at if sentence.rewrites]
         self.reader.read([x for sentence in looked_at for x in [sentence.x, *sentence.rewrites.values()]])
         for sentence in looked_at:
             sentence.log_odds = sentence.log_odds + score(
                 self.weights, "sentences", sentence_clues(sentence, self.reader)
             )
 
-    def mismatch(self, looked_at: list[Sentence]) -> float:
-        """The log-odds that a caption of these sentences is about another photo."""
+    def mismatch(self, looked_at: list[Sentence], read: int | None = None) -> float:
+        """The log-odds that a caption of these sentences is about another photo, once the first few are `read`."""
         evidence = torch.cat([sentence.clues.evidence for sentence in looked_at])
-        clues = photo_clues(looked_at[0].features, [sentence.x for sentence in looked_at], evidence, self.reader)
-        return float(score(self.weights, "photos", clues))
+        xs = [sentence.x for sentence in looked_at[:read]]
+        return float(score(self.weights, "photos", photo_clues(looked_at[0].features, xs, evidence, self.reader)))
+
+    def mismatches(self, captions: list[list[Sentence]]) -> list[float]:
+        """The same for many. A first sentence that suits the photo spares the text tower the others."""
+        read = 1 if self.has_one_scale else None
+        self.reader.read([sentence.x for caption in captions for sentence in caption[:read]])
+        found = [self.mismatch(caption, read) if caption else -math.inf for caption in captions]
+        unclear = [i for i, log_odds in enumerate(found) if log_odds > MAY_MISMATCH]
+        self.reader.read([sentence.x for i in unclear for sentence in captions[i]])
+        for i in unclear:
+            found[i] = self.mismatch(captions[i])
+        return found
 
     def _alternatives(self, sentence: Sentence, i: int) -> dict[str, int]:
         """The words that might stand at the i-th place, in the given word's form, each with its best candidate."""
@@ -180,21 +210,34 @@ class Judge:
         found.pop(sentence.x[at - 1], None)
         return found
 
+    def _chances(self, log_odds: Tensor, share: float) -> Tensor:
+        """Each candidate's chance (N, K). A word's suspicion is the sum of its candidates' chances."""
+        return chances_of(log_odds + math.log(share) + self.prior)
+
     def best_edit(self, sentence: Sentence, share: float) -> Edit | None:
-        """The most doubted word's likeliest replacement. `share` is the sentence's part of the chance of error."""
-        suspicions = _suspicions(sentence.free_odds(), share)
-        i = int(suspicions.argmax())
+        """What to do about the most doubted word. `share` is the sentence's part of the chance of error.
+
+        It is replaced if an alternative stands out, and is likelier than none. Or else it goes, if it can: mending.py.
+        """
+        chances = self._chances(sentence.free_odds(), share)
+        i = int(chances.sum(1).argmax())
         at = sentence.clues.places[i]
+        suspicion = float(chances[i].sum())
         given = sentence.x[at - 1]
         known = self.model.vocabulary.ids
         # A number in figures is doubted for being rare, and would only be spelled out.
         if at in sentence.held or given.isdigit() or not (given in known or stem(given) in known):
             return None
-        for word, k in self._alternatives(sentence, i).items():
+        word, k = next(iter(self._alternatives(sentence, i).items()), (None, -1))
+
+        if not self.has_one_scale:
             chance = chances_of(sentence.free_odds() + math.log(share))[i, k]
-            confidence = (chance.logit(1e-6) + self.weights["boldness"]).sigmoid()  # on the scale of --caution
-            return Edit(REPLACE, at, word, min(float(confidence), SUREST * float(suspicions[i])))
-        return None
+            confidence = float((chance.logit(1e-6) + self.weights["boldness"]).sigmoid())
+            return Edit(REPLACE, at, word, min(confidence, SUREST * suspicion)) if word else None
+        can_go = sentence.origin(at) in sentence.removals
+        if word and chances[i, k] > max(NO_GUESS * suspicion, chances[i, -1] * can_go):
+            return Edit(REPLACE, at, word, suspicion)
+        return Edit(DELETE, at, None, suspicion) if can_go else None
 
     def edits(self, sentence: Sentence, pinned: set[int], share: float, caution: float) -> list[Edit]:
         """The edits that this sentence would get alone, at its own positions."""
@@ -211,13 +254,15 @@ class Judge:
             if made:  # it rests on the edit before, so it is no more doubted
                 doubt.suspicion = min(doubt.suspicion, made[-1][1].suspicion)
             made.append((edit, doubt))
+            if edit.op == DELETE:
+                break
             pinned = pinned | {edit.at}
             x = apply(sentence.x, [edit])
             x = apply(x, article_edits(x, [edit.at]))
             places = places_to_weigh(x, pinned | sentence.held)
             if not places:
                 break
-            [again] = self.first_look([Question(sentence.features, x, places)])
+            [again] = self.first_look([Question(sentence.features, x, places, pauses=sentence.pauses)])
             sentence = replace(again, held=sentence.held, origins=sentence.origins)
             share /= 3  # a second error is rarer than a first
             if not self._may_pass(sentence, share, caution):
@@ -232,8 +277,8 @@ class Judge:
 
     def doubts(self, sentence: Sentence, share: float, offset: int) -> list[Doubt]:
         """One for each word that was weighed. The sentence starts after `offset` words."""
-        of_free = _suspicions(sentence.free_odds(), share).tolist()
-        of_all = _suspicions(sentence.log_odds, share).tolist()
+        of_free = self._chances(sentence.free_odds(), share).sum(1).tolist()
+        of_all = self._chances(sentence.log_odds, share).sum(1).tolist()
         doubts = []
         for i, at in enumerate(sentence.clues.places):
             suspicion = of_all[i] if at in sentence.held else of_free[i]
@@ -253,6 +298,7 @@ class Judge:
         all_right = math.prod(max(0.0, 1 - sum(doubt.suspicion for doubt in found)) for found in by_sentence)
 
         edits: list[Edit] = []
+        commas: dict[int, bool] = {}
         if mismatch >= 0:
             suspicion = MISMATCHES + (1 - MISMATCHES) * mismatch / (1 + mismatch)
         else:
@@ -267,14 +313,18 @@ class Judge:
             edits = _most_doubted_first(edits, doubts)
 
         edited = {edit.at for edit in edits}
+        if self.has_one_scale:
+            edits, commas = spelled_out(start, edits, {span: sentence.removals for span, sentence in parts.items()})
         most = max((doubt.suspicion for doubt in doubts.values()), default=0.0)
-        listed = [doubt for at, doubt in doubts.items() if doubt.suspicion >= min(IN_DOUBT, most) or at in edited]
+        least = min(LISTED if self.has_one_scale else IN_DOUBT, most)
+        listed = [doubt for at, doubt in doubts.items() if doubt.suspicion >= least or at in edited]
         return Verdict(
             trace=[sorted(edits, key=lambda edit: edit.at)] if edits else [],
             suspicion=suspicion,
             doubts=sorted(listed, key=lambda doubt: doubt.at),
             unjudged=self._unjudged(start, listed),
             mismatch=mismatch >= 0,
+            commas=commas,
         )
 
     def _unjudged(self, start: Start, doubts: list[Doubt]) -> list[str]:
@@ -285,12 +335,6 @@ class Judge:
 
 def _twice(model: DECap, start: Start) -> list[int]:
     return [at for at in sorted(start.doubled) if start.words[at - 1] in model.vocabulary.ids]
-
-
-def _suspicions(log_odds: Tensor, share: float) -> Tensor:
-    """Each word's chance (N) of being wrong, where WRONG_SHARE of captions are."""
-    prior = WRONG_SHARE / (1 - WRONG_SHARE)
-    return chances_of(log_odds + math.log(share * prior)).sum(1)
 
 
 def _most_doubted_first(edits: list[Edit], doubts: dict[int, Doubt]) -> list[Edit]:
@@ -327,20 +371,25 @@ def verdicts(model: DECap, features: Tensor, starts: list[Start], caution: float
     for i, (photo, start) in enumerate(zip(features, starts, strict=True)):
         unread = start.aside.union(_twice(model, start))  # the backbone would see a dog in "no dog"
         chosen = start.pinned - start.held  # the control words
+        pauses = pauses_of(typed_words(start.text)[1][1:-1])
         for span in sentences(start.text):
             read = [index + 1 for index in span if index + 1 not in unread]
             x = [start.words[at - 1] for at in read]
             if places := places_to_weigh(x, _among(read, chosen)):
-                questions[i, span] = Question(photo, x, places)
+                within = {place: pauses[at] for place, at in enumerate(read[1:], 2) if at in pauses}
+                questions[i, span] = Question(photo, x, places, pauses=within)
                 origins[i, span] = read
     captions: list[dict[range, Sentence]] = [{} for _ in starts]
     for (i, span), sentence in zip(questions, judge.first_look(list(questions.values())), strict=True):
         sentence.held = _among(origins[i, span], starts[i].held)
         sentence.origins = [at - span.start for at in origins[i, span]]
         captions[i][span] = sentence
+    for start, parts in zip(starts, captions, strict=True) if judge.has_one_scale else ():
+        for span, sentence in parts.items():
+            sentence.removals = removals_in(start, span)
+            sentence.weight = 1 / len(parts)
 
-    judge.reader.read([sentence.x for parts in captions for sentence in parts.values()])
-    mismatches = [judge.mismatch(list(parts.values())) if parts else -math.inf for parts in captions]
+    mismatches = judge.mismatches([list(parts.values()) for parts in captions])
     fitting = [parts for parts, mismatch in zip(captions, mismatches, strict=True) if mismatch < 0]
     judge.second_look([sentence for parts in fitting for sentence in parts.values()])
     return [judge.verdict(*case, caution) for case in zip(starts, captions, mismatches, strict=True)]

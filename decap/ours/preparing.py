@@ -6,6 +6,7 @@ import torch
 from decap.corpus import Corpus
 from decap.ours import fit_judge
 from decap.ours.evidence import Embed, Evidence
+from decap.ours.planting import Planter
 from decap.ours.standin import StandIns
 from model import DECap
 
@@ -16,7 +17,9 @@ def read_vocabulary(model: DECap, texts: Corpus, embed: Embed, init: DECap | Non
     _fit_evidence(model.evidence, model, texts.photos, embed, init)
     if init is None:
         model.evidence.start_embeddings(model.language_fc.weight)
-    elif init.judge and model.settings.judged:
+        return
+    model.evidence.start_new_words(model.language_fc.weight, len(init.vocabulary.words))
+    if init.judge and model.settings.judged and init.backbone["shape"] == model.backbone["shape"]:
         model.judge = fit_judge.widened(init.judge, len(model.vocabulary.words))
 
 
@@ -34,3 +37,8 @@ def stand_ins_for(model: DECap, texts: Corpus, embed: Embed) -> StandIns | None:
         _fit_evidence(evidence, model, texts.photos, embed, None)
     encoded = [model.vocabulary.encode(caption) for caption in texts.captions]
     return StandIns(encoded, texts.owners, texts.photos, evidence)
+
+
+def planter_for(model: DECap, texts: Corpus) -> Planter:
+    assert model.evidence is not None
+    return Planter(texts.captions, texts.owners, model.vocabulary, model.evidence.vectors.cpu().numpy())

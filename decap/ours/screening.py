@@ -8,7 +8,7 @@ from decap.starts import Row, controls, from_caption
 from decap.text import FUNCTION_WORDS, is_json, is_tag_list, lacks_spaces, words
 from model import DECap
 
-WRONG_SHARE = 0.1  # `suspicion` is a probability where this share of captions is wrong
+WRONG_SHARE = 0.1  # the suspicion of a caption that can't be judged, and the prior of release 0.2's judges
 
 _PLACEHOLDERS = set("image img photo picture pic untitled screenshot thumbnail file copy stock jpg jpeg png".split())
 # Function words of other languages in Latin letters, that English lacks.

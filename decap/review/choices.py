@@ -52,7 +52,7 @@ def spots(original: str, result: Result, fixed: int = 0) -> list[dict[str, Any]]
     given = text.words(original)
     in_given = _matches(result.start, given)  # they differ where control words were put into the caption
     doubts = []
-    for doubt in result.doubts:
+    for doubt in result.main_doubts():
         if in_given.get(doubt.at, 0) > fixed:
             doubts.append(replace(doubt, at=in_given[doubt.at]))
     changes = []

@@ -93,7 +93,7 @@ def _add_to_sheet(file: io.FileIO, row: Record, result: Result | None, problem: 
             caption=result.caption,
             status=result.status if result.caption == row.given else CHANGED,  # a caller's own Result may not say
             suspicion=result.suspicion,
-            doubts="; ".join(map(show.describe, result.doubts)),
+            doubts="; ".join(map(show.describe, result.main_doubts())),
             unjudged=", ".join(result.unjudged),
             proposal=result.proposal,
         )
