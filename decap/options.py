@@ -36,7 +36,7 @@ def arguments(argv: list[str] | None = None) -> argparse.Namespace:
         "--recipe",
         metavar="NAME",
         choices=RECIPES,
-        help="paper: nothing added; default: our best; detailed: for long captions",
+        help="default: our best; or paper, or detailed (long captions)",
     )
     add("--backbone", metavar="NAME", help=f"default: CLIP; or {SIGLIP}")
     add("--backbone-weights", metavar="FILE", help="a local copy of its weights")

@@ -112,7 +112,7 @@ def _kind(word: str, earlier: list[str], previous: str) -> str:
 def kinds_of(x: Sequence[str], pauses: Mapping[int, str]) -> list[str]:
     """A letter for each word."""
     line = " ".join(x)
-    fixed = {}
+    fixed: dict[int, str] = {}
     for found in _FIXED.finditer(line):
         first = line.count(" ", 0, found.start())
         fixed |= dict.fromkeys(range(first, first + len(found[0].split())), str(found.lastgroup))

@@ -74,7 +74,7 @@ def removals(x: Sequence[str], pauses: Mapping[int, str]) -> dict[int, Removal]:
     """For each noun that can go, by its position. Some take the whole sentence with them."""
     parsed = _Parsed(x, phrases(x, pauses))
     heads = {at for at in nouns(x, pauses).values() if x[at - 1] not in FUNCTION_WORDS} - parsed.unseen
-    found = {}
+    found: dict[int, Removal] = {}
     for i, (kind, places) in enumerate(parsed.phrases):
         if kind == "n" and (removal := parsed.without(i)):
             found |= dict.fromkeys(heads.intersection(places), removal)

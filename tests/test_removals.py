@@ -1,4 +1,4 @@
-"""Phrases, what goes with a deleted noun, and the mistakes that are planted for training. No model is needed."""
+"""Phrases, what goes with a deleted noun, a draft's flaws, and planted mistakes. No model is needed."""
 
 import random
 
@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from decap.files.records import Record
+from decap.ours.flaws import flaws
 from decap.ours.mending import spelled_out
 from decap.ours.planting import Planter
 from decap.phrases import nouns, phrases
@@ -95,6 +96,21 @@ def test_any_removal_replays_and_leaves_a_caption_without_its_noun(parts):
     for word in {"bowl", "cat", "cups", "dog"}.intersection(x):
         left = mended(text, word)
         assert left is None or (words(left) and words(left).count(word) < x.count(word))
+
+
+@pytest.mark.parametrize(
+    ("text", "kinds"),
+    [
+        ("a red and white bus in the middle of two streets", []),
+        ("a plate with a large mushrooms", ["a wrong number"]),
+        ("a train on the side of a", ["ends too soon"]),
+        ("a kitchen with a stove and a wooden", ["an adjective without a noun"]),
+        ("a truck drives down the on a street", ["an article without a noun"]),
+        ("a vase with flowers and two vases", ["names a thing twice"]),
+    ],
+)
+def test_a_draft_that_does_not_read_has_a_flaw(text, kinds):
+    assert list(flaws(words(text))) == kinds
 
 
 def test_a_planted_mistake_names_a_thing_that_no_caption_of_the_photo_does():

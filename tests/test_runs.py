@@ -17,6 +17,7 @@ from decap.cli import ROOT, InputError
 from decap.options import settings_for
 from decap.runs import new_model
 from decap.settings import PAPER, RECIPES, SIZES, Settings
+from experiments.average import averaged
 from model import FORMAT, load_checkpoint, save_checkpoint
 from train import Batches
 
@@ -228,3 +229,10 @@ def test_the_papers_recipe_says_when_it_is_smaller_than_the_papers_model(fit, ow
 def test_a_backbone_with_a_text_tower_gets_our_best_recipe(flags, recipe):
     expected = Settings(**SIZES["base"] | RECIPES[recipe] | dict(dropout=0 if recipe == "paper" else 0.1))
     assert settings_for(train.arguments(flags.split()), None, False) == expected
+
+
+def test_the_mean_of_checkpoints_has_their_mean_weights(shapes):
+    models = [load_checkpoint(shapes / "best.pt")[0] for _ in range(2)]
+    weight = models[0].edit_fc.weight.detach().clone()
+    models[0].edit_fc.weight.data.zero_()
+    assert torch.allclose(averaged(models).edit_fc.weight, weight / 2)

@@ -36,7 +36,7 @@ HIDDEN = 16  # the width of the first scorer's hidden layer
 PEAK = 0.01  # a word's peak is the evidence that this share of the training photos passes
 READ_SHARE = 0.25  # of right sentences, whose rewrites the text tower is to read
 HARMED_SHARE = 0.025  # of right sentences, that the default caution is to change at most
-FALSE_MISMATCHES = 0.01  # of sentences with one wrong word, that may be called a mismatch
+FALSE_MISMATCHES = 0.02  # of sentences with one mistake, that may be called a mismatch
 
 
 def _best_regions(model: DECap, photos: list[np.ndarray]) -> Tensor:
@@ -101,15 +101,16 @@ def fit_scorer(
         "bias": torch.zeros(()),
     }
     start = {f"{name}.{key}": value for key, value in start.items()}
-    for key, value in start.items() if earlier else ():
-        old = torch.atleast_1d(earlier[key])
-        torch.atleast_1d(value)[: len(old)] = old  # clues that it never had start with no weight
+    if earlier:
+        for key, value in start.items():
+            old = torch.atleast_1d(earlier[key])
+            torch.atleast_1d(value)[: len(old)] = old  # clues that it never had start with no weight
     weights = {key: value.clone() for key, value in start.items()}
     if not earlier:
         weights[f"{name}.in"].normal_(std=count**-0.5, generator=torch.Generator().manual_seed(0))
     learned = [key for key in weights if not key.endswith(("mean", "spread"))]
     pulled = [key for key in learned if earlier or not key.endswith(".bias")]
-    strength = (10 if earlier else 1) / cases
+    strength = (15 if earlier or hidden else 1) / cases  # a free hidden layer errs on sentences unlike its cases
 
     optimizer = torch.optim.LBFGS(
         [weights[key].requires_grad_() for key in learned], max_iter=120, line_search_fn="strong_wolfe"
@@ -169,7 +170,7 @@ def fit_photos(cases: list[Case], reader: Reader, witness: Witness, earlier: Wei
         return F.softplus(log_odds[: len(own)]).mean() + F.softplus(-log_odds[len(own) :]).mean()
 
     weights = fit_scorer("photos", torch.stack(own + other), loss_of, len(cases), 0, earlier)
-    slipped = torch.stack([clues for clues, case in zip(own, cases, strict=True) if case.answer])
+    slipped = torch.stack([clues for clues, case in zip(own, cases, strict=True) if case.answer] or own)
     weights["photos.bias"] -= score(weights, "photos", slipped).quantile(1 - FALSE_MISMATCHES).clamp(min=0)
     return weights
 
@@ -223,11 +224,16 @@ def fitted(model: DECap, texts: corpus.Corpus, embed: Embed) -> Weights | None:
     doubt = torch.stack([right.sentence.log_odds.flatten().logsumexp(0) for right, *_ in groups])
     weights["worth_reading"] = doubt.quantile(1 - READ_SHARE)
 
-    cases = [case for group in groups[: max(FEWEST_SENTENCES, model.settings.judged)] for case in group[:2]]
+    groups = groups[: max(FEWEST_SENTENCES, model.settings.judged)]
+    cases = [case for group in groups for case in group[:2]]
     _weigh(cases)
     reader = Reader(model.evidence, embed)
     weights |= _second_scorer(model, cases, weights, reader, earlier)
     weights["prior"] = _prior([case for case in cases if case.answer is None])
+
+    # A sentence that was lifted from another photo is half a mismatch, and would teach that none is.
+    own = [group for group in groups if not any(case.answer and case.answer[1] == ANY for case in group)]
+    cases = [case for group in own for case in group[:2]]
     return weights | fit_photos(cases, reader, witness, earlier)
 
 

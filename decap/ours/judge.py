@@ -21,7 +21,7 @@ from decap.ours.evidence import SCALE, Embed, Evidence
 from decap.ours.mending import spelled_out
 from decap.ours.screening import WRONG_SHARE
 from decap.ours.slips import DOUBLED
-from decap.phrases import pauses_of
+from decap.phrases import COUNTS, pauses_of
 from decap.removals import Removal, removals_in
 from decap.result import IN_DOUBT, Doubt
 from decap.starts import Start
@@ -35,6 +35,7 @@ LISTED = 0.002  # the suspicion from which a word is among the doubts. With a ju
 RARER_MISMATCH = 2.0  # in log-odds: `photos` is fitted on as many mismatches as matches, and they are rarer than that
 SUREST = 2.0  # with a judge of release 0.2, an edit's confidence is at most so many times its word's suspicion
 NO_GUESS = 0.15  # the share of a word's suspicion that an alternative must hold; chosen on validation photos
+SAID_ALREADY = 8  # an alternative that the caption has must be so many times as likely as none; chosen likewise
 MAY_MISMATCH = -3.0  # the log-odds of a mismatch by a caption's first sentence, from which the others are read too
 MISMATCHES = 0.99  # suspicions from here up are kept for captions of another photo
 
@@ -103,6 +104,7 @@ class Sentence:
     origins: list[int] = field(default_factory=list)  # where each word stood, if those that claim nothing are left out
     pauses: Mapping[int, str] = field(default_factory=dict)  # its punctuation, as phrases.py takes it
     removals: dict[int, Removal] = field(default_factory=dict)  # of the nouns that can go, by their `origin`
+    caption: Sequence[str] = ()  # the words of all its sentences, with those that edits have put in
     weight: float = 1.0  # a sentence among many needs more doubt to be worth reading
 
     def free_odds(self) -> Tensor:
@@ -185,6 +187,9 @@ class Judge:
 
     def mismatch(self, looked_at: list[Sentence], read: int | None = None) -> float:
         """The log-odds that a caption of these sentences is about another photo, once the first few are `read`."""
+        said = {sentence.x[at - 1] for sentence in looked_at for at in sentence.clues.places}
+        if self.has_one_scale and len(said - COUNTS) < 2:  # such as "two dogs", which one edit mends
+            return -math.inf
         evidence = torch.cat([sentence.clues.evidence for sentence in looked_at])
         xs = [sentence.x for sentence in looked_at[:read]]
         return float(score(self.weights, "photos", photo_clues(looked_at[0].features, xs, evidence, self.reader)))
@@ -235,7 +240,8 @@ class Judge:
             confidence = float((chance.logit(1e-6) + self.weights["boldness"]).sigmoid())
             return Edit(REPLACE, at, word, min(confidence, SUREST * suspicion)) if word else None
         can_go = sentence.origin(at) in sentence.removals
-        if word and chances[i, k] > max(NO_GUESS * suspicion, chances[i, -1] * can_go):
+        rival = float(chances[i, -1]) * can_go * (SAID_ALREADY if word in sentence.caption else 1)
+        if word and chances[i, k] > max(NO_GUESS * suspicion, rival):
             return Edit(REPLACE, at, word, suspicion)
         return Edit(DELETE, at, None, suspicion) if can_go else None
 
@@ -306,6 +312,7 @@ class Judge:
             edits += [Edit(DELETE, at, None, DOUBLED) for at in _twice(self.model, start) if caution < DOUBLED]
             for span, sentence in parts.items():
                 pinned = set(range(1, len(sentence.x) + 1)).difference(sentence.clues.places)
+                sentence.caption = [*start.words, *(edit.word for edit in edits)]
                 for edit, doubt in self._mends(sentence, pinned, share, caution):
                     at = span.start + doubt.at
                     doubts[at] = replace(doubt, at=at)
