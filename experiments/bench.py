@@ -31,7 +31,7 @@ import evaluate
 import sample
 from decap import cli, corpus
 from decap.files import pairing
-from decap.files.records import Record, find_photos
+from decap.files.records import Record, find_photos, photo_key, read
 from decap.images import cache, vision
 from decap.ours.decoding import Decoding
 from decap.review.batch import stream
@@ -126,6 +126,24 @@ class Bench:
         file.write_text(json.dumps(rows))
         [again] = timed(python(*check, "--caution", 0.7), rounds=1)
         yield f"  again, with another --caution and five captions changed: {again:.0f} s: {ours / again:.1f}x faster"
+
+    def checking_detailed(self) -> Iterator[str]:
+        """The same for long captions, which the filter reads a sentence at a time."""
+        if not getattr(self.args, "detailed", None):
+            yield "checking detailed captions: not measured without --detailed"
+            return
+        one_each = {photo_key(record.image_id): record for file in self.args.detailed for record in read(file)}
+        records = list(one_each.values())[: self.args.photos]
+        paths = find_photos(records, self.photos)
+        rows = [dict(image_id=str(paths[record.image_id].resolve()), caption=record.caption) for record in records]
+        file = self.scratch / "detailed.json"
+        file.write_text(json.dumps(rows))
+        outputs = ["--html", self.scratch / "detailed.html", "--cache-dir", self.scratch / "empty"]
+        precision = "bf16" if vision.has_bf16("cpu") else "fp32"
+        peer = ["-m", "experiments.peers", file, self.scratch / "scores.json", precision]
+        ours, theirs = timed(python(*self.sample, "--input", file, *outputs), python(*peer), rounds=1)
+        yield f"checking {len(rows)} detailed captions: {ours:.0f} s"
+        yield f"  the filter in {precision}: {theirs:.0f} s: we take {ours / theirs:.2f}x its time"
 
     def _folder_captions(self, paths: list[Path]) -> list[str]:
         rows = [Record(str(path)) for path in paths]
@@ -321,15 +339,18 @@ def _pipeline_row(name: str, args: argparse.Namespace) -> Iterator[str]:
 
 
 def main() -> None:
-    parts = "checking folder smolvlm latency cold training precision base scoring scale rows_in_proportion gpu".split()
-    parts += PIPELINE
+    parts = "checking checking_detailed folder smolvlm latency cold training precision base scoring scale".split()
+    parts += ["rows_in_proportion", "gpu", *PIPELINE]
     parser = argparse.ArgumentParser(description=__doc__)
     data.add_arguments(parser)
     parser.add_argument("--checkpoint", type=Path, default=cli.BUNDLED)
     parser.add_argument("--yardstick", type=Path, default=Path("out/yardstick/best.pt"))
     parser.add_argument("--plot", type=Path, default=Path("speed.png"))
     parser.add_argument("--compile", action="store_true", help="in the training rows")
-    parser.add_argument("--photos", type=int, default=500, help="in the checking row")
+    parser.add_argument("--photos", type=int, default=500, help="in the checking rows")
+    parser.add_argument(
+        "--detailed", metavar="FILE", type=Path, nargs="+", help="long captions of the data set's photos"
+    )
     parser.add_argument("--rows", type=int, default=20_000, help="in rows_in_proportion")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     args = parser.parse_args()

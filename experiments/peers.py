@@ -4,6 +4,7 @@ python -m experiments.peers rows.json scores.json    # the SigLIP-score filter; 
 """
 
 import json
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -20,17 +21,19 @@ BATCH = 16
 
 @torch.no_grad()
 def filter_scores(rows: list[dict[str, str]], dtype: torch.dtype) -> list[float]:
-    """The cosine of each row's photo and caption."""
+    """The cosine of each row's photo and its least fitting sentence."""
     model: Any = transformers.AutoModel.from_pretrained(SIGLIP, dtype=dtype).eval()
     processor = transformers.AutoProcessor.from_pretrained(SIGLIP)
     scores = []
     for start in range(0, len(rows), BATCH):
         batch = rows[start : start + BATCH]
         photos = [Image.open(row["image_id"]).convert("RGB") for row in batch]
-        texts = [row["caption"] for row in batch]
+        parts = [re.split(r"(?<=[.!?])\s+", row["caption"].strip()) for row in batch]
+        texts = [sentence for sentences in parts for sentence in sentences]
         inputs = processor(text=texts, images=photos, padding="max_length", truncation=True, return_tensors="pt")
         out = model(input_ids=inputs["input_ids"], pixel_values=inputs["pixel_values"].to(dtype))
-        scores += (out.image_embeds * out.text_embeds).sum(-1).tolist()
+        by_row = zip(out.image_embeds, out.text_embeds.split(list(map(len, parts))), strict=True)
+        scores += [float((sentences @ photo).min()) for photo, sentences in by_row]
     return scores
 
 
