@@ -35,8 +35,8 @@ class Result:
     problem: str | None = None  # why a row among many failed
 
     def main_doubts(self) -> list[Doubt]:
-        """Those to show to a person: the words in doubt, or else the most doubted one."""
-        least = min(IN_DOUBT, max((doubt.suspicion for doubt in self.doubts), default=0.0))
+        """Those to show to a person: the words in doubt, and any that come near the most doubted one."""
+        least = min(IN_DOUBT, max((doubt.suspicion for doubt in self.doubts), default=0.0) / 4)
         return [doubt for doubt in self.doubts if doubt.suspicion >= least]
 
     def passes(self) -> Iterator[tuple[int, list[str], list[Edit]]]:
