@@ -1,0 +1,47 @@
+"""Fitting a judge, and training on planted mistakes. The model is a toy one, on made-up features."""
+
+import random
+from dataclasses import replace
+
+import pytest
+from release import observe_0_2
+
+import sample
+from decap.corpus import Corpus
+from decap.files.records import Record
+from decap.ours import fit_judge
+from decap.ours.preparing import planter_for
+from decap.text import words
+from noise import KEEP, OPS
+from train import Batches
+
+
+@pytest.fixture
+def toy():
+    model, tokens = observe_0_2.small_judge()
+    records = [Record(photo, text.format(photo)) for photo in tokens for text in ("a {} for sale", "this is a {}")]
+    texts = Corpus(records, tokens)
+    texts.add(records, tokens)
+    return model, texts
+
+
+def test_a_judge_of_version_0_2_grows_into_one_whose_confidence_is_its_suspicion(toy):
+    model, texts = toy
+    clues = len(model.judge["words.mean"])
+    model.judge = fit_judge.fitted(model, texts, observe_0_2.made_up_embed)
+    assert len(model.judge["words.mean"]) > clues
+
+    rows = [Record("red lamp", given=f"a {colour} lamp for sale") for colour in ("red", "blue")]
+    right, wrong = sample.run(model, rows, texts.tokens, caution=0.5, embed=observe_0_2.made_up_embed)
+    assert right.caption == wrong.caption == "a red lamp for sale"
+    assert wrong.edits[0][0].confidence == max(doubt.suspicion for doubt in wrong.doubts)
+
+
+def test_a_planted_example_is_right_or_wrong_in_one_place(toy):
+    model, texts = toy
+    s = replace(model.settings, told=0.0, planted=1.0)
+    batches = Batches(texts.captions, texts.photos, model.vocabulary, s, planter=planter_for(model, texts))
+    i = texts.captions.index(words("this is a red lamp"))
+    examples = [batches.example(i, random.Random(seed)) for seed in range(40)]
+    same_length = [example for example in examples if len(example.ids) == 6]
+    assert {sum(op != OPS.index(KEEP) for op in example.ops) for example in same_length} == {0, 1}
