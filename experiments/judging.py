@@ -397,7 +397,7 @@ def main() -> None:
 
     captioner = sample.load(args.checkpoint, args.device, args.backbone_weights)
     if args.wrong_share is None:
-        from decap.ours.judge import prior_of
+        from decap.ours.scorers import prior_of
 
         args.wrong_share = 1 / (1 + math.exp(-prior_of(captioner.model.judge or {})))
     photos = [Record(pair.given.image_id) for pairs in sets.values() for pair in pairs]

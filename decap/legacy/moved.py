@@ -31,6 +31,7 @@ MOVED: dict[str, dict[str, str]] = {
         "legacy.checkpoints": "MARGIN",
         "ours.cases": "MOST_SENTENCES SAME_MEANING SAME_PHOTOS SLIPS Slipper",
     },
+    "judge": {"ours.scorers": "REWRITES WRONG_SHARE Weights"},
     "model": {"noise": "REPLACE Trace apply", "sample": "traces_of"},
     "noise": {"ours.borrowing": "Lender"},
     "records": {

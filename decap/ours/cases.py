@@ -17,8 +17,8 @@ from tqdm import tqdm
 from decap.claims import marks
 from decap.corpus import Corpus
 from decap.ours.clues import Clues, Question, Witness, places_to_weigh
-from decap.ours.judge import Sentence
 from decap.ours.planting import SAME_MEANING, Planter
+from decap.ours.scorers import Sentence
 from decap.phrases import COLOURS, COUNTS, MATERIALS, nouns, pauses_of
 from decap.text import UNKNOWN, sentences, typed_words, words
 from model import DECap

@@ -28,7 +28,7 @@ from decap.images.vision import Backbone
 from decap.ours.cases import ANY, Case, cases_of
 from decap.ours.clues import Witness
 from decap.ours.evidence import Embed
-from decap.ours.judge import Reader, Weights, choose_rewrites, photo_clues, score, sentence_clues
+from decap.ours.scorers import Reader, Weights, choose_rewrites, photo_clues, score, sentence_clues
 from model import DECap, load_checkpoint, save_checkpoint
 
 FEWEST_SENTENCES = 10
