@@ -269,8 +269,18 @@ def train(args: argparse.Namespace) -> None:
     model, texts, s = run.model, run.texts, run.model.settings
     trainer = Trainer(model.train(), run.device, args.compile, run.precision)
     run.restore(trainer.optimizer, trainer.scaler)
-    share = run.step, run.rank, run.world, args.accumulate
-    batches = Batches(texts.captions, texts.photos, model.vocabulary, s, *share, run.stand_ins, run.planter)
+    batches = Batches(
+        texts.captions,
+        texts.photos,
+        model.vocabulary,
+        s,
+        run.step,
+        run.rank,
+        run.world,
+        args.accumulate,
+        run.stand_ins,
+        run.planter,
+    )
     loader = run.loader(batches)
 
     total = s.epochs * batches.per_epoch

@@ -19,6 +19,7 @@ COLOURS = set(
     "red orange yellow green blue purple pink brown black white gray grey silver gold golden tan beige".split()
 )
 MATERIALS = set("wooden metal plastic brick stone concrete leather ceramic steel wicker marble".split())
+LOOKS = COLOURS | MATERIALS
 COUNTS = set("two three four five six seven eight nine ten".split())
 COMPOUNDS = {  # two words for one thing, each with the word that may stand for it alone
     ("hot", "dog"): "hotdog",
@@ -31,13 +32,9 @@ COMPOUNDS = {  # two words for one thing, each with the word that may stand for 
     **dict.fromkeys([("dining", "table"), ("potted", "plant"), ("remote", "control"), ("ice", "cream")], ""),
 }
 
-_ADJECTIVES = (
-    COLOURS
-    | MATERIALS
-    | set(
-        """big small large little tiny huge young old tall short long dark bright pale clear open empty full clean
+_ADJECTIVES = LOOKS | set(
+    """big small large little tiny huge young old tall short long dark bright pale clear open empty full clean
         dirty colorful other various different multiple numerous single fresh modern thick thin narrow wide""".split()
-    )
 )
 _VERBS = set(
     """sit stand lie lay rest walk run ride hold wear carry look play eat drink fly hang lean sleep wait graze pose

@@ -21,7 +21,8 @@ from decap.legacy.checkpoints import migrate_run
 from decap.options import backbone_for, settings_for
 from decap.ours import fit_judge
 from decap.ours.evidence import Embed
-from decap.ours.preparing import planter_for, read_vocabulary, stand_ins_for
+from decap.ours.planting import planter_for
+from decap.ours.preparing import read_vocabulary, stand_ins_for
 from decap.settings import PAPER, SIZES, Settings
 from decap.text import Vocabulary
 from model import DECap, load_checkpoint, save_checkpoint

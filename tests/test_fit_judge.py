@@ -10,7 +10,7 @@ import sample
 from decap.corpus import Corpus
 from decap.files.records import Record
 from decap.ours import fit_judge
-from decap.ours.preparing import planter_for
+from decap.ours.planting import planter_for
 from decap.text import words
 from noise import KEEP, OPS
 from train import Batches

@@ -17,9 +17,9 @@ from tqdm import tqdm
 from decap.claims import marks
 from decap.corpus import Corpus
 from decap.ours.clues import Clues, Question, Witness, places_to_weigh
-from decap.ours.planting import SAME_MEANING, Planter
+from decap.ours.planting import SAME_MEANING, planter_for
 from decap.ours.scorers import Sentence
-from decap.phrases import COLOURS, COUNTS, MATERIALS, nouns, pauses_of
+from decap.phrases import COLOURS, COUNTS, LOOKS, MATERIALS, nouns, pauses_of
 from decap.text import UNKNOWN, sentences, typed_words, words
 from model import DECap
 from noise import sample_of
@@ -106,7 +106,7 @@ class _Inventor:
         self.vocabulary = witness.model.vocabulary
         self.vectors = witness.evidence.vectors
         self.weights = _visibility(witness).tolist()
-        self.planter = Planter(texts.captions, texts.owners, self.vocabulary, self.vectors.numpy())
+        self.planter = planter_for(witness.model, texts)
         self.naming: dict[str, list[tuple[list[str], set[int]]]] = defaultdict(list)  # a noun: sentences, with theirs
         for caption in sample_of(texts.captions):
             x = list(caption)
@@ -212,7 +212,7 @@ def _question(model: DECap, features: Tensor, twin: _Twin, rng: random.Random) -
 
 def _case(witness: Witness, question: Question, clues: Clues, twin: _Twin) -> Case | None:
     """None if the right word is no candidate. The last candidate is for a word in whose place nothing belongs."""
-    sentence = Sentence(question.features, question.x, clues, torch.zeros(clues.values.shape[:2]), pauses=twin.pauses)
+    sentence = Sentence(question.features, question.x, clues, torch.zeros(clues.values.shape[:2]))
     if not twin.at:
         return Case(sentence, None)
     vocabulary = witness.model.vocabulary
@@ -227,4 +227,4 @@ def _case(witness: Witness, question: Question, clues: Clues, twin: _Twin) -> Ca
 def _importance(witness: Witness, wrong: str) -> float:
     """A mistake counts for more where it can be seen. A colour's evidence understates that, so it counts double."""
     [visibility] = _visibility(witness)[witness.model.vocabulary.encode([wrong])].tolist()
-    return (1 + 0.3 * visibility) * (2 if wrong in COLOURS | MATERIALS else 1)
+    return (1 + 0.3 * visibility) * (2 if wrong in LOOKS else 1)

@@ -19,7 +19,7 @@ from decap.claims import unseen
 from decap.cli import chunks
 from decap.ours.evidence import SCALE, Embed, Evidence, prompt
 from decap.ours.rereading import blank_photo, reread_all, usage_vectors
-from decap.phrases import COLOURS, COUNTS, MATERIALS, nouns
+from decap.phrases import COUNTS, LOOKS, nouns
 from decap.text import GLUE, PAD, START, UNKNOWN
 from model import DECap, padded
 from noise import DELETE, OPS, REPLACE
@@ -79,7 +79,7 @@ def _roles(question: Question) -> list[_Role]:
     roles = []
     for at in question.places:
         word = question.x[at - 1]
-        is_look = word in COLOURS or word in MATERIALS
+        is_look = word in LOOKS
         thing = question.x[noun_of.get(at, at) - 1] if is_look else word
         roles.append(_Role(thing, noun_of.get(at) == at, is_look, word in COUNTS))
     return roles

@@ -13,8 +13,7 @@ from noise import DELETE, KEEP, OPS, REPLACE
 # constant less those log-odds. These two were chosen on COCO's validation photos:
 THRESHOLDS = -1.0, -1.75, -2.5
 BOLD_FAVOUR = 1.5
-# And these, for a model that has also seen right captions. All log-odds move by GAUGE times their mean less USUAL.
-GAUGE = 1.0
+# And these, for a model that has also seen right captions. All log-odds move by their mean less USUAL.
 USUAL = -3.0
 GAUGED_FAVOUR = 2.5
 
@@ -53,7 +52,7 @@ def _gauged(wrong: Tensor, is_word: Tensor) -> Tensor:
     """A word is doubted more where all of its caption is, and less where the rest is plainly right."""
     log_odds = wrong.logit(1e-6)
     mean = (log_odds * is_word).sum(1, keepdim=True) / is_word.sum(1, keepdim=True)
-    return (log_odds + GAUGE * (mean - USUAL).clamp(-1, 1.5)).sigmoid()
+    return (log_odds + (mean - USUAL).clamp(-1, 1.5)).sigmoid()
 
 
 def flag_boldly(x: Captions, wrong: Tensor, doubled: Tensor, favour: float = BOLD_FAVOUR) -> Captions:

@@ -1,6 +1,7 @@
 """Choosing among a caption's drafts (ours, not the paper's)."""
 
 import math
+from collections import Counter
 from functools import reduce
 
 from torch import Tensor
@@ -57,6 +58,7 @@ def best_edit(
 ) -> Trace:
     """For editing: the draft that is most fluent and faithful. If `gauged`, it loses by any flaw that it adds."""
     evidence = model.word_evidence(photo)
+    given_flaws = flaws(start.words) if gauged else Counter()
     fluencies: dict[tuple[str, ...], float] = {}  # drafts often agree
     scores = []
     for trace in drafts:
@@ -64,7 +66,7 @@ def best_edit(
         if x not in fluencies:
             fluencies[x] = fluency(model, photo, evidence, list(x))
             if gauged:
-                fluencies[x] -= FLAW * (flaws(x) - flaws(start.words)).total()
+                fluencies[x] -= FLAW * (flaws(x) - given_flaws).total()
         scores.append(fluencies[x] + FAITHFUL * faithfulness(trace, chances_right))
     return drafts[scores.index(max(scores))]
 

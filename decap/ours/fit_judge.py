@@ -87,7 +87,7 @@ def typical_evidence(model: DECap, texts: corpus.Corpus, earlier: Tensor | None)
 def fit_scorer(
     name: str, clues: Tensor, loss_of: Callable[[Tensor], Tensor], cases: int, hidden: int, earlier: Weights | None
 ) -> Weights:
-    """Weights for `judge.score`. They are pulled to an earlier judge's, or to zero: the fewer cases, the harder."""
+    """Weights for `scorers.score`. They are pulled to an earlier judge's, or to zero: the fewer cases, the harder."""
     rows = clues.flatten(0, -2)
     count = rows.shape[1]
     hidden = len(earlier[f"{name}.out"]) if earlier else hidden

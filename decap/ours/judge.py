@@ -94,7 +94,7 @@ class Judge:
         read = 1 if self.has_one_scale else None
         self.reader.read([sentence.x for caption in captions for sentence in caption[:read]])
         found = [self.mismatch(caption, read) if caption else -math.inf for caption in captions]
-        unclear = [i for i, log_odds in enumerate(found) if log_odds > MAY_MISMATCH]
+        unclear = [i for i, caption in enumerate(captions) if read and caption[read:] and found[i] > MAY_MISMATCH]
         self.reader.read([sentence.x for i in unclear for sentence in captions[i]])
         for i in unclear:
             found[i] = self.mismatch(captions[i])
@@ -281,10 +281,10 @@ def verdicts(model: DECap, features: Tensor, starts: list[Start], caution: float
         sentence.held = _among(origins[i, span], starts[i].held)
         sentence.origins = [at - span.start for at in origins[i, span]]
         captions[i][span] = sentence
-    for start, parts in zip(starts, captions, strict=True) if judge.has_one_scale else ():
-        for span, sentence in parts.items():
-            sentence.removals = removals_in(start, span)
-            sentence.weight = 1 / len(parts)
+    if judge.has_one_scale:
+        for i, span in questions:
+            captions[i][span].removals = removals_in(starts[i], span)
+            captions[i][span].weight = 1 / len(captions[i])
 
     mismatches = judge.mismatches([list(parts.values()) for parts in captions])
     fitting = [parts for parts, mismatch in zip(captions, mismatches, strict=True) if mismatch < 0]

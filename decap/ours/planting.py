@@ -11,8 +11,10 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from decap.claims import unseen
+from decap.corpus import Corpus
 from decap.phrases import phrases
 from decap.text import FUNCTION_WORDS, MAX_WORDS, UNKNOWN, Vocabulary
+from model import DECap
 from noise import Noised, random_words, sample_of
 
 # Words whose vectors are this near name one thing: "motorcycle" and "bike" are at 0.84, "fork" and "spoon" at 0.63.
@@ -88,3 +90,8 @@ class Planter:
             if not unseen([word]) and self.is_absent(word, said):
                 return at, word
         return None
+
+
+def planter_for(model: DECap, texts: Corpus) -> Planter:
+    assert model.evidence is not None
+    return Planter(texts.captions, texts.owners, model.vocabulary, model.evidence.vectors.cpu().numpy())

@@ -6,7 +6,6 @@ import torch
 from decap.corpus import Corpus
 from decap.ours import fit_judge
 from decap.ours.evidence import Embed, Evidence
-from decap.ours.planting import Planter
 from decap.ours.standin import StandIns
 from model import DECap
 
@@ -37,8 +36,3 @@ def stand_ins_for(model: DECap, texts: Corpus, embed: Embed) -> StandIns | None:
         _fit_evidence(evidence, model, texts.photos, embed, None)
     encoded = [model.vocabulary.encode(caption) for caption in texts.captions]
     return StandIns(encoded, texts.owners, texts.photos, evidence)
-
-
-def planter_for(model: DECap, texts: Corpus) -> Planter:
-    assert model.evidence is not None
-    return Planter(texts.captions, texts.owners, model.vocabulary, model.evidence.vectors.cpu().numpy())
