@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from decap.cli import ROOT, InputError, atomic, is_missing
-from decap.files.guards import check_outputs
+from decap.cli import ROOT, InputError, is_missing
+from decap.files.guards import atomic, check_outputs
 from decap.files.sheets import guard
 
 
@@ -71,6 +71,6 @@ def test_a_file_keeps_its_mode_and_a_new_one_gets_the_usual(tmp_path):
 
 
 def test_reading_and_writing_back_load_no_large_library():
-    script = "import sys, decap.review.guards, decap.legacy.reading; print(*sys.modules)"
+    script = "import sys, decap.review.write_back, decap.legacy.reading; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True).stdout.split()
     assert "decap.files.splicing" in loaded and not {"torch", "numpy", "PIL"} & set(loaded)

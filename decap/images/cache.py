@@ -12,7 +12,7 @@ import shutil
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from decap.cli import InputError, warn
+from decap.files.guards import digest
 from decap.images.photos import InMemory
 
 _KEY = 64  # bytes: a sha256 digest in hex
@@ -39,6 +40,14 @@ _Make = Callable[[list[bytes]], Iterable[tuple[bytes, Any]]]  # missing keys -> 
 
 def default_dir() -> Path:
     return platformdirs.user_cache_path("decap", appauthor=False)
+
+
+def make_folder(path: Path) -> None:
+    """A cache mixes the photos and captions of many runs, so it is for its owner alone."""
+    try:
+        path.mkdir(0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{path}: can't be the cache folder ({error.strerror}). See --cache-dir") from error
 
 
 def file_for(identity: object, cache_dir: Path, suffix: str) -> Path:
@@ -61,20 +70,12 @@ def _settled(path: Path) -> bool:
     return time.time() - path.stat().st_ctime > _SETTLED
 
 
-def _digest(path: Path) -> bytes:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        for block in iter(lambda: file.read(2**20), b""):
-            digest.update(block)
-    return digest.hexdigest().encode()
-
-
 def fingerprint(path: Path, earlier: dict[str, str] | None = None) -> dict[str, str]:
     """A file's `sha256`, with a `stamp` that saves reading it again when this is given back as `earlier`."""
     stamp = photo_stamp(path).decode() if _settled(path) else ""
     if stamp and earlier and earlier["stamp"] == stamp:
         return earlier
-    return dict(stamp=stamp, sha256=_digest(path).decode())
+    return dict(stamp=stamp, sha256=digest(path))
 
 
 def _checksum(row: bytes) -> bytes:
@@ -153,8 +154,11 @@ class Rows:
     def _add(self, missing: list[bytes], make: _Make) -> None:
         """Values are made without the file's lock, so that processes which share it work at the same time."""
         folder = self.file.parent
-        folder.mkdir(parents=True, exist_ok=True)
-        self.file.open("ab").close()  # a folder that can't be written is refused before the work
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        for file in self.file, self._sums:
+            file.open("ab").close()  # a folder that can't be written is refused before the work
+            with suppress(PermissionError):  # some file systems have no modes
+                file.chmod(0o600)
         with self._lock(".bulk.lock") if len(missing) > _BULK else nullcontext():
             missing = self._lacking(missing)  # whoever held the lock may have made them
             need = len(missing) * self.row.itemsize
@@ -248,9 +252,9 @@ class Features:
 
         def read(missing: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
             for stamp in tqdm(missing, "reading photos", disable=len(missing) <= _MANY, delay=2, mininterval=1):
-                digest = self._read(settled[stamp])
-                if digest:
-                    yield stamp, digest
+                key = self._read(settled[stamp])
+                if key:
+                    yield stamp, key
 
         remembered = self._digests.get(settled, read)
         keys = {}
@@ -263,7 +267,7 @@ class Features:
     def _read(self, path: Path) -> bytes | None:
         try:
             if path.is_file():  # a pipe or a device might never end
-                return _digest(path)
+                return digest(path).encode()
             self.problems[path] = f"{path}: not a file"
         except OSError as error:
             self.problems[path] = f"{path}: {error.strerror}"

@@ -1,5 +1,6 @@
 """The command line of `python sample.py`: read the rows, check everything, get the results, write them out."""
 
+import os
 import sys
 from argparse import Namespace
 from contextlib import closing
@@ -10,31 +11,33 @@ from typing import Any
 
 from tqdm import tqdm
 
-from decap import flags, show, terminal
+from decap import cli, flags, show, terminal
 from decap.cli import InputError, printable, some, warn
-from decap.files import records
-from decap.files.photo_ids import photos_in
+from decap.files import guards, records
+from decap.files.photo_ids import SIDECARS, photos_in
 from decap.files.records import Record
 from decap.images import cache
 from decap.pipeline.rows import KEYS
 from decap.pipeline.summary import Summary
 from decap.result import CHANGED, FAILED, Result
-from decap.review import guards, outputs, prefix, reviewing
+from decap.review import outputs, prefix, reviewing, write_back
 from decap.review.batch import Outcome, Outcomes, Run
-from decap.review.write_back import write_back
 
 
 def main(args: Namespace | None = None) -> None:
     args = args or flags.sample_arguments()
     rows = _rows(args)
     paths = {} if args.reviewed else _photos(args, rows)
-    guards.check(args, paths.values())
+    holds = [*(records.files_read(args.input) if args.input else []), *paths.values()]
+    if args.reviewed:
+        holds.append(args.reviewed)
+    _check_outputs(args, holds)
 
     outcomes = reviewing.from_decisions(args, rows) if args.reviewed else _from_model(args, rows, paths)
     summary = Summary()
     try:
         with closing(outcomes):  # which ends the progress bar before any last line
-            _deliver(args, rows, outcomes, summary)
+            _deliver(args, rows, outcomes, summary, holds)
     except KeyboardInterrupt:
         warn(f"stopped after {summary.statuses.total()} of {len(rows)} rows: {summary.tally()}")
         raise
@@ -72,6 +75,33 @@ def _photos(args: Namespace, rows: list[Record]) -> dict[Any, Path]:
     return paths
 
 
+def _check_outputs(args: Namespace, holds: list[Path]) -> None:
+    reports = [path for path in (args.output, args.html) if path]
+    models = [cli.BUNDLED, cli.FLICKR8K, args.checkpoint, args.backbone_weights]
+    inputs = holds + [Path(path) for path in models if path]
+    guards.check_outputs(reports, inputs, streamed=[args.output])
+    if args.write_back:
+        if not guards.same(args.write_back, args.input):  # in place, each file is first kept as NAME.bak
+            guards.check_apart([args.write_back], inputs)
+        write_back.check(args.input, args.write_back)
+        for path in reports:
+            _check_not_a_caption_file(path, [args.input, args.write_back])
+        guards.check_apart([*reports, args.write_back])
+
+    if args.output and args.output.suffix.lower() in (".jsonl", ".tsv", ".txt"):
+        warn(f"{args.output}: --output writes one JSON array. To get the input's own layout, use --write-back")
+
+
+def _check_not_a_caption_file(path: Path, data_sets: list[Path]) -> None:
+    """Writing a folder back also reads and writes caption files that may not exist yet."""
+    real = Path(os.path.realpath(path))
+    if real.suffix.lower() not in SIDECARS and real.stem.lower() != "metadata":
+        return
+    for data_set in data_sets:
+        if any(guards.same(folder, data_set) for folder in real.parents):
+            raise InputError(f"{path}: would be taken for captions of {data_set}. Put it outside that folder")
+
+
 def _from_model(args: Namespace, rows: list[Record], paths: dict[Any, Path]) -> Outcomes:
     import sample  # brings torch, which takes seconds: the cheap checks come first
     from decap.starts import controls
@@ -83,7 +113,7 @@ def _from_model(args: Namespace, rows: list[Record], paths: dict[Any, Path]) -> 
     if args.input and not cache_dir:
         cache_dir = cache.default_dir()
     if cache_dir:
-        guards.make_cache_dir(cache_dir)
+        cache.make_folder(cache_dir)
 
     captioner = sample.load(args.checkpoint, args.device, args.backbone_weights)
     if args.compile:
@@ -103,12 +133,12 @@ def _from_model(args: Namespace, rows: list[Record], paths: dict[Any, Path]) -> 
     return run.over(rows, progress=True)
 
 
-def _deliver(args: Namespace, rows: list[Record], outcomes: Outcomes, summary: Summary) -> None:
+def _deliver(args: Namespace, rows: list[Record], outcomes: Outcomes, summary: Summary, holds: list[Path]) -> None:
     """Prints and writes all that was asked for, and adds each row to the summary."""
     changes, entries = {}, []
     ids = _own_ids(args) if args.json and args.input else {}
     first = next(outcomes)  # what can still refuse the whole run does so here, before --output is emptied
-    with outputs.results_file(args.output) as add:
+    with outputs.results_file(args.output, args.input, holds) as add:
         for outcome in chain([first], outcomes):
             row, result = outcome.row, outcome.result
             summary.add(row.given, result, outcome.unknown)
@@ -121,7 +151,9 @@ def _deliver(args: Namespace, rows: list[Record], outcomes: Outcomes, summary: S
                 entries.append(outcome)
 
     if args.html:
-        reviewing.write_page(args, entries)
+        with guards.make_way(args.html, args.input):
+            reviewing.write_page(args, entries)
+        guards.make_private(args.html, holds)
     if args.write_back:
         _write_back(args, rows, changes)
 
@@ -146,7 +178,7 @@ def _write_back(args: Namespace, rows: list[Record], changes: dict[int, str]) ->
         rows_now += file.records
     if rows_now != rows:  # captions go back by position, so they could land on other rows
         raise InputError(f"{args.input}: changed during the run, so nothing was written back. Run again")
-    write_back(args.input, args.write_back, changes, args.image_column, args.caption_column)
+    write_back.write_back(args.input, args.write_back, changes, args.image_column, args.caption_column)
 
 
 def _print(args: Namespace, outcome: Outcome, photo: Path, result: Result, own_id: object) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 
 from decap import show
 from decap.cli import InputError
+from decap.files import guards
 from decap.files.records import Record
 from decap.files.sheets import guard
 from decap.result import CHANGED, FAILED, Result
@@ -47,16 +48,20 @@ def inert(cell: object) -> str:
 
 
 @contextmanager
-def results_file(path: Path | None) -> Iterator[Callable[..., None]]:
+def results_file(
+    path: Path | None, source: Path | None = None, holds: Iterable[Path] = ()
+) -> Iterator[Callable[..., None]]:
     """Yields add(row, result, problem=""). The file is valid after each call, so a stopped run keeps what it had."""
     if path is None:
         yield lambda row, result, problem="": None
-    elif path.suffix.lower() == ".csv":
-        with path.open("wb", buffering=0) as file:
+        return
+    with guards.make_way(path, source), path.open("wb", buffering=0) as file:
+        if path.is_file():  # and not a pipe or a terminal
+            guards.make_private(path, holds)
+        if path.suffix.lower() == ".csv":
             _append(file, codecs.BOM_UTF8 + _sheet_line(_COLUMNS))
             yield partial(_add_to_sheet, file)
-    else:
-        with path.open("wb", buffering=0) as file:
+        else:
             _append(file, b"[" + _END)
             yield partial(_add_to_array, file)
 

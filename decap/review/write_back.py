@@ -7,14 +7,13 @@ then replaced by a whole one, so a write that stopped halfway can be run again.
 import filecmp
 import os
 import shutil
-import stat
 from itertools import accumulate
 from pathlib import Path
 
-from decap.cli import InputError, atomic, some, warn
+from decap.cli import InputError, some, warn
 from decap.files.folders import shared_sidecars
 from decap.files.formats import refusal
-from decap.files.guards import same
+from decap.files.guards import atomic, back_up, make_folder, same
 from decap.files.photo_ids import is_photo_name, walk
 from decap.files.records import caption_files, files_read
 from decap.files.splicing import edited
@@ -112,9 +111,9 @@ def write_back(
             written += [] if in_place else [destination]
             continue
         if destination.exists():
-            replaced.append(_back_up(destination))
-        _make_folder(destination.parent, like=path.parent)
-        with atomic(destination.resolve() if in_place else destination, like=path) as part:  # in place, a link stays
+            replaced.append(back_up(destination))
+        make_folder(destination.parent, holds=[path.parent])
+        with atomic(destination.resolve() if in_place else destination, [path]) as part:  # in place, a link stays
             part.write_bytes(content)
         written.append(destination)
     if replaced and not in_place:
@@ -130,34 +129,14 @@ def _pictures(folder: Path) -> list[Path]:
     return [parent / name for parent, names in sorted(walk(folder)) for name in names if is_photo_name(name)]
 
 
-def _make_folder(path: Path, like: Path) -> None:
-    """With the folders above it, each as private as the one that it copies."""
-    if not path.is_dir():
-        _make_folder(path.parent, like.parent)
-        path.mkdir(like.stat().st_mode & 0o777 | stat.S_IRWXU)
-
-
 def _copy_photos(source: Path, target: Path) -> list[Path]:
     """A folder of captions can't be read without its photos."""
     copies = []
     for photo in _pictures(source):
         copy = target / photo.relative_to(source)
         if photo.exists() and not copy.exists():
-            _make_folder(copy.parent, like=photo.parent)
-            with atomic(copy, like=photo) as part:
+            make_folder(copy.parent, holds=[photo.parent])
+            with atomic(copy, holds=[photo]) as part:
                 shutil.copyfile(photo, part)
             copies.append(copy)
     return copies
-
-
-def _back_up(path: Path) -> Path:
-    """Keep a copy as NAME.bak, or else as NAME.bak2, NAME.bak3, ... A write that failed may have just made it."""
-    backup, last, number = path.with_name(f"{path.name}.bak"), None, 1
-    while os.path.lexists(backup):
-        number += 1
-        backup, last = path.with_name(f"{path.name}.bak{number}"), backup
-    if last and last.is_file() and not same(last, path) and last.read_bytes() == path.read_bytes():
-        return last
-    with atomic(backup, like=path) as part:
-        shutil.copy2(path, part)
-    return backup
