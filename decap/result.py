@@ -33,9 +33,8 @@ class Result:
     unjudged: list[str] = field(default_factory=list)  # the words that could not be weighed
     proposal: str | None = None  # a caption to look at: with the less sure edits too, or a new one for a mismatch
     problem: str | None = None  # why a row among many failed
-    offered: list[list[Edit]] = field(
-        default_factory=list
-    )  # the passes from `start` to `proposal`; none for a mismatch
+    offered: list[list[Edit]] = field(default_factory=list)  # the passes from `start` to `proposal`, if no mismatch
+    remaining: float | None = None  # where a careful edit changed the caption: the suspicion of the new one
 
     def main_doubts(self) -> list[Doubt]:
         """Those to show to a person: the words in doubt, and any that come near the most doubted one."""

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from decap import show
 from decap.cli import printable, some, warn
 from decap.result import MISMATCH, UNJUDGED, Result
+from decap.review.fates import is_doubtful_writing
 from decap.text import words
 
 
@@ -13,7 +14,7 @@ def report(result: Result, args: Namespace, known: Collection[str]) -> None:
     unknown = [word for word in typed_words(args.caption, args.control) if word not in known]
     if unknown:
         warn(about_unknown_words(unknown, careful=not args.steps))
-    warn_of_status(result)
+    warn_of_status(result, args.caption)
     if args.trace:
         print(show.trace(result))
     print(printable(result.caption, "\n"))
@@ -32,7 +33,9 @@ def about_unknown_words(unknown: list[str], careful: bool, share: float | None =
     return message
 
 
-def warn_of_status(result: Result) -> None:
+def warn_of_status(result: Result, original: str, prefix: str = "") -> None:
+    if is_doubtful_writing(original, result, prefix):
+        warn(f"the caption that was written is probably wrong: its suspicion is {result.suspicion:.2f}")
     if result.status == UNJUDGED:
         warn("not judged, and left as it is: a tag list, a question, another language, or the like")
     if result.status == MISMATCH:

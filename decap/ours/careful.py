@@ -10,13 +10,14 @@ from torch import Tensor
 
 import sample
 from decap.cli import MAX_STEPS
+from decap.files.records import Record
 from decap.ours import judge, screening, slips
 from decap.ours.decoding import Decoding
 from decap.ours.evidence import Embed
 from decap.ours.judge import Verdict
 from decap.ours.rereading import blank_photo
 from decap.removals import with_commas
-from decap.result import MISMATCH, Result
+from decap.result import CHANGED, MISMATCH, Result
 from decap.starts import Row, Start, from_caption, spans
 from decap.text import FUNCTION_WORDS
 from decap.traces import joined
@@ -53,6 +54,14 @@ def correct(
         if result.status == MISMATCH:
             result.proposal = sample.write(model, photo, [row], None, 0, options)[0].caption
         results.append(result)
+
+    mended = [i for i, result in enumerate(results) if result.status == CHANGED]
+    if mended and features is not None and caution < 1:  # at 1, the second look changes nothing
+        new = [Record(i, given=results[i].caption) for i in mended]
+        for i, again in zip(
+            mended, correct(model, photos[mended], new, 1, options, features[mended], embed), strict=True
+        ):
+            results[i].remaining = again.suspicion
     return results
 
 

@@ -184,7 +184,7 @@ def _write_back(args: Namespace, rows: list[Record], changes: dict[int, str]) ->
 def _print(args: Namespace, outcome: Outcome, photo: Path, result: Result, own_id: object) -> None:
     alone = _one_photo(args)
     if alone:
-        terminal.warn_of_status(result)
+        terminal.warn_of_status(result, outcome.row.given, args.prefix)
 
     if args.json:
         text = outputs.as_json(photo, result, outcome.number, outcome.row, own_id)
