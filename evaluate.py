@@ -19,7 +19,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from decap import cli, scoring
+from decap import cli
+from decap.commands import scoring
 from noise import common_length
 
 LONGEST_NGRAM = 4

@@ -1,5 +1,7 @@
-"""Fit a checkpoint's judge again. The code is in decap/ours/fit_judge.py."""
+"""Fit a checkpoint's judge again: python fit_judge.py out/best.pt --dataset captions.csv --images photos/"""
 
-from decap.legacy.finder import stand_for
+from decap import cli
+from decap.checking.fit_judge import main
 
-stand_for(__name__, "decap.ours.fit_judge")
+if __name__ == "__main__":
+    cli.run(main)

@@ -20,10 +20,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from decap.cli import InputError, atomic, some
-from decap.legacy.checkpoints import BEFORE_IT_EXISTED
-from decap.ours.evidence import Evidence
+from decap.english.text import GLUE, MAX_WORDS, PAD, RANDOM, SPECIALS, START, Vocabulary
+from decap.migrations.checkpoints import BEFORE_IT_EXISTED
+from decap.recipe.evidence import Evidence
 from decap.settings import Settings
-from decap.text import GLUE, MAX_WORDS, PAD, RANDOM, SPECIALS, START, Vocabulary
 from noise import EFFECTS, KEEP, OPS, Edit
 
 FORMAT = 3  # of the checkpoint: docs/reference.md
@@ -76,7 +76,7 @@ class DECap(nn.Module):
         self.settings = s
         self.vocabulary = vocabulary
         self.backbone = backbone
-        self.judge: dict[str, Tensor] | None = None  # the weights of decap/ours/judge.py, once they are fitted
+        self.judge: dict[str, Tensor] | None = None  # the weights of decap/checking/judge.py, once they are fitted
         self.heads = max(4, s.width // 64)
         tokens, channels = backbone["shape"]
 

@@ -12,7 +12,7 @@ Shapes: B captions, L positions, D the width, W words in the vocabulary.
 """
 
 if __name__ == "__main__":  # before the slow imports, as a data set goes to the tool in decap/ and doesn't come back
-    from decap.flags import hand_over
+    from decap.commands.flags import hand_over
 
     hand_over()
 
@@ -30,20 +30,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from decap import cli, flags, terminal
+from decap import cli
 from decap.cli import BUNDLED, CAUTION, FLICKR8K, chunks
+from decap.commands import flags, terminal
 from decap.devices import best_device
+from decap.english import screening
+from decap.english.text import MAX_WORDS, Vocabulary
+from decap.english.traces import joined
 from decap.images import vision
 from decap.images.photos import name_of
-from decap.ours import doubting, drafts, screening
-from decap.ours.decoding import Decoding, as_one_graph, steered_words, surest_first, with_room
-from decap.ours.evidence import Embed
-from decap.ours.shortlist import Shortlist
-from decap.ours.texts import embed_for
+from decap.recipe import doubting, drafts
+from decap.recipe.decoding import Decoding, as_one_graph, steered_words, surest_first, with_room
+from decap.recipe.evidence import Embed
+from decap.recipe.shortlist import Shortlist
+from decap.recipe.starts import Row, Start, as_tensors, from_caption, room_for_controls, spans, with_controls
+from decap.recipe.texts import embed_for
 from decap.result import Result
-from decap.starts import Row, Start, as_tensors, from_caption, room_for_controls, spans, with_controls
-from decap.text import MAX_WORDS, Vocabulary
-from decap.traces import joined
 from model import NOWHERE, Captions, DECap, Edits, Effects, allowed, apply_edits, likeliest_word, load_checkpoint
 from noise import REPLACE, Trace, apply
 
@@ -226,7 +228,7 @@ def correct(
     """Edit the rows' captions in so many steps. Without `steps`, they get our careful edit, which takes the rest."""
     options = options or Decoding.of(model.settings)
     if not steps:
-        from decap.ours import careful  # it builds on this file
+        from decap.checking import careful  # it builds on this file
 
         return careful.correct(model, photos, rows, caution, options, features, embed)
 
@@ -336,7 +338,7 @@ def load(
 
 
 def caption_one_photo(args: Namespace) -> None:
-    """The command. decap/flags.py declares its flags."""
+    """The command. decap/commands/flags.py declares its flags."""
     captioner = load(args.checkpoint, args.device, args.backbone_weights)
     [photo] = args.image
     result = captioner(photo, args.caption, args.control, steps=args.steps, caution=args.caution, seed=args.seed)

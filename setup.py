@@ -4,21 +4,25 @@ In a checkout the scripts are found with `import model`. Installed, that would f
 installed copies say `from decap import model` instead. Nothing else in them changes.
 """
 
+import re
 import shutil
-import sys
 from pathlib import Path
 
 from setuptools import setup
 from setuptools.command.build_py import build_py
 
 ROOT = Path(__file__).resolve().parent
-sys.path.insert(0, str(ROOT))
+SCRIPTS = "data", "evaluate", "model", "noise", "sample", "train"
 
-from decap.legacy.finder import SCRIPTS, inside_package  # noqa: E402
+
+def inside_package(source: str) -> str:
+    """The source, with each import of a script going through `decap`."""
+    scripts = "|".join(SCRIPTS)
+    source = re.sub(rf"(?m)^( *)from ({scripts})\b", r"\1from decap.\2", source)
+    return re.sub(rf"(?m)^( *)import ({scripts})\b", r"\1from decap import \2", source)
 
 
 def requirements() -> list[str]:
-    """Those of requirements.txt, but for its line that installs this project."""
     lines = (ROOT / "requirements.txt").read_text("utf-8").splitlines()
     return [line for line in lines if line[:1].isalpha()]
 
@@ -41,21 +45,10 @@ def write_package(site: Path) -> None:
             shutil.copyfile(ROOT / file, copy)
 
 
-def write_hook(site: Path, editable: list[str]) -> None:
-    """Python runs a line of a .pth file if it starts with `import`. A module for that code would be a second name."""
-    source = (ROOT / "decap" / "legacy" / "startup.py").read_text("utf-8")
-    source += f"sys.meta_path.insert(0, Hook({editable!r}))"
-    (site / "decap.pth").write_text(f"import sys; exec({source!a}, dict(__name__='decap.pth'))\n")
-
-
 class Build(build_py):
     def run(self) -> None:
-        if self.editable_mode:
-            write_hook(Path(self.get_finalized_command("install").install_lib), [str(ROOT)])
-            self.distribution.packages = []  # or setuptools would fill another checkout's gaps with this one's files
-        else:
+        if not self.editable_mode:
             write_package(Path(self.build_lib))
-            write_hook(Path(self.build_lib), [])
 
     def get_source_files(self) -> list[str]:
         return ["requirements.txt", *(file.as_posix() for file in shipped_files())]

@@ -20,11 +20,11 @@ import torch
 import data
 import sample
 import train
+from decap.english.text import PAD, RANDOM, START, Vocabulary, words
 from decap.files.records import Record
-from decap.ours.borrowing import Lender
-from decap.ours.decoding import Decoding, surest_first
+from decap.recipe.borrowing import Lender
+from decap.recipe.decoding import Decoding, surest_first
 from decap.settings import PAPER, SIZES, Settings
-from decap.text import PAD, RANDOM, START, Vocabulary, words
 from model import Captions, DECap, Edits, Effects, apply_edits, mask_of, padded
 from noise import (
     DELETE,

@@ -30,16 +30,16 @@ import evaluate
 import sample
 from decap import cli
 from decap.cli import InputError, warn
+from decap.commands.options import arguments
 from decap.devices import PRECISIONS, best_precision, default_workers, loader_of
+from decap.english.text import PAD, RANDOM, START, UNKNOWN, Vocabulary
 from decap.files.pairing import items
 from decap.files.records import Record
-from decap.options import arguments
-from decap.ours.borrowing import Lender
-from decap.ours.planting import Planter
-from decap.ours.standin import StandIns
-from decap.runs import Run
+from decap.recipe.borrowing import Lender
+from decap.recipe.planting import Planter
+from decap.recipe.standin import StandIns
 from decap.settings import Settings
-from decap.text import PAD, RANDOM, START, UNKNOWN, Vocabulary
+from decap.training.runs import Run
 from model import DECap, padded
 from noise import KEEP, OPS, REPLACE, noise, random_words, targets
 

@@ -15,9 +15,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-_PACKAGE = Path(__file__).resolve().parent
-INSTALLED = (_PACKAGE / "sample.py").exists()  # setup.py puts the scripts into the package
-ROOT = _PACKAGE if INSTALLED else _PACKAGE.parent  # of the scripts and assets/
+from decap import INSTALLED, ROOT
+
 FLICKR8K = ROOT / "assets" / "flickr8k.pt"
 BUNDLED = ROOT / "assets" / "everyday.pt"
 CAUTION = 0.82

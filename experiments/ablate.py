@@ -19,10 +19,11 @@ import data
 import evaluate
 import sample
 import train
-from decap import cli, corpus
+from decap import cli
 from decap.files import pairing
 from decap.files.records import Record, read
 from decap.settings import PAPER, Settings
+from decap.training import corpus
 from experiments.paper import repeats, table
 from model import DECap
 from train import Batches, collate

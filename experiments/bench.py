@@ -29,14 +29,15 @@ from PIL import Image
 import data
 import evaluate
 import sample
-from decap import cli, corpus
+from decap import cli
 from decap.files import pairing
 from decap.files.records import Record, find_photos, photo_key, read
 from decap.images import cache, vision
-from decap.ours.decoding import Decoding
+from decap.recipe.decoding import Decoding
 from decap.review.batch import stream
-from decap.runs import new_model
 from decap.settings import SIZES, Settings
+from decap.training import corpus
+from decap.training.runs import new_model
 from experiments import gpu, wrong_captions, yardstick
 from experiments.gpu import timed
 from experiments.gpu import useful_flops as useful_flops

@@ -29,7 +29,8 @@ import torch
 from PIL import Image
 
 import data
-from decap import cli, flags
+from decap import cli
+from decap.commands import flags
 from decap.images.vision import SIGLIP, autocast
 from decap.pipeline import cluster
 from decap.pipeline.shards import Shard, find

@@ -18,11 +18,11 @@ import numpy as np
 
 import data
 from decap import cli
-from decap.claims import marks
+from decap.english.claims import marks
+from decap.english.forms import plural
+from decap.english.text import sentences, words
 from decap.files.records import Record
-from decap.forms import plural
 from decap.result import MISMATCH, UNJUDGED, Result
-from decap.text import sentences, words
 from experiments.judging import Caption, Row, Verdict, auc, judge_all
 from experiments.judging import Pair as Twins
 from noise import apply

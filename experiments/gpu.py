@@ -23,12 +23,12 @@ import sample
 import train
 from decap import cli
 from decap.devices import best_device, best_precision
+from decap.english.text import PAD
 from decap.files.records import Record
 from decap.images.vision import has_bf16
-from decap.ours.decoding import Decoding
-from decap.runs import new_model
+from decap.recipe.decoding import Decoding
 from decap.settings import SIZES, Settings
-from decap.text import PAD
+from decap.training.runs import new_model
 from model import DECap, load_checkpoint
 from train import POOL, Batches, Trainer
 

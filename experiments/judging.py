@@ -20,10 +20,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import data
-from decap import cli, text
+from decap import cli
+from decap.english import text
+from decap.english.text import words
 from decap.files.records import Record
 from decap.result import MISMATCH, UNJUDGED, Result
-from decap.text import words
 from noise import REPLACE, apply
 
 SWEEP = 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9
@@ -397,7 +398,7 @@ def main() -> None:
 
     captioner = sample.load(args.checkpoint, args.device, args.backbone_weights)
     if args.wrong_share is None:
-        from decap.ours.scorers import prior_of
+        from decap.checking.scorers import prior_of
 
         args.wrong_share = 1 / (1 + math.exp(-prior_of(captioner.model.judge or {})))
     photos = [Record(pair.given.image_id) for pairs in sets.values() for pair in pairs]

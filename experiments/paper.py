@@ -22,10 +22,10 @@ import data
 import evaluate
 import sample
 from decap import cli
+from decap.english.text import words
 from decap.files import pairing
 from decap.files.records import Record, find_photos, photo_key, read
 from decap.result import Result
-from decap.text import words
 from experiments import extra_metrics
 from experiments.plot import Lines, draw
 from noise import ratio

@@ -21,8 +21,8 @@ from typing import Any, NamedTuple
 
 import data
 from decap import cli
+from decap.english.text import WORD, words
 from decap.files.records import Record
-from decap.text import WORD, words
 
 # COCO's categories whose name is one word, by supercategory. `person` and `bench` would be alone in theirs.
 GROUPS = {

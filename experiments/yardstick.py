@@ -22,14 +22,15 @@ from tqdm import tqdm
 import data
 import evaluate
 import train
-from decap import cli, corpus
+from decap import cli
 from decap.cli import chunks
+from decap.commands.options import backbone_for, settings_for
+from decap.english.text import PAD, RANDOM, START, UNKNOWN
 from decap.files import pairing
 from decap.images.vision import Backbone
-from decap.options import backbone_for, settings_for
-from decap.ours.preparing import stand_ins_for
-from decap.runs import prepared_model
-from decap.text import PAD, RANDOM, START, UNKNOWN
+from decap.training import corpus
+from decap.training.preparing import stand_ins_for
+from decap.training.runs import prepared_model
 from model import Block, DECap, load_checkpoint, padded, save_checkpoint, sinusoid
 from train import IGNORE, Batches, Trainer, learning_rate
 

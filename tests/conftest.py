@@ -8,8 +8,6 @@ from pathlib import Path
 
 import pytest
 
-import decap  # noqa: F401 (the old names, for a checkout that is not installed)
-
 ROOT = Path(__file__).resolve().parents[1]
 
 

@@ -8,10 +8,11 @@ from unittest.mock import patch
 
 from PIL import Image
 
-from decap import flags, text
+from decap.commands import flags
+from decap.english import text
+from decap.english.retyping import retype
 from decap.files import records
 from decap.result import CHANGED, KEPT, Doubt, Result
-from decap.retyping import retype
 from decap.review import reviewing
 from decap.review.batch import Outcome
 from decap.review.page import Entry

@@ -5,11 +5,11 @@ import re
 
 import pytest
 
-from decap.claims import asks_to_describe, marks, unseen
-from decap.forms import agreeing
-from decap.retyping import retype
-from decap.text import covered, is_json, words
-from decap.traces import with_forms_kept, without_intrusions
+from decap.english.claims import asks_to_describe, marks, unseen
+from decap.english.forms import agreeing
+from decap.english.retyping import retype
+from decap.english.text import covered, is_json, words
+from decap.english.traces import with_forms_kept, without_intrusions
 from noise import DELETE, INSERT, REPLACE, Edit, apply
 
 # {Aside}, and <held but not aside>.

@@ -17,13 +17,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from decap import cli, show
+from decap import cli
+from decap.commands import show
+from decap.commands.data_set import main
+from decap.english.text import MAX_WORDS, words
 from decap.files import records
 from decap.images import cache
 from decap.result import CHANGED, MISMATCH, UNJUDGED, Doubt, Result
 from decap.review import page, prefix
-from decap.review.command import main
-from decap.text import MAX_WORDS, words
 from noise import INSERT, REPLACE, Edit, apply
 
 PHOTO = cli.ROOT / "assets" / "example.jpg"
@@ -287,15 +288,6 @@ def test_users_text_stays_text(run):
     assert "<i>a &" not in Path("x.html").read_text("utf-8")
 
 
-def test_the_releases_writers_take_its_results(run):
-    row, result = records.Record("a.png", given="a cat"), show.Result(["a", "cat"], [], "a zebra")
-    with show.results_file(Path("out.csv")) as add:
-        add(row, result)
-    show.write_page(Path("x.html"), [(row, Path("a.png"), result)])
-    assert sheet("out.csv")[0]["status"] == "changed"
-    assert "zebra" in Path("x.html").read_text("utf-8")
-
-
 # Rows that fail
 
 
@@ -413,7 +405,7 @@ def test_decisions_are_written_back_without_a_model_or_photos(run, stub):
 
 def test_writing_decisions_back_does_not_import_torch(run):
     decide(dict(row=1, original="A cat runs.", caption="A fox runs."))
-    code = "import sys; from decap.review.command import main; main(); assert 'torch' not in sys.modules"
+    code = "import sys; from decap.commands.data_set import main; main(); assert 'torch' not in sys.modules"
     flags = "--input in.csv --reviewed decisions.json --write-back fixed.csv".split()
     subprocess.run([sys.executable, "-c", code, *flags], check=True, env=os.environ | {"PYTHONPATH": str(cli.ROOT)})
     assert "A fox runs." in Path("fixed.csv").read_text()

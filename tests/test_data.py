@@ -55,7 +55,7 @@ def test_missing_data_names_the_command_that_gets_it(tmp_path):
 
 
 def test_reading_captions_and_photos_needs_no_torch():
-    code = "import sys, data, decap.images.cache, decap.images.photos, decap.text; sys.exit('torch' in sys.modules)"
+    code = "import sys, data, decap.images.cache, decap.english.text; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
 
 

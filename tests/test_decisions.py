@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from made_up import deleted, folder_of, judged, picture, replaced, sidecars
 
-from decap import text
+from decap.english import text
 from decap.files import records
 from decap.review import choices, identity, reviewing
 from decap.review.page import Source

@@ -3,9 +3,9 @@
 import pytest
 
 from decap import cli
+from decap.english.retyping import retype
+from decap.english.text import words
 from decap.result import Doubt, Result
-from decap.retyping import retype
-from decap.text import words
 from experiments import detailed
 from experiments.detailed import Mention
 from experiments.judging import Verdict

@@ -13,10 +13,10 @@ import torch
 import sample
 from decap.cli import InputError
 from decap.devices import best_device, loader_of, workers_for
-from decap.ours.decoding import Decoding
-from decap.ours.shortlist import Shortlist
+from decap.english.text import Vocabulary
+from decap.recipe.decoding import Decoding
+from decap.recipe.shortlist import Shortlist
 from decap.settings import RECIPES, SIZES, Settings
-from decap.text import Vocabulary
 from model import Captions, DECap, Effects, load_checkpoint
 from sample import decode, one_pass, times_for
 from train import Batches, Trainer

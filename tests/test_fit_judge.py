@@ -7,11 +7,11 @@ import pytest
 from release import observe_0_2
 
 import sample
-from decap.corpus import Corpus
+from decap.checking import fit_judge
+from decap.english.text import words
 from decap.files.records import Record
-from decap.ours import fit_judge
-from decap.ours.planting import planter_for
-from decap.text import words
+from decap.recipe.planting import planter_for
+from decap.training.corpus import Corpus
 from noise import KEEP, OPS
 from train import Batches
 

@@ -3,8 +3,8 @@
 import pytest
 
 from decap.cli import ROOT
-from decap.text import words
-from decap.traces import with_articles_mended
+from decap.english.text import words
+from decap.english.traces import with_articles_mended
 from noise import DELETE, INSERT, REPLACE, Edit
 from test_decap import replay
 

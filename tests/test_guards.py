@@ -71,6 +71,6 @@ def test_a_file_keeps_its_mode_and_a_new_one_gets_the_usual(tmp_path):
 
 
 def test_reading_and_writing_back_load_no_large_library():
-    script = "import sys, decap.review.write_back, decap.legacy.reading; print(*sys.modules)"
+    script = "import sys, decap.review.write_back, decap.migrations.reading; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True).stdout.split()
     assert "decap.files.splicing" in loaded and not {"torch", "numpy", "PIL"} & set(loaded)

@@ -8,11 +8,11 @@ import pytest
 from release import observe_0_2
 
 import sample
+from decap.english.screening import can_edit, describes_nothing
+from decap.english.text import Vocabulary, words
 from decap.files.records import Record
-from decap.ours.decoding import Decoding
-from decap.ours.screening import can_edit, describes_nothing
+from decap.recipe.decoding import Decoding
 from decap.settings import PAPER
-from decap.text import Vocabulary, words
 from test_decap import replay
 
 # Each has a place for a word that the model knows, and that is wrong of the picture.

@@ -6,12 +6,12 @@ from functools import partial
 import pytest
 import torch
 
+from decap.checking.judge import MISMATCHES, _most_doubted_first, chances_of
 from decap.cli import BUNDLED, ROOT, InputError
+from decap.english.text import words
 from decap.files.records import Record
 from decap.images import vision
-from decap.ours.judge import MISMATCHES, _most_doubted_first, chances_of
 from decap.result import Doubt
-from decap.text import words
 from noise import DELETE, INSERT, REPLACE, Edit
 from test_decap import replay
 

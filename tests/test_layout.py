@@ -17,11 +17,10 @@ SCRIPTS = {"data", "evaluate", "model", "noise", "sample", "train"}
 TOOL = "decap.review", "decap.pipeline"
 # The only imports, all inside functions, that lead to code which builds on the importer.
 HAND_OVERS = {
-    ("decap.flags", "decap.pipeline.command"),
-    ("decap.flags", "decap.review.command"),
+    ("decap.commands.flags", "decap.commands.shards"),
+    ("decap.commands.flags", "decap.commands.data_set"),
     ("sample", "decap.pipeline.rows"),
-    ("sample", "decap.ours.careful"),
-    ("decap.runs", "decap.legacy.compat"),
+    ("sample", "decap.checking.careful"),
 }
 
 
@@ -58,7 +57,7 @@ def test_but_for_the_hand_overs_there_is_no_circle_of_imports_and_the_method_nev
     layered = TopologicalSorter()
     for module, name in edges - HAND_OVERS:
         layered.add(module, name)
-        assert module.startswith((*TOOL, "decap.legacy")) or not name.startswith(TOOL), (module, name)
+        assert module.startswith((*TOOL, "decap.commands")) or not name.startswith(TOOL), (module, name)
     layered.prepare()  # raises on a circle
 
 
@@ -71,8 +70,8 @@ def loaded_by(*arguments):
 
 def test_one_photos_caption_does_not_pass_through_the_tool(shapes):
     loaded, errors = loaded_by("sample.py", "--checkpoint", shapes / "best.pt", "--image", shapes / "shapes" / "0.png")
-    assert "decap.terminal" in loaded and "Traceback" not in errors
-    assert not [name for name in loaded if name.startswith((*TOOL, "decap.files", "decap.legacy.compat"))]
+    assert "decap.commands.terminal" in loaded and "Traceback" not in errors
+    assert not [name for name in loaded if name.startswith((*TOOL, "decap.files"))]
 
 
 @pytest.mark.parametrize(
@@ -81,7 +80,7 @@ def test_one_photos_caption_does_not_pass_through_the_tool(shapes):
 )
 def test_a_quick_refusal_does_not_wait_for_torch(flags, message):
     loaded, errors = loaded_by("sample.py", *flags.split())
-    assert re.search(f"(?m)^error: .*{message}", errors) and "decap.flags" in loaded and "torch" not in loaded
+    assert re.search(f"(?m)^error: .*{message}", errors) and "decap.commands.flags" in loaded and "torch" not in loaded
 
 
 def test_every_function_that_the_guide_names_is_there():

@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from decap import cli, text
+from decap import cli
+from decap.english import text
+from decap.english.text import words
 from decap.files.records import Record
 from decap.result import MISMATCH, Doubt, Result
-from decap.text import words
 from experiments import judging, wrong_captions
 from experiments.judging import Caption, Pair
 from noise import DELETE, INSERT, REPLACE, Edit, apply

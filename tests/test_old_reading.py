@@ -4,7 +4,7 @@ import pytest
 from test_records import writer
 
 from decap.files.records import read
-from decap.legacy.reading import rows_as_in_0_2
+from decap.migrations.reading import rows_as_in_0_2
 
 
 @pytest.mark.parametrize(

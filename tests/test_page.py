@@ -15,8 +15,8 @@ import pytest
 from made_up import alone, deleted, folder_of, judged, picture, replaced, sidecars, write_page
 from PIL import ExifTags, Image
 
-from decap import text
 from decap.cli import InputError
+from decap.english import text
 from decap.result import CHANGED, MISMATCH, UNJUDGED, Result
 from decap.review import identity, page
 from decap.review.page import Entry
@@ -607,9 +607,9 @@ OLD_PAGE = """
 import sys
 from pathlib import Path
 sys.path.insert(0, "release")
-import records
-from result import Result
-from review import page
+from decap.files import records
+from decap.result import Result
+from decap.review import page
 assert "release" in page.__file__
 rows = records.read(Path("pets"), lenient=True)
 entries = []

@@ -9,10 +9,8 @@ from pathlib import Path
 import pytest
 
 from decap.cli import InputError, is_missing
-from decap.files import records
 from decap.files.photo_ids import photos_in
 from decap.files.records import Record, files_read, find_photos, photo_key, read, read_texts
-from decap.legacy.rows import json_rows, table_rows, to_records
 
 PAIRS = [("1.jpg", "A café, at night"), ("2.jpg", '"Stop" says a sign')]
 
@@ -151,12 +149,6 @@ def test_the_published_files_are_read_whole():
         pytest.skip("the sample files are not here")
     counts = [sum(bool(record.caption) for record in read(path)) for path in sorted(folder.iterdir())]
     assert counts == [250, 5000, 15, 200, 75]
-
-
-def test_the_first_releases_row_functions_still_work():
-    rows = json_rows(FILES["karpathy.json"]) + list(table_rows(FILES["quoted.csv"]))
-    assert [(r.image_id, r.caption) for row in rows for r in to_records(row)] == PAIRS * 2
-    assert records.columns(("File Name", "Text")) == dict(image_id="File Name", caption="Text", given="Text")
 
 
 # The right captions

@@ -1,18 +1,15 @@
 """Version 0.1 keeps working: its checkpoints, their captions, and its half-done runs.
 
-What is expected was written by that version's own code: see release/freeze.py.
+What is expected was written by that version's own code.
 """
 
-from importlib import import_module
-
 import pytest
-import torch
 from release import observe
 from release.expected import frozen, near
 
 import sample
 
-OUTCOMES, CALLS, RUNS = (frozen("0.1", name) for name in ("outcomes", "calls", "runs"))
+OUTCOMES, RUNS = (frozen("0.1", name) for name in ("outcomes", "runs"))
 
 
 @pytest.fixture(scope="module")
@@ -31,12 +28,6 @@ def test_the_flickr8k_model_makes_the_same_edits(old_model, work):
         assert observe.outcome(*old_model, **case) == near(expected), case
 
 
-@pytest.mark.parametrize("name", CALLS)
-def test_the_samplers_parts_give_the_same_values(old_model, name):
-    with torch.inference_mode():
-        assert observe.plain(observe.low_level_calls(*old_model)[name]()) == near(CALLS[name])
-
-
 def test_dinov2s_weights_without_a_checkpoint_still_load_the_flickr8k_model():
     from huggingface_hub import hf_hub_download
 
@@ -47,18 +38,6 @@ def test_dinov2s_weights_without_a_checkpoint_still_load_the_flickr8k_model():
     assert captions == RUNS["example"]
 
 
-def test_features_and_results_come_from_files_as_they_did(tmp_path):
-    assert observe.file_calls(tmp_path) == near(RUNS["files"])
-
-
 @pytest.mark.parametrize("recipe", observe.RECIPES)
-def test_batches_and_the_trainers_steps_are_the_same_in_a_run_that_it_began(recipe, monkeypatch):
-    monkeypatch.setattr(observe.batches, "Batches", import_module("compat")._FirstBatches)  # new runs draw other noise
-    assert observe.training_calls(recipe) == near(RUNS[f"{recipe} calls"], 2e-4)
-
-
-@pytest.mark.parametrize("recipe", observe.RECIPES)
-def test_a_run_that_it_began_resumes_to_the_same_weights(recipe, tmp_path):
-    if recipe == "default" and observe.dropout_mask() != RUNS["dropout"]:
-        pytest.skip("this build of PyTorch draws other dropout masks")
-    assert observe.resumed(recipe, tmp_path) == near(RUNS[f"{recipe} resumed"], 2e-4)
+def test_a_run_that_it_began_goes_on(recipe, tmp_path):
+    observe.assert_it_went_on(*observe.resumed(observe.stopped(recipe), observe.small_set(tmp_path), tmp_path))

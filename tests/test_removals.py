@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from decap.checking.mending import spelled_out
+from decap.english.flaws import flaws
+from decap.english.phrases import nouns, phrases
+from decap.english.removals import removals_in, with_commas
+from decap.english.text import Vocabulary, sentences, words
 from decap.files.records import Record
-from decap.ours.flaws import flaws
-from decap.ours.mending import spelled_out
-from decap.ours.planting import Planter
-from decap.phrases import nouns, phrases
-from decap.removals import removals_in, with_commas
-from decap.starts import from_caption
-from decap.text import Vocabulary, sentences, words
+from decap.recipe.planting import Planter
+from decap.recipe.starts import from_caption
 from noise import DELETE, REPLACE, Edit
 from test_decap import replay
 

@@ -14,9 +14,9 @@ import torch
 
 import train
 from decap.cli import ROOT, InputError
-from decap.options import settings_for
-from decap.runs import new_model
+from decap.commands.options import settings_for
 from decap.settings import PAPER, RECIPES, SIZES, Settings
+from decap.training.runs import new_model
 from experiments.average import averaged
 from model import FORMAT, load_checkpoint, save_checkpoint
 from train import Batches

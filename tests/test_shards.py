@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from shards import pictures, read_members, read_table, write_img2dataset, write_members, write_parquet
 
-from decap.pipeline import command as command_file
+from decap.commands import shards as command_file
 from decap.review import page
 
 pa = pytest.importorskip("pyarrow", reason="needs the extra `scale`")

@@ -8,10 +8,10 @@ import torch
 
 import sample
 from decap.cli import ROOT
+from decap.english.text import SPECIALS
 from decap.files.records import Record
-from decap.ours.decoding import Decoding
-from decap.ours.shortlist import Shortlist
-from decap.text import SPECIALS
+from decap.recipe.decoding import Decoding
+from decap.recipe.shortlist import Shortlist
 
 CAT, MAN = ROOT / "assets" / "cat.jpg", ROOT / "assets" / "example.jpg"
 

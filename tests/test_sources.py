@@ -18,10 +18,10 @@ from PIL import Image
 
 import sample
 import train
-from decap import corpus
 from decap.cli import ROOT, InputError
 from decap.images import vision
-from decap.ours.standin import ridge_regression
+from decap.recipe.standin import ridge_regression
+from decap.training import corpus
 from model import load_checkpoint
 
 REAL_TOWER = vision.Backbone.__call__

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from decap.text import Vocabulary, article_edits, doubled, is_tag_list, lacks_spaces, retype, sentences, words
+from decap.english.retyping import retype
+from decap.english.text import Vocabulary, article_edits, doubled, is_tag_list, lacks_spaces, sentences, words
 from noise import DELETE, INSERT, REPLACE, Edit, apply
 
 

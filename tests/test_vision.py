@@ -22,6 +22,7 @@ import decap
 from decap.cli import ROOT, InputError
 from decap.images import backbones, cache, vision
 from decap.images import siglip as siglip_file
+from decap.images.cache import photo_stamp
 from decap.images.vision import CLIP, DINO, SIGLIP, Backbone
 from experiments import extra_metrics
 
@@ -481,7 +482,7 @@ def test_a_photo_rewritten_while_it_is_embedded_leaves_no_wrong_row(pixels, path
 
 def test_rows_cached_under_a_photos_stamp_are_still_used(pixels, paths, tmp_path):
     features = cache.Features(pixels, tmp_path)
-    features.file.write_bytes(np.full((5, 768), 7, np.float16).tobytes() + vision.photo_stamp(paths[0]))
+    features.file.write_bytes(np.full((5, 768), 7, np.float16).tobytes() + photo_stamp(paths[0]))
     assert (features.of(paths)[paths[0]] == 7).all()
 
 

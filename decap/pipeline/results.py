@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from decap.cli import InputError, atomic
+from decap.commands.show import placed_doubts
 from decap.pipeline import parquet
 from decap.pipeline.rows import Done
 from decap.pipeline.shards import Verdict
 from decap.pipeline.summary import Summary
 from decap.result import CHANGED, FAILED, UNJUDGED
-from decap.show import placed_doubts
 
 _FOOTER = b"decap"
 _GROUP = 1024  # rows that are held before they are written

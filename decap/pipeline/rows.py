@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from decap.cli import InputError, is_missing
+from decap.commands.terminal import typed_words
+from decap.english.text import words
 from decap.files.records import Record
 from decap.images.cache import Features
 from decap.images.photos import InMemory, name_of, source_of
 from decap.result import FAILED, UNJUDGED, Result
 from decap.review import prefix
-from decap.terminal import typed_words
-from decap.text import words
 
 if TYPE_CHECKING:
     from sample import Captioner
@@ -83,7 +83,7 @@ class Runner:
 
     def _checked(self, row: Row) -> Row | Done:
         """Settles a row that fails or is skipped. Any other comes back with its photo as `source_of` gives it."""
-        from decap.starts import controls  # brings torch, which --reviewed does without
+        from decap.recipe.starts import controls  # brings torch, which --reviewed does without
 
         name = name_of(row.photo) if row.key is None else str(row.key)
         if row.problem:

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from decap.english.text import words
 from decap.result import FAILED, STATUSES, UNJUDGED, Result
-from decap.text import words
 
 _DOUBTED = 0.25  # the suspicion from which a word counts as doubted. The page highlights it from there too
 _BINS = 1000  # of suspicion. Bin n holds what is above (n - 1) / _BINS, up to n / _BINS

@@ -8,12 +8,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from decap.english.text import words
 from decap.pipeline import results
 from decap.pipeline.shards import Shard
 from decap.pipeline.worker import Worker
 from decap.result import Doubt, Result
 from decap.review import page
-from decap.text import words
 
 MOST = 200  # rows
 

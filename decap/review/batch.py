@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 from tqdm import tqdm
 
 from decap.cli import CAUTION, warn
+from decap.commands.terminal import about_unknown_words
 from decap.files.records import Record
 from decap.pipeline.rows import BATCH, Row, Runner
 from decap.result import FAILED, Result
-from decap.terminal import about_unknown_words
 
 if TYPE_CHECKING:
     from sample import Captioner

@@ -14,9 +14,9 @@ from itertools import pairwise, product
 from math import prod
 from typing import Any
 
-from decap import text
+from decap.english import text
+from decap.english.retyping import retype
 from decap.result import Doubt, Result
-from decap.retyping import retype
 from noise import REPLACE, Edit, apply
 
 _MAX_OUTCOMES = 200  # of a spot. Past that, its least doubted word gives up its alternatives.

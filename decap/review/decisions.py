@@ -9,8 +9,8 @@ from typing import Any
 
 from decap.cli import InputError, warn
 from decap.files.records import Record
-from decap.legacy import reviews
-from decap.legacy.reading import OldRow
+from decap.migrations import reviews
+from decap.migrations.reading import OldRow
 from decap.review.identity import Identity, content_of, differ, fingerprint, match, nths
 
 _EXAMPLE = '{"row": 1, "original": "A cat runs.", "caption": "A dog runs."}'

@@ -1,4 +1,4 @@
-// Decisions as release 0.2 exported or stored them, by the number of their row. decap/legacy/reviews.py gives
+// Decisions as release 0.2 exported or stored them, by the number of their row. decap/migrations/reviews.py gives
 // data.legacy: the storage `key`, and `places` if 0.2 read the input as other rows. A place is [row, start, end, lead,
 // tail]: the old row is those characters of that row, between two markers.
 

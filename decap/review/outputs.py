@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from decap import show
 from decap.cli import InputError
+from decap.commands import show
 from decap.files import guards
 from decap.files.records import Record
 from decap.files.sheets import guard

@@ -17,10 +17,10 @@ from urllib.parse import quote
 
 from tqdm import tqdm
 
-from decap import text
 from decap.cli import InputError, atomic, chunks
+from decap.english import text
 from decap.images.photos import open_photo
-from decap.legacy import reviews
+from decap.migrations import reviews
 from decap.result import FAILED, UNJUDGED, Result
 from decap.review import choices, identity
 

@@ -3,8 +3,8 @@
 import re
 from dataclasses import replace
 
+from decap.english.text import words
 from decap.result import Result
-from decap.text import words
 
 
 def split(caption: str, prefix: str) -> tuple[str, str]:

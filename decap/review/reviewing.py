@@ -11,13 +11,13 @@ from typing import Any
 
 from decap import cli
 from decap.cli import InputError, warn
+from decap.english.text import words
 from decap.files.records import Record, find_photos
-from decap.legacy import reviews
-from decap.legacy.reading import OldRow, rows_as_in_0_2
+from decap.migrations import reviews
+from decap.migrations.reading import OldRow, rows_as_in_0_2
 from decap.result import CHANGED, KEPT, Result
 from decap.review import decisions, page
 from decap.review.batch import Outcome, Outcomes
-from decap.text import words
 
 
 def from_decisions(args: Namespace, rows: list[Record]) -> Outcomes:

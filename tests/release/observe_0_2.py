@@ -1,31 +1,23 @@
-"""Uses of DECap through the names of version 0.2 alone, each giving plain data.
-
-freeze_0_2.py runs them on that version and stores what they give. tests/test_release_0_2.py runs them on today's code.
-"""
+"""Uses of what version 0.2 stored, each giving plain data. The JSON files in 0.2/ hold what that version gave."""
 
 import hashlib
 import random
 import shutil
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import cache
 from itertools import product
 
-import cli
-import denoise
-import editing
-import numpy as np
-import starts
-import tensors
 import torch
 import torch.nn.functional as F
-import vision
 from PIL import Image
-from records import Record
 from release import observe
 from release.observe import plain
 
-import sample
 import train
+from decap import cli
+from decap.commands.options import settings_for as settings_of_flags
+from decap.files.records import Record
+from decap.images import vision
 from model import load_checkpoint
 
 HERE = observe.HERE / "0.2"
@@ -64,32 +56,6 @@ def cached_values(captioner, cache_dir):
     """A few numbers of each photo and of a sentence."""
     photos = {name: tokens[:, :3] for name, tokens in features(captioner, cache_dir).items()}
     return plain([photos, captioner.backbone.embed(["a man is holding a camera"], cache_dir)[:, :8]])
-
-
-@torch.inference_mode()
-def low_level_calls(model, tokens):
-    """{name: a call of that part of the sampler}."""
-    photos = model.see(torch.from_numpy(np.stack(list(tokens.values()))))
-    options = denoise.Decoding.of(model.settings)
-    blank = [Record(0), Record(1, control=("cat",))]
-    given = [Record(0, given="a dog is holding a camera"), Record(1, given="a dog is looking at the camera")]
-    captions = [starts.from_caption(row) for row in given]
-
-    def decode(**changes):
-        noise = [starts.from_noise(model, photos[i, None], row, 8, 1, options.flag) for i, row in enumerate(blank)]
-        x = starts.as_tensors(model, noise, options.flag)
-        times = denoise.times_for(5, model.settings.T, photos.device)
-        passes = denoise.decode(model, photos, x, times, replace(options, **changes))
-        return tensors.traces_of([start.words for start in noise], passes, model.vocabulary, False)
-
-    return {
-        "denoise.decode": decode,
-        "denoise.decode, fixed": lambda: decode(fixed=True),
-        "editing.in_steps": lambda: editing.in_steps(model, photos, captions, 3, options),
-        "editing.by_rule": lambda: editing.by_rule(model, photos[:1], captions[0], 0.5, options).trace,
-        "sample.write": lambda: sample.write(model, photos, blank, 6, 2, replace(options, drafts=2, length=7)),
-        "sample.correct": lambda: sample.correct(model, photos, given, 2, 0.82, options),
-    }
 
 
 def sheet(folder):
@@ -144,12 +110,7 @@ def stopped(recipe):
 def resumed(recipe, folder):
     """The photos' features come from the cache that the run began with."""
     shutil.copytree(HERE / "run_cache", folder / "cache")
-    (folder / "out").mkdir()
-    shutil.copy(stopped(recipe), folder / "out" / "last.pt")
-    train.train(train.arguments([*run_flags(recipe, folder), "--resume"]))
-    model, state = load_checkpoint(folder / "out" / "last.pt")
-    losses = [[row["step"], row["edit_loss"], row["word_loss"]] for row in state["log"]]
-    return plain(dict(step=state["step"], losses=losses, weights=observe.digest(model)))
+    return observe.resumed(stopped(recipe), run_flags(recipe, folder), folder)
 
 
 def small_judge():
@@ -163,4 +124,4 @@ def small_judge():
 def settings_for(flags, earlier=None, resuming=False):
     """What train.py's flags come to, alone or over a stopped run's settings."""
     settings = earlier and load_checkpoint(stopped(earlier))[0].settings
-    return asdict(train.settings_for(train.arguments(flags.split()), settings, resuming))
+    return asdict(settings_of_flags(train.arguments(flags.split()), settings, resuming))

@@ -1,0 +1,202 @@
+"""The command line of `python sample.py`: read the rows, check everything, get the results, write them out."""
+
+import os
+import sys
+from argparse import Namespace
+from contextlib import closing
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from decap import cli
+from decap.cli import InputError, printable, some, warn
+from decap.commands import flags, show, terminal
+from decap.files import guards, records
+from decap.files.photo_ids import SIDECARS, photos_in
+from decap.files.records import Record
+from decap.images import cache
+from decap.pipeline.rows import KEYS
+from decap.pipeline.summary import Summary
+from decap.result import CHANGED, FAILED, Result
+from decap.review import outputs, prefix, reviewing, write_back
+from decap.review.batch import Outcome, Outcomes, Run
+
+
+def main(args: Namespace | None = None) -> None:
+    args = args or flags.sample_arguments()
+    rows = _rows(args)
+    paths = {} if args.reviewed else _photos(args, rows)
+    holds = [*(records.files_read(args.input) if args.input else []), *paths.values()]
+    if args.reviewed:
+        holds.append(args.reviewed)
+    _check_outputs(args, holds)
+
+    outcomes = reviewing.from_decisions(args, rows) if args.reviewed else _from_model(args, rows, paths)
+    summary = Summary()
+    try:
+        with closing(outcomes):  # which ends the progress bar before any last line
+            _deliver(args, rows, outcomes, summary, holds)
+    except KeyboardInterrupt:
+        warn(f"stopped after {summary.statuses.total()} of {len(rows)} rows: {summary.tally()}")
+        raise
+    if not _one_photo(args):
+        for line in summary.lines():
+            warn(line)
+    if summary.statuses[FAILED] and not args.reviewed:
+        raise SystemExit(1)
+
+
+def _one_photo(args: Namespace) -> bool:
+    return bool(args.image) and len(args.image) == 1 and not args.image[0].is_dir()
+
+
+def _rows(args: Namespace) -> list[Record]:
+    if args.input:
+        return records.read(args.input, args.image_column, args.caption_column, lenient=True)
+    photos: list[Path] = []
+    for path in args.image:
+        photos += photos_in(path) if path.is_dir() else [path]
+    return [Record(str(photo), given=args.caption, control=tuple(args.control)) for photo in photos]
+
+
+def _photos(args: Namespace, rows: list[Record]) -> dict[Any, Path]:
+    """The photo of each image_id. Some may be missing, but not all."""
+    if args.image:
+        paths: dict[Any, Path] = {row.image_id: Path(str(row.image_id)) for row in rows}
+        if not any(path.exists() for path in paths.values()):
+            raise InputError(f"{some(args.image)}: {'no such photo' if paths else 'no photos here'}")
+        return paths
+    folder = args.images or (args.input if args.input.is_dir() else args.input.parent)
+    paths = records.find_photos(rows, folder)
+    if not paths:
+        raise InputError(f"{args.input}: none of its photos is in {folder}. Name their folder with --images")
+    return paths
+
+
+def _check_outputs(args: Namespace, holds: list[Path]) -> None:
+    reports = [path for path in (args.output, args.html) if path]
+    models = [cli.BUNDLED, cli.FLICKR8K, args.checkpoint, args.backbone_weights]
+    inputs = holds + [Path(path) for path in models if path]
+    guards.check_outputs(reports, inputs, streamed=[args.output])
+    if args.write_back:
+        if not guards.same(args.write_back, args.input):  # in place, each file is first kept as NAME.bak
+            guards.check_apart([args.write_back], inputs)
+        write_back.check(args.input, args.write_back)
+        for path in reports:
+            _check_not_a_caption_file(path, [args.input, args.write_back])
+        guards.check_apart([*reports, args.write_back])
+
+    if args.output and args.output.suffix.lower() in (".jsonl", ".tsv", ".txt"):
+        warn(f"{args.output}: --output writes one JSON array. To get the input's own layout, use --write-back")
+
+
+def _check_not_a_caption_file(path: Path, data_sets: list[Path]) -> None:
+    """Writing a folder back also reads and writes caption files that may not exist yet."""
+    real = Path(os.path.realpath(path))
+    if real.suffix.lower() not in SIDECARS and real.stem.lower() != "metadata":
+        return
+    for data_set in data_sets:
+        if any(guards.same(folder, data_set) for folder in real.parents):
+            raise InputError(f"{path}: would be taken for captions of {data_set}. Put it outside that folder")
+
+
+def _from_model(args: Namespace, rows: list[Record], paths: dict[Any, Path]) -> Outcomes:
+    import sample  # brings torch, which takes seconds: the cheap checks come first
+    from decap.recipe.starts import controls
+
+    if args.image:  # every row has the same caption and control words
+        _, rest = prefix.split(args.caption, args.prefix)
+        controls(replace(rows[0], given=rest))
+    cache_dir = args.cache_dir
+    if args.input and not cache_dir:
+        cache_dir = cache.default_dir()
+    if cache_dir:
+        cache.make_folder(cache_dir)
+
+    captioner = sample.load(args.checkpoint, args.device, args.backbone_weights)
+    if args.compile:
+        captioner.compile()
+    run = Run(
+        captioner,
+        paths,
+        steps=args.steps,
+        caution=args.caution,
+        seed=args.seed,
+        prefix=args.prefix,
+        skip_existing=args.skip_existing,
+        cache_dir=cache_dir,
+        source=args.input,
+    )
+    run.warn_of_unknown_words(rows)
+    return run.over(rows, progress=True)
+
+
+def _deliver(args: Namespace, rows: list[Record], outcomes: Outcomes, summary: Summary, holds: list[Path]) -> None:
+    """Prints and writes all that was asked for, and adds each row to the summary."""
+    changes, entries = {}, []
+    ids = _own_ids(args) if args.json and args.input else {}
+    first = next(outcomes)  # what can still refuse the whole run does so here, before --output is emptied
+    with outputs.results_file(args.output, args.input, holds) as add:
+        for outcome in chain([first], outcomes):
+            row, result = outcome.row, outcome.result
+            summary.add(row.given, result, outcome.unknown)
+            add(row, result, outcome.problem)
+            if result and outcome.photo:
+                _print(args, outcome, outcome.photo, result, ids.get(outcome.number))
+            if result and result.status == CHANGED:
+                changes[outcome.number - 1] = result.caption
+            if args.html:
+                entries.append(outcome)
+
+    if args.html:
+        with guards.make_way(args.html, args.input):
+            reviewing.write_page(args, entries)
+        guards.make_private(args.html, holds)
+    if args.write_back:
+        _write_back(args, rows, changes)
+
+
+def _own_ids(args: Namespace) -> dict[int, object]:
+    """By row number, the cell that names a row: its uid, key or id, as in a shard."""
+    ids: list[object] = []
+    for file in records.caption_files(args.input, args.image_column, args.caption_column, lenient=True):
+        named = {}
+        for row in file.layout.rows() if file.layout else ():
+            cells = {header.lower(): cell for header, cell in row.cells.items() if type(cell) in (int, str)}
+            named[row.place] = next((cells[name] for name in KEYS if cells.get(name, "") != ""), None)
+        for place in file.places:  # a caption's place starts with that of its row
+            starts = [place[:length] for length in range(len(place), -1, -1)] if place else []
+            ids.append(next((named[start] for start in starts if start in named), None))
+    return dict(enumerate(ids, 1))
+
+
+def _write_back(args: Namespace, rows: list[Record], changes: dict[int, str]) -> None:
+    rows_now = []
+    for file in records.caption_files(args.input, args.image_column, args.caption_column, lenient=True):
+        rows_now += file.records
+    if rows_now != rows:  # captions go back by position, so they could land on other rows
+        raise InputError(f"{args.input}: changed during the run, so nothing was written back. Run again")
+    write_back.write_back(args.input, args.write_back, changes, args.image_column, args.caption_column)
+
+
+def _print(args: Namespace, outcome: Outcome, photo: Path, result: Result, own_id: object) -> None:
+    alone = _one_photo(args)
+    if alone:
+        terminal.warn_of_status(result, outcome.row.given, args.prefix)
+
+    if args.json:
+        text = outputs.as_json(photo, result, outcome.number, outcome.row, own_id)
+    elif (args.output or args.write_back) and not args.trace:
+        return
+    else:
+        text = printable(result.caption, "\n") if alone else f"{printable(photo)}\t{printable(result.caption)}"
+        if args.trace:
+            text = f"{show.trace(result)}\n{text}"
+
+    if sys.stdout.isatty():
+        tqdm.write(text)  # above the progress bar
+    else:
+        print(text, flush=True)

@@ -1,0 +1,89 @@
+"""The flags of sample.py, and which of them call for the tool. Nothing here needs torch, so refusals are quick."""
+
+import argparse
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from decap import cli
+from decap.cli import InputError
+
+
+def sample_arguments() -> Namespace:
+    parser = argparse.ArgumentParser(
+        usage="%(prog)s (--image PATH [PATH ...] | --input PATH) [options]",
+        description="Write a caption for a photo, or correct one; or check a whole data set.",
+        formatter_class=lambda prog: argparse.HelpFormatter(prog, max_help_position=28),
+    )
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--image", metavar="PATH", type=Path, nargs="+", help="photos, or folders of them")
+    source.add_argument("--input", metavar="PATH", type=Path, help="a caption file, or a folder with captions")
+    add = parser.add_argument
+    add("--caption", metavar="TEXT", default="", help="correct this, instead of writing from scratch")
+    add("--control", metavar="[SLOT:]WORD", nargs="+", default=[], help="words to hold, in this order")
+    add("--prefix", metavar="TEXT", default="", help="put before written captions, and never edited")
+    cli.add_model_arguments(parser)
+    add("--compile", action="store_true", help="compile the sampler first, for a long run on a GPU")
+    add("--trace", action="store_true", help="print each pass's edits, and the doubts")
+    add("--json", action="store_true", help="print a line of JSON for each row")
+    add("--output", metavar="FILE", type=Path, help="write COCO results, or a sheet if it ends in .csv")
+    add("--out", dest="output", type=Path, help=argparse.SUPPRESS)  # short for --output, and not for --output-dir
+    add("--html", metavar="FILE", type=Path, help="write a page to review the edits")
+    add = parser.add_argument_group("with --input").add_argument
+    add("--images", metavar="DIR", type=Path, help="its photos, if not beside it")
+    add("--image-column", metavar="NAME", help="the column or key that names the photo")
+    add("--caption-column", metavar="NAME", help="the column or key that holds the caption")
+    add("--skip-existing", action="store_true", help="only write the captions that are missing")
+    add("--reviewed", metavar="FILE", type=Path, help="take the captions from the page's export")
+    add("--write-back", metavar="PATH", type=Path, help="write the input again, with its new captions")
+    add("--cache-dir", metavar="DIR", type=Path, help="for what is embedded (default: your cache folder)")
+    add = parser.add_argument_group("with shards: a .parquet or .tar, or a folder of them").add_argument
+    add("--output-dir", metavar="DIR", type=Path, help="for each shard's results, and a summary")
+    add("--drop-above", metavar="P", type=float, help="leave rows more suspect out of --write-back")
+    add("--ray", metavar="ADDRESS", help="spread the shards over a Ray cluster, or `local`")
+    args = parser.parse_args()
+    cli.check_options(args.steps, args.caution)
+
+    if args.input and (args.caption or args.control):
+        parser.error("with --input, captions and control words come from its rows")
+    for name in "image_column", "caption_column", "skip_existing", "reviewed", "write_back":
+        if getattr(args, name) and not args.input:
+            raise InputError(f"--{name.replace('_', '-')} needs --input, which takes a folder of photos too")
+    if args.reviewed and (args.json or args.trace or args.html):
+        raise InputError("--reviewed runs no model, so it has nothing for --json, --trace or --html")
+    if args.reviewed and not (args.write_back or args.output):
+        raise InputError("--reviewed needs --write-back or --output, to say where the captions go")
+    if not args.prefix.isprintable():
+        raise InputError(f"--prefix {args.prefix!r}: must be plain text on one line")
+    return args
+
+
+def hand_over() -> None:
+    """Run the tool and exit, unless the command is only to print one photo's caption."""
+    cli.run(_hand_over)
+
+
+def _hand_over() -> None:
+    args = sample_arguments()
+    if _is_for_shards(args):
+        from decap.commands import shards
+
+        shards.main(args)
+    elif not _is_for_one_photo(args):
+        from decap.commands import data_set
+
+        data_set.main(args)
+    else:
+        return
+    sys.exit(0)
+
+
+def _is_for_shards(args: Namespace) -> bool:
+    if args.output_dir or args.ray or args.drop_above is not None:
+        return True
+    return bool(args.input) and args.input.suffix.lower() in (".tar", ".parquet")
+
+
+def _is_for_one_photo(args: Namespace) -> bool:
+    extras = args.json, args.output, args.html, args.prefix, args.cache_dir, args.compile
+    return len(args.image or ()) == 1 and args.image[0].is_file() and not any(extras)

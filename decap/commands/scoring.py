@@ -1,0 +1,195 @@
+"""Around the metrics of evaluate.py: its flags, the captions to score, and the files that it saves."""
+
+import argparse
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+
+import data
+from decap import cli
+from decap.cli import InputError, atomic, some, warn
+from decap.english.text import lacks_spaces
+from decap.files.guards import check_outputs
+from decap.files.pairing import Item, items, pair
+from decap.files.records import Record, files_read, read
+from decap.files.sheets import guard
+
+
+def arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description="Score a file of captions, or a model on a data set.",
+        usage="%(prog)s --predictions FILE --references FILE | --dataset NAME [options]",
+        formatter_class=lambda prog: argparse.HelpFormatter(prog, max_help_position=32),
+    )
+    add = parser.add_argument
+    add("--predictions", metavar="FILE", type=Path, help="captions to score, instead of a model's")
+    add("--references", metavar="FILE", type=Path, help="their right captions; default: --dataset's")
+    data.add_arguments(parser)
+    add("--split", choices=[*data.SPLITS, "dev"], help="default: test, or the whole of a caption file")
+    add("--task", choices=["copy", "edit", "generate"], help="default: edit where there are Ref-Caps")
+    cli.add_model_arguments(parser)
+    add("--json", action="store_true", help="print one unrounded object")
+    add("--save-predictions", metavar="FILE", type=Path, help="write what was scored, as COCO results")
+    add("--save-scores", metavar="FILE", type=Path, help="write a CSV of each item's scores, worst first")
+    args = parser.parse_args()
+    if not args.dataset and not (args.predictions and args.references):
+        parser.error("give --dataset, or --predictions with --references or --dataset")
+    if args.references and not args.predictions:
+        warn("--references is used only with --predictions: scoring against --dataset")
+    outputs = [path for path in (args.save_predictions, args.save_scores) if path]
+    if outputs:
+        check_outputs(outputs, _inputs(args))
+    return args
+
+
+def captions_to_score(args: argparse.Namespace) -> list[Item]:
+    """Those of --predictions, or else what the model makes of --dataset."""
+    scored = _from_files(args) if args.predictions else _from_task(args)
+    try:
+        check_count(len(scored))
+        _check_spaces(scored)
+    except InputError as error:
+        raise InputError(f"{args.predictions or args.dataset}: {error}") from error
+    return scored
+
+
+def check_count(count: int) -> None:
+    if count < 2:
+        cause = "CIDEr weighs words by their rarity across items, so it needs two or more"
+        raise InputError(f"{count} item to score: {cause}")
+
+
+def _check_spaces(scored: list[Item]) -> None:
+    """The metrics count words, so to them a sentence without spaces is one word that nothing matches."""
+    unspaced = []
+    for item in scored:
+        if any(map(lacks_spaces, [item.prediction, *item.references])):
+            unspaced.append(item.row.image_id)
+    message = (
+        f"{len(unspaced)} of {len(scored)} items are in a script without spaces, such as Chinese or Thai"
+        f" ({some(unspaced, 3)}). The metrics count words: put spaces between them first"
+    )
+    if len(unspaced) > len(scored) / 2:
+        raise InputError(message)
+    if unspaced:
+        warn(message)
+
+
+# The three sources of predictions
+
+
+def _from_files(args: argparse.Namespace) -> list[Item]:
+    if args.references:
+        predictions, references = _read_both(args, args.predictions, args.references)
+    else:
+        predictions, references = read(args.predictions), _dataset(args)[0]
+    try:
+        return pair(predictions, references)
+    except InputError as error:
+        raise InputError(f"{args.predictions} against {args.references or args.dataset}: {error}") from error
+
+
+def _read_both(args: argparse.Namespace, *paths: Path) -> list[list[Record]]:
+    """--image-column and --caption-column hold for whichever of the two files has such columns."""
+    columns = {name: getattr(args, name) for name in ("image_column", "caption_column") if getattr(args, name)}
+    if not columns:
+        return [read(path) for path in paths]
+    found, errors = [], []
+    for path in paths:
+        try:
+            found.append(read(path, **columns))
+        except InputError as error:
+            errors.append(error)
+            if len(errors) == len(paths):
+                raise
+            found.append(read(path))
+    return found
+
+
+def _dataset(args: argparse.Namespace) -> tuple[list[Record], Path]:
+    split = "val" if args.split == "dev" else args.split
+    if not split and args.dataset in (*data.SETS, "shapes"):
+        split = "test"
+    [records], folder = data.load(args, split)
+    captioned = [record for record in records if record.caption.strip()]
+    if not captioned:
+        raise InputError(f"{args.dataset}: holds no captions to score against")
+    if len(captioned) < len(records):
+        warn(f"{args.dataset}: left out {len(records) - len(captioned)} rows that have no caption to score against")
+    return captioned, folder
+
+
+def _from_task(args: argparse.Namespace) -> list[Item]:
+    records, folder = _dataset(args)
+    paired = any(record.given not in ("", record.caption) for record in records)
+    task = args.task or ("edit" if paired else "generate")
+    if task != "generate" and not paired:
+        raise InputError(f"{args.dataset}: --task {task} needs a Ref-Cap and a GT-Cap in each row")
+    rows, references = items(records, task)
+    if task == "copy":
+        return [Item(row, row.given, many) for row, many in zip(rows, references, strict=True)]
+
+    import sample  # needs torch, which scoring a file doesn't
+
+    captioner = sample.load(args.checkpoint, args.device, args.backbone_weights)
+    tokens = data.features_of(rows, folder, captioner.backbone, args.cache_dir)
+    kept = [i for i, row in enumerate(rows) if row.image_id in tokens]
+    options = dict(steps=args.steps, caution=args.caution, seed=args.seed, cache_dir=args.cache_dir)
+    results = captioner.run([rows[i] for i in kept], tokens, **options)
+    return [Item(rows[i], result.caption, references[i]) for i, result in zip(kept, results, strict=True)]
+
+
+# Showing the work
+
+
+def save(args: argparse.Namespace, scored: list[Item], by_item: dict[str, np.ndarray]) -> None:
+    if args.save_predictions:
+        _save_predictions(args.save_predictions, scored)
+    if args.save_scores:
+        _save_scores(args.save_scores, scored, by_item)
+
+
+def _save_predictions(path: Path, scored: list[Item]) -> None:
+    entries = []
+    for item in scored:
+        row = item.row
+        entry = {"image_id": row.image_id if row.id is None else row.id, "caption": item.prediction}
+        if row.sample_id is not None:
+            entry["sample_id"] = row.sample_id
+        entries.append(json.dumps(entry))
+    with atomic(path) as part:
+        part.write_text("[\n" + ",\n".join(entries) + "\n]\n", "utf-8")
+
+
+def _save_scores(path: Path, scored: list[Item], by_item: dict[str, np.ndarray]) -> None:
+    most = max(len(item.references) for item in scored)
+    header = ["image", "sample_id", "CIDEr", "ROUGE_L", "given", "prediction"]
+    header += [f"reference_{n + 1}" for n in range(most)]
+    cider, rouge = by_item["CIDEr"], by_item["ROUGE_L"]
+    with atomic(path) as part, part.open("w", encoding="utf-8-sig", errors="replace", newline="") as sheet:
+        writer = csv.writer(sheet)
+        writer.writerow(header)
+        for i in np.lexsort((rouge, cider)):  # by CIDEr, then by ROUGE-L
+            item, row = scored[i], scored[i].row
+            given = "" if row.given == row.caption else row.given  # a plain caption file has none
+            cells = [row.image_id, row.sample_id, f"{cider[i]:.2f}", f"{rouge[i]:.2f}", given, item.prediction]
+            cells += item.references + [""] * (most - len(item.references))
+            writer.writerow(guard("" if cell is None else str(cell)) for cell in cells)
+
+
+def _inputs(args: argparse.Namespace) -> list[Path]:
+    """The files that may be read, other than photos."""
+    inputs = list((cli.ROOT / "assets").glob("*.pt"))
+    inputs += [Path(path) for path in (args.checkpoint, args.backbone_weights) if path]
+    caption_files = [args.predictions, args.references]
+    if args.dataset in data.SETS:
+        folder = args.data_dir or Path("data") / args.dataset
+        inputs += [folder / data.SETS[args.dataset][0].format(split) for split in data.SPLITS]
+        inputs += folder.glob("Flickr*8k.*.txt")
+    elif args.dataset != "shapes":
+        caption_files.append(args.dataset)
+    for path in filter(None, caption_files):
+        inputs += files_read(Path(path))
+    return inputs

@@ -1,1 +1,0 @@
-"""Old names, and what only old checkpoints and runs need. No reader of the method has to open this package."""

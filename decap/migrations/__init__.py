@@ -1,0 +1,1 @@
+"""What only the files that earlier releases stored need: checkpoints, runs and review decisions."""

@@ -1,0 +1,14 @@
+"""What checkpoints and runs of earlier releases lack."""
+
+from typing import Any
+
+# What a checkpoint from before a setting behaved as. A new one gets a row here, so its default is free to change.
+BEFORE_IT_EXISTED: dict[str, Any] = dict(evidence=0, regions=1, borrowed=0.0, sure=0.25, judged=0, apart=0, planted=0.0)
+
+
+def migrate_run(state: dict[str, Any], seed: int, device: str) -> None:
+    """Give the state of a run that version 0.1 began what it needs to go on."""
+    if "dropout_seed" not in state:
+        state["dropout_seed"] = seed << 40
+        if device == "cpu":
+            state["precision"] = "fp32"

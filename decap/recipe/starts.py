@@ -1,0 +1,157 @@
+"""Where sampling starts: random words or a given caption, with the control words (paper, section 4.4) among them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from decap.cli import InputError
+from decap.english.claims import marks
+from decap.english.retyping import retype
+from decap.english.text import MAX_WORDS, doubled, sentences, typed_words, words
+from decap.english.traces import with_articles_mended, with_forms_kept, without_intrusions
+from decap.result import CHANGED, KEPT, Result
+from model import Captions, DECap, mask_of
+from noise import INSERT, Edit, Trace
+
+MAX_CAPTION = 300  # words, in all its sentences
+
+
+class Row(Protocol):
+    """What is asked for one photo. A records.Record is one."""
+
+    image_id: int | str
+    given: str  # the caption to edit, or none
+    control: tuple[str, ...]
+
+
+@dataclass
+class Start:
+    text: str  # as typed
+    words: list[str]
+    pinned: set[int] = field(default_factory=set)  # positions, from 1
+    doubled: set[int] = field(default_factory=set)  # of words that were typed twice in a row
+    held: set[int] = field(default_factory=set)  # of those that are pinned for what they are: see claims.py
+    aside: set[int] = field(default_factory=set)  # of those among them that claim nothing
+
+    def part(self, span: range) -> "Start":
+        """The words at these indices, as a caption of their own. No word may be put in front of a later part."""
+        x = self.words[span.start : span.stop]
+
+        def within(positions: set[int]) -> set[int]:
+            return {at - span.start for at in positions if at - 1 in span}
+
+        pinned = within(self.pinned) | {0} if span.start else within(self.pinned)
+        return Start(" ".join(x), x, pinned, within(self.doubled), within(self.held), within(self.aside))
+
+    def result(self, trace: Trace, given: str, mend_within: int | None = None) -> Result:
+        """The edits, put back into the text as it was typed. "A" and "an" are mended within so many passes, if any."""
+        if self.held:
+            trace = without_intrusions(len(self.words), trace, self.held)
+        if given:
+            trace = with_forms_kept(self._with_apostrophes(), trace)
+        if mend_within:
+            trace = with_articles_mended(self.words, trace, self.pinned, mend_within)
+        caption = retype(self.text, trace)
+        return Result(self.words, trace, caption, status=KEPT if caption == given else CHANGED)
+
+    def _with_apostrophes(self) -> list[str]:
+        """The words, with the apostrophe of a plural's possessive, which is otherwise no part of a word."""
+        _, gaps = typed_words(self.text)
+        owners = {at for at, gap in enumerate(gaps) if re.match(r"['’]\s", gap)}
+        return [word + "'" if at in owners and word.endswith("s") else word for at, word in enumerate(self.words, 1)]
+
+
+def as_tensors(model: DECap, starts: Sequence[Start], flag: bool = False) -> Captions:
+    """With `flag`, every word that isn't pinned is flagged."""
+    x = Captions.of([start.words for start in starts], model.vocabulary, model.segment.device)
+    pinned = mask_of([start.pinned for start in starts], x.ids)
+    return x._replace(pinned=pinned, flagged=x.is_word() & ~pinned & flag)
+
+
+def controls(row: Row) -> list[tuple[int, str]]:
+    """The row's control words as (slot, word), with 0 for any slot. Refuses a row that the model can't take."""
+    if len(words(row.given)) > MAX_CAPTION:
+        raise InputError(f"{row.image_id}: the caption is over the limit of {MAX_CAPTION} words")
+    if max(map(len, sentences(row.given)), default=0) + len(row.control) > MAX_WORDS:
+        raise InputError(f"{row.image_id}: a sentence is over the limit of {MAX_WORDS} words")
+    parsed = []
+    earliest = 1
+    for control in row.control:
+        number, word = re.findall(r"(?s)\A(?:(\d{1,9}):)?(.*)", control)[0]
+        slot = int(number) if number else earliest
+        if len(words(word)) != 1 or not earliest <= slot <= MAX_WORDS:
+            limits = f"one word, with any slot from {earliest} to {MAX_WORDS}"
+            raise InputError(f"{row.image_id}: {control!r} must be {limits}")
+        parsed.append((slot if number else 0, word.strip()))
+        earliest = slot + 1
+    return parsed
+
+
+def room_for_controls(row: Row, length: int) -> int:
+    """How many words to start from, so that the control words fit among them."""
+    wanted = controls(row)
+    if wanted:
+        length += 1
+    for i, (slot, _) in enumerate(wanted):
+        length = max(length, max(slot, i + 1) + len(wanted) - i)  # none goes last, which leaves a sentence hanging
+    return length
+
+
+def with_controls(model: DECap, photo: Tensor, row: Row, random_words: list[str], flag: bool) -> Start:
+    """The random words, with each control word pinned in its slot or, if it has none, where the model expects it."""
+    wanted = controls(row)
+    length = len(random_words)
+    typed = list(random_words)
+    start = Start("", list(typed))
+    at = 0
+    for i, (slot, control) in enumerate(wanted):
+        [word] = words(control)
+        last = min((later or length - 1) - j for j, (later, _) in enumerate(wanted[i:]))  # leaves room for the rest
+        at = slot or likeliest_slot(model, photo, as_tensors(model, [start], flag), word, range(at + 1, last + 1))
+        typed[at - 1] = control
+        start.words[at - 1] = word
+        start.pinned.add(at)
+    start.text = " ".join(typed)
+    return start
+
+
+def likeliest_slot(model: DECap, photo: Tensor, x: Captions, word: str, slots: range) -> int:
+    """Where among `slots` the model most expects a word."""
+    t = torch.tensor([model.settings.T], device=photo.device)
+    h = model.encode(photo, x.shown(), t)[0]  # (L, D)
+    [word_id] = model.vocabulary.encode([word])
+    chances = model.word_logits(h, model.word_evidence(photo)).softmax(-1)[:, word_id].tolist()
+    return max(slots, key=chances.__getitem__)
+
+
+def spans(start: Start, apart: bool) -> list[range]:
+    """The parts of a caption that are edited apart. One that is too long for the model is always cut."""
+    if apart or len(start.words) > MAX_WORDS:
+        return sentences(start.text)
+    return [range(len(start.words))]
+
+
+def from_caption(row: Row) -> Start:
+    """The given caption, with each control word pinned where it stands, or else added. Held words are pinned too."""
+    start = Start(row.given, words(row.given))
+    x = start.words
+    at = 0
+    for slot, control in controls(row):
+        [word] = words(control)
+        if word in x[at:] and (not slot or x[slot - 1 : slot] == [word]):
+            at = x.index(word, max(at, slot - 1)) + 1
+        else:
+            at = min(max(slot or MAX_CAPTION, at + 1), len(x) + 1)
+            start.text = retype(start.text, [[Edit(INSERT, at - 1, control)]])
+            x.insert(at - 1, word)
+        start.pinned.add(at)
+    found = marks(start.text)
+    start.held = set(found.held) - start.pinned
+    start.aside = set(found.aside) - start.pinned
+    start.pinned |= start.held
+    start.doubled = set(doubled(start.text)) - start.pinned
+    return start

@@ -1,0 +1,1 @@
+"""A training run on any data: its corpus, its settings, and its state."""

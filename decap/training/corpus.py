@@ -1,0 +1,128 @@
+"""What a run trains on: the captions and photos of one data set or several, and captions that have no photos."""
+
+import argparse
+import hashlib
+import re
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import data
+from decap.cli import InputError, warn
+from decap.english.text import MAX_WORDS, lacks_spaces, sentences, words
+from decap.files import records
+from decap.files.records import Record
+from decap.images.vision import SIGLIP, Backbone
+
+_SPACED_CLITIC = re.compile(r" (?='s\b|n't\b)")  # Flickr writes "dog 's"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    more = "also train on this data set, found in DIR"
+    parser.add_argument("--add-dataset", metavar=("NAME", "DIR"), nargs="+", action="append", default=[], help=more)
+    texts = "also train on these captions, which have no photos"
+    parser.add_argument("--add-captions", metavar="FILE", type=Path, action="append", default=[], help=texts)
+
+
+def training_set(records: list[Record], apart: bool = False) -> tuple[list[list[str]], list[int | str]]:
+    """Each right caption's words or, if `apart`, each sentence's; and its image_id.
+
+    A caption that stands in several EE rows counts once.
+    """
+    captions, image_ids = [], []
+    left_out = 0
+    for caption, image_id in dict.fromkeys((record.caption, record.image_id) for record in records):
+        caption = _SPACED_CLITIC.sub("", caption)
+        x = words(caption)
+        for span in sentences(caption) if apart and x else [range(len(x))]:
+            if 0 < len(span) <= MAX_WORDS:
+                captions.append(x[span.start : span.stop])
+                image_ids.append(image_id)
+            else:
+                left_out += 1
+    if left_out:
+        warn(f"left out {left_out} captions that are empty or over {MAX_WORDS} words")
+    return captions, image_ids
+
+
+@dataclass
+class Corpus:
+    val: list[Record]  # of --dataset alone
+    tokens: dict[Any, np.ndarray]  # of --dataset's photos, by image_id
+    captions: list[list[str]] = field(default_factory=list)  # those with photos come first
+    owners: list[Hashable] = field(default_factory=list)  # captions with one owner describe one photo
+    photos: list[np.ndarray] = field(default_factory=list)  # the visual tokens of each caption that has a photo
+    apart: bool = False  # each sentence counts as a caption
+
+    def add(self, source: list[Record], tokens: dict[Any, np.ndarray] | None) -> None:
+        sampled = source[:: len(source) // 100 + 1]
+        if sum(lacks_spaces(record.caption) for record in sampled) > len(sampled) / 2:
+            raise InputError("these captions have no spaces between their words. Put them in with a word segmenter")
+        if tokens is not None:
+            source = [record for record in source if record.image_id in tokens]
+        captions, image_ids = training_set(source, self.apart)
+        first = len(self.captions)  # keeps the ids of two sets apart
+        self.captions += captions
+        self.owners += [(first, image_id) for image_id in image_ids]
+        if tokens is not None:
+            self.photos += [tokens[image_id] for image_id in image_ids]
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(ascii(self.captions).encode()).hexdigest()
+
+
+@dataclass
+class Sources:
+    """The caption files, read before any slow work, so that a fault in one is found at once."""
+
+    train: list[Record]
+    val: list[Record]
+    folder: Path
+    added: list[tuple[list[Record], Path]]
+    without_photos: list[list[Record]]
+
+    @classmethod
+    def read(cls, args: argparse.Namespace) -> "Sources":
+        (train, val), folder = data.load(args, "train", "val")
+        added = [_added_set(values, args.cache_dir) for values in getattr(args, "add_dataset", [])]
+        texts = [_for_training(records.read_texts(file), file) for file in getattr(args, "add_captions", [])]
+        return cls(train, val, folder, added, texts)
+
+    def corpus(self, backbone: Backbone, cache_dir: Path, apart: bool = False) -> Corpus:
+        if self.without_photos and not backbone.has_text:
+            needed = f"a backbone with a text tower, such as CLIP or {SIGLIP}"
+            raise InputError(f"--add-captions needs {needed}. This model's {backbone.spec['name']} has none")
+        tokens = data.features_of(self.train + self.val, self.folder, backbone, cache_dir)
+        val = [record for record in self.val if record.image_id in tokens and words(record.caption)]
+        corpus = Corpus(val, tokens, apart=apart)
+        corpus.add(self.train, tokens)
+        for source, folder in self.added:
+            corpus.add(source, data.features_of(source, folder, backbone, cache_dir))
+        for source in self.without_photos:
+            corpus.add(source, None)
+        return corpus
+
+
+def _added_set(values: list[str], cache_dir: Path) -> tuple[list[Record], Path]:
+    """The training split of `NAME [DIR]`. DIR is a named set's --data-dir, or a caption file's --images."""
+    if len(values) > 2:
+        raise InputError("--add-dataset takes one name, and at most one folder. Give the flag again for another set")
+    name = values[0]
+    folder = Path(values[1]) if values[1:] else None
+    if name in data.SETS or name == "shapes":
+        [train], photos = data.load(
+            argparse.Namespace(dataset=name, data_dir=folder, images=None, cache_dir=cache_dir), "train"
+        )
+        return train, photos
+    file = Path(name)
+    return _for_training(records.read(file), file), folder or (file if file.is_dir() else file.parent)
+
+
+def _for_training(source: list[Record], file: Path) -> list[Record]:
+    kept = [record for record in source if record.split in ("", "train")]
+    if not kept:
+        raise InputError(f"{file}: no captions in its train split")
+    return kept
