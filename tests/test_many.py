@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageSequence
 from shards import docs_example, pictures
 
 from decap import cli
@@ -73,6 +73,14 @@ def test_a_file_may_be_closed_as_soon_as_the_next_is_asked_for(captioner, rows):
     assert captioner.many(files()) == captioner.many([content for _, content, _ in rows])
 
 
+def test_each_frame_of_a_tiff_gets_its_own_caption(captioner, rows, tmp_path):
+    frames = [Image.open(io.BytesIO(content)) for _, content, _ in rows[:4]]
+    frames[0].save(tmp_path / "x.tiff", save_all=True, append_images=frames[1:])
+    expected = [captioner(frame).caption for frame in frames]
+    found = captioner.many(ImageSequence.Iterator(Image.open(tmp_path / "x.tiff")))
+    assert [result.caption for result in found] == expected and len(set(expected)) == 4
+
+
 def test_a_photo_with_several_captions_is_embedded_once(captioner, rows, monkeypatch):
     opened, pixels = [], captioner.backbone.pixels
     monkeypatch.setattr(captioner.backbone, "pixels", lambda photo: opened.append(photo) or pixels(photo))
@@ -93,7 +101,8 @@ def test_a_bad_row_fails_by_itself(captioner, rows, tmp_path, capsys, cached):
         (tmp_path / "gone.png", caption, "gone.png: No such file"),
         (tmp_path, caption, str(tmp_path)),
         (photo, "red " * 999, "limit"),
-        *((photo, odd, "not text") for odd in (7, b"a red square", ["a red square"])),
+        *((photo, odd, "not text") for odd in (7, b"a red square")),
+        (photo, ["a red square"], "a row for each caption"),
     ]
     photos, captions, causes = zip((photo, caption, None), *bad, (photo, caption, None))
     first, *failed, last = captioner.many(photos, captions, cache_dir=tmp_path / "cache" if cached else None)
@@ -105,8 +114,9 @@ def test_a_bad_row_fails_by_itself(captioner, rows, tmp_path, capsys, cached):
 
 
 def test_an_empty_cell_is_a_blank_caption(captioner, rows):
-    results = captioner.many([rows[0][1]] * 3, ["", None, float("nan")])
-    assert [result.caption for result in results] == [captioner(rows[0][1]).caption] * 3
+    results = captioner.many([rows[0][1]] * 4, ["", None, float("nan"), np.float32("nan")])
+    assert [result.caption for result in results] == [captioner(rows[0][1]).caption] * 4
+    assert captioner.many([rows[0][1]], [pytest.importorskip("pandas").NA])[0].caption == results[0].caption
 
 
 @pytest.mark.parametrize(
@@ -136,6 +146,16 @@ def test_a_checker_adds_four_columns_and_keeps_the_others(shapes, captioner, row
     assert doubts[0] and doubts[1:] == [[], []]
     with pytest.raises(InputError, match="no column 'image' among uid, jpg, alt"):
         Checker()(columns)
+
+
+def test_a_checker_gives_an_arrow_table_back_with_its_columns_as_they_were(shapes, captioner, rows):
+    pa = pytest.importorskip("pyarrow")
+    _, photo, caption = rows[0]
+    table = pa.table(dict(id=[2**60 + 1, None], image=[photo] * 2, text=[caption] * 2))
+    check = Checker(checkpoint=shapes / "best.pt", device="cpu")
+    checked = check(table)
+    assert checked.select(table.column_names) == table and check(checked) == checked
+    assert checked["decap_caption"].to_pylist() == [captioner(photo, caption).caption] * 2
 
 
 def test_a_process_loads_one_model_and_a_checker_carries_none(shapes, rows, tmp_path, monkeypatch):
@@ -207,7 +227,9 @@ def test_the_docs_example_runs_on_datasets(shapes, captioner, rows, tmp_path, mo
     monkeypatch.setattr(checker, "_captioner", lambda *args: captioner)
     monkeypatch.chdir(tmp_path)
     Path("shards").mkdir()
-    rows = [(key, photo, "") for key, photo, _ in rows[:1]] * 64 + rows  # the first batch has no suspicion at all
+    Image.open(io.BytesIO(rows[0][1])).save(jpeg := io.BytesIO(), "JPEG", quality=100, comment="lost if encoded again")
+    rows = [("", b"no photo", "")] * 64 + rows  # the first batch has no suspicion at all
+    rows += [("", jpeg.getvalue(), rows[-1][2]), rows[0]]
     table = dict(image=[dict(bytes=photo, path=None) for _, photo, _ in rows], text=[text for *_, text in rows])
     datasets.Dataset.from_dict(table).cast_column("image", datasets.Image()).to_parquet("shards/0.parquet")
 
@@ -215,6 +237,9 @@ def test_the_docs_example_runs_on_datasets(shapes, captioner, rows, tmp_path, mo
     exec(docs_example("datasets"), names)
     expected = captioner.many([photo for _, photo, _ in rows], table["text"])
     assert list(names["checked"]["decap_caption"]) == [result.caption for result in expected]
-    assert isinstance(names["checked"].features["image"], datasets.Image)
-    kept = Counter(result.caption for result in expected if not (result.suspicion or 0) > 0.9)
-    assert Counter(names["clean"]["decap_caption"]) == kept and kept.total() < len(rows)
+    assert names["checked"].features["image"] == datasets.Image()
+    assert names["checked"].data.column("image").to_pylist() == names["rows"].data.column("image").to_pylist()
+    assert names["checked"]["decap_status"][-1] == "failed"
+    kept = Counter(each.caption for each in expected if each.status == "changed" or (each.suspicion or 0) <= 0.9)
+    assert Counter(names["clean"]["decap_caption"]) == kept
+    assert any(each.status == "changed" and (each.suspicion or 0) > 0.9 for each in expected)

@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Checker:
-    """Adds decap_caption, decap_status, decap_suspicion and decap_doubts to a dictionary of columns.
+    """Adds decap_caption, decap_status, decap_suspicion and decap_doubts to a dictionary or table of columns.
 
     With `caption=None`, every photo gets a caption written. Other keywords are those of `sample.load` and of `many`.
     It holds no model, so it is cheap to copy to another process. Each process loads one at its first batch.
@@ -45,24 +45,45 @@ class Checker:
         file = Path(checkpoint or cli.BUNDLED)
         self._stamp = photo_stamp(file) if file.exists() else b""
 
-    def __call__(self, columns: Mapping[str, Any]) -> dict[str, Any]:
+    def __call__(self, columns: Any) -> Any:
+        """The user's own columns pass through untouched: a photo that is decoded on the way would be encoded again."""
+        if hasattr(columns, "pa_table"):  # a batch of `datasets`, which puts the new columns beside those that it has
+            return self._new_columns(list(columns), partial(_stored_cells, columns))
+        if hasattr(columns, "append_column"):  # an Arrow table
+            new = self._new_columns(columns.column_names, lambda name: columns[name].to_pylist())
+            table = columns.drop_columns([name for name in new if name in columns.column_names])
+            for name, cells in new.items():
+                table = table.append_column(name, [cells])
+            return table
+        return dict(columns) | self._new_columns(list(columns), columns.__getitem__)
+
+    def _new_columns(self, names: list[str], cells_of: Callable[[str], Any]) -> dict[str, Any]:
         for keyword, name in ("image", self.image), ("caption", self.caption):
-            if name is not None and name not in columns:
-                raise InputError(f"no column {name!r} among {some(list(columns), 12)}. Name one with {keyword}=")
-        photos = columns[self.image]
-        captions = None if self.caption is None else columns[self.caption]
-        results = many(_captioner(*self._load, self._stamp), photos, captions, **self.options)
+            if name is not None and name not in names:
+                raise InputError(f"no column {name!r} among {some(names, 12)}. Name one with {keyword}=")
+        captions = None if self.caption is None else cells_of(self.caption)
+        results = many(_captioner(*self._load, self._stamp), cells_of(self.image), captions, **self.options)
 
         originals = [""] * len(results) if captions is None else captions
         doubts = []
         for original, result in zip(originals, results, strict=True):
             doubts.append(json.dumps([] if result.status == FAILED else placed_doubts(result, as_given(original))))
-        return dict(columns) | {
+        return {
             "decap_caption": [result.caption for result in results],
             "decap_status": [result.status for result in results],
             "decap_suspicion": np.array([result.suspicion for result in results], float),  # NaN for None: one type
             "decap_doubts": doubts,
         }
+
+
+def _stored_cells(batch: Any, name: str) -> Any:
+    """A column of a `datasets` batch, read so that the batch doesn't keep it decoded."""
+    cells = batch.pa_table[name].to_pylist()
+    for cell in cells:
+        is_remote = isinstance(cell, dict) and not cell.get("bytes") and "://" in (cell.get("path") or "")
+        if is_remote or isinstance(cell, list):  # in an archive or on the hub; or pixels, which it gives as an array
+            return batch.format(name)
+    return cells
 
 
 def _absolute(path: str | Path | None) -> str | None:

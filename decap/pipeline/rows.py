@@ -1,5 +1,6 @@
 """Running the model over many rows, a batch at a time. A row that can't be done fails by itself."""
 
+import hashlib
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
@@ -15,7 +16,7 @@ from decap.commands.terminal import typed_words
 from decap.english.text import words
 from decap.files.records import Record
 from decap.images.cache import Features
-from decap.images.photos import InMemory, name_of, source_of
+from decap.images.photos import InMemory, name_of, open_photo, source_of
 from decap.result import FAILED, UNJUDGED, Result
 from decap.review import prefix
 
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
 BATCH = 32  # rows: the most that a stopped run loses, and the step of its progress bar
 _GPU_BATCH = 256
 KEYS = "uid", "key", "id"  # the columns that may hold the user's own name for a row, best first
+# The options that decide a row's result. Each is a keyword of `many` and `Checker`, and a flag of the same name.
+OPTIONS = "steps", "caution", "seed", "prefix", "skip_existing"
+SEVERAL = "holds several captions. Make a row for each caption"
 
 _Photo = Path | InMemory
 
@@ -88,6 +92,8 @@ class Runner:
         name = name_of(row.photo) if row.key is None else str(row.key)
         if row.problem:
             return _failed(row, row.problem)
+        if isinstance(row.given, list | tuple | np.ndarray):
+            return _failed(row, f"{name}: {SEVERAL}")
         if not isinstance(row.given, str):
             return _failed(row, f"{name}: its caption is {row.given!r:.40}, not text")
         if self._skips(row.given):
@@ -95,7 +101,7 @@ class Runner:
             return Done(row, Result(words(row.given), [], row.given, status=UNJUDGED), head)
         try:
             controls(self._for_model(row, name))
-            return replace(row, photo=source_of(row.photo, name), given=str(row.given))
+            return replace(row, photo=_as_it_is_now(source_of(row.photo, name)), given=str(row.given))
         except InputError as error:
             return _failed(row, str(error))
 
@@ -127,6 +133,11 @@ class Runner:
         return found, problems
 
 
+def _as_it_is_now(photo: _Photo) -> _Photo:
+    """A generator may give one PIL image again with other pixels, as it does for the frames of a TIFF."""
+    return photo if _has_bytes(photo) else InMemory(open_photo(photo), str(photo))
+
+
 def _has_bytes(photo: _Photo) -> bool:
     """The cache goes by a file's bytes, which a PIL image doesn't have."""
     return isinstance(photo, Path) or isinstance(photo.content, bytes)
@@ -135,7 +146,9 @@ def _has_bytes(photo: _Photo) -> bool:
 def _identity(photo: _Photo) -> object:
     if isinstance(photo, Path):
         return photo
-    return photo.content if _has_bytes(photo) else id(photo.content)
+    if isinstance(photo.content, bytes):
+        return photo.content
+    return photo.content.size, hashlib.sha256(photo.content.tobytes()).digest()
 
 
 def _failed(row: Row, problem: str) -> Done:
@@ -144,9 +157,9 @@ def _failed(row: Row, problem: str) -> Done:
 
 
 def as_given(cell: Any) -> Any:
-    """An empty cell is a blank caption, as in a file. Arrow gives None for one, and pandas NaN."""
-    is_empty = cell is None or (isinstance(cell, float) and math.isnan(cell))
-    return "" if is_empty else cell
+    """An empty cell is a blank caption, as in a file. Arrow gives None for one, and pandas NaN or NA."""
+    is_nan = isinstance(cell, float | np.floating) and math.isnan(cell)
+    return "" if cell is None or is_nan or type(cell).__name__ == "NAType" else cell
 
 
 def many(

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from decap import cli
 from decap.images import cache
 from decap.pipeline import results
-from decap.pipeline.rows import Row, Runner
+from decap.pipeline.rows import OPTIONS, Row, Runner
 from decap.pipeline.shards import Broken, Columns, Shard, reading
 
 _FORMAT = 1  # of a result file. Those of another number are made again
@@ -42,7 +42,7 @@ class Worker:
         self.write_back = _absolute(args.write_back)
         self.drop_above = args.drop_above
         self.columns = Columns(args.image_column, args.caption_column, _absolute(args.images))
-        self.options = {name: getattr(args, name) for name in ("steps", "caution", "seed", "prefix", "skip_existing")}
+        self.options = {name: getattr(args, name) for name in OPTIONS}
         # All that a shard's results depend on, other than the shard.
         self.settings = self.options | dict(format=_FORMAT, model=cache.fingerprint(_checkpoint(args))["sha256"])
         self.settings |= {name: value and str(value) for name, value in vars(self.columns).items()}
