@@ -138,8 +138,8 @@ def test_a_caption_of_another_photo_is_the_most_suspect_and_is_left_with_a_propo
 def test_each_sentence_of_a_long_caption_is_judged_and_length_is_no_ground_for_suspicion(ask):
     right = " ".join([RIGHT, *MORE])
     assert ask(right).status == "kept" and ask(" ".join([right] * 10)).suspicion <= 1.5 * ask(right).suspicion
-    twice = ask(" ".join([WRONG, MORE[0].replace("cat", "dog"), *MORE[1:]]))
-    assert twice.caption == right and [doubt.at for doubt in twice.doubts if doubt.suspicion > 0.5] == [6, 11]
+    wrong = ask(right.replace("cat", "dog"))
+    assert wrong.caption == right and [doubt.at for doubt in wrong.doubts if doubt.suspicion > 0.5] == [6, 11, 24]
 
 
 @pytest.mark.parametrize(
@@ -174,8 +174,8 @@ def test_no_edit_passes_over_a_more_doubted_word_or_is_surer_than_its_edit():
     assert _most_doubted_first(edits, doubts) == [Edit(REPLACE, 2, "b", 0.85), Edit(REPLACE, 1, "a", 0.85)]
 
 
-def test_the_limits_are_300_words_and_100_in_a_sentence(ask):
-    for caption, limit in (" ".join([RIGHT] * 34), "300"), ("a cat and " * 34, "100"):
+def test_the_limits_are_2000_words_and_100_in_a_sentence(ask):
+    for caption, limit in (" ".join([RIGHT] * 223), "2000"), ("a cat and " * 34, "100"):
         with pytest.raises(InputError, match=limit):
             ask(caption)
 

@@ -7,15 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from decap.checking.mending import spelled_out
+from decap.english.changes import passes, replaced, taken_out, typed
 from decap.english.flaws import flaws
 from decap.english.phrases import nouns, phrases
-from decap.english.removals import removals_in, with_commas
-from decap.english.text import Vocabulary, sentences, words
+from decap.english.text import Vocabulary, words
 from decap.files.records import Record
 from decap.recipe.planting import Planter
 from decap.recipe.starts import from_caption
-from noise import DELETE, REPLACE, Edit
 from test_decap import replay
 
 
@@ -23,14 +21,14 @@ def mended(text, word, new=None):
     """The caption once the judge has deleted the word's last use, or replaced it."""
     start = from_caption(Record(0, given=text))
     at = len(start.words) - start.words[::-1].index(word)
-    removals = {span: removals_in(start, span) for span in sentences(text)}
-    if not new and not any(at - span.start in found for span, found in removals.items()):
-        return None
-    edits, commas = spelled_out(start, [Edit(REPLACE if new else DELETE, at, new, 0.9)], removals)
-    start.text = with_commas(text, commas)
-    result = start.result([sorted(edits, key=lambda edit: edit.at)], text, mend_within=2)
-    assert replay(result.start, result.edits) == words(result.caption)
-    return result.caption
+    change = replaced(start, at, new) if new else taken_out(start, at)
+    return change and checked(start, change)
+
+
+def checked(start, change):
+    caption = typed(start, change)
+    assert replay(start.words, passes(start, change)) == words(caption)
+    return caption
 
 
 def test_a_sentence_is_a_string_of_phrases():

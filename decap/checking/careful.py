@@ -13,7 +13,8 @@ from decap.checking import judge, slips
 from decap.checking.judge import Verdict
 from decap.cli import MAX_STEPS
 from decap.english import screening
-from decap.english.removals import with_commas
+from decap.english.claims import marks
+from decap.english.retyping import retype
 from decap.english.text import FUNCTION_WORDS
 from decap.english.traces import joined
 from decap.files.records import Record
@@ -43,7 +44,7 @@ def correct(
 
     results = []
     for photo, row, start, verdict in zip(photos.split(1), rows, starts, verdicts, strict=True):
-        punctuated = replace(start, text=with_commas(start.text, verdict.commas))
+        punctuated = replace(start, text=retype(start.text, [], verdict.commas))
         result = punctuated.result(verdict.trace, row.given, mend_within=MAX_STEPS)
         result.suspicion = verdict.suspicion
         result.doubts = verdict.doubts
@@ -69,7 +70,9 @@ def correct(
 def _only_aside(start: Start) -> list[str]:
     """The words that were passed over for claiming nothing, unless the caption also claims them."""
     claimed = {word for at, word in enumerate(start.words, 1) if at not in start.aside}
-    return [word for word in start.words if word not in claimed and word not in FUNCTION_WORDS]
+    markup = marks(start.text).markup
+    passed_over = [word for at, word in enumerate(start.words, 1) if at not in markup and word not in claimed]
+    return [word for word in passed_over if word not in FUNCTION_WORDS]
 
 
 def by_rule(model: DECap, photo: Tensor, start: Start, caution: float, options: Decoding) -> Verdict:

@@ -17,7 +17,8 @@ from tqdm import tqdm
 from decap.checking.clues import Clues, Question, Witness, places_to_weigh
 from decap.checking.scorers import Sentence
 from decap.english.claims import marks
-from decap.english.phrases import COLOURS, COUNTS, LOOKS, MATERIALS, nouns, pauses_of
+from decap.english.forms import COLOURS, COUNTS
+from decap.english.phrases import LOOKS, MATERIALS, nouns, pauses_of
 from decap.english.text import UNKNOWN, sentences, typed_words, words
 from decap.recipe.planting import SAME_MEANING, planter_for
 from decap.training.corpus import Corpus

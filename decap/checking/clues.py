@@ -17,7 +17,8 @@ from torch import Tensor
 
 from decap.cli import chunks
 from decap.english.claims import unseen
-from decap.english.phrases import COUNTS, LOOKS, nouns
+from decap.english.forms import COUNTS
+from decap.english.phrases import LOOKS, nouns
 from decap.english.text import GLUE, PAD, START, UNKNOWN
 from decap.recipe.evidence import SCALE, Embed, Evidence, prompt
 from decap.recipe.rereading import blank_photo, reread_all, usage_vectors

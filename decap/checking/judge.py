@@ -5,12 +5,12 @@ Shapes: N words to weigh, K candidates for each, V visual tokens of C channels.
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from decap.checking.clues import Question, Witness, places_to_weigh
-from decap.checking.mending import spelled_out
 from decap.checking.scorers import (
     Reader,
     Sentence,
@@ -22,9 +22,9 @@ from decap.checking.scorers import (
     sentence_clues,
 )
 from decap.checking.slips import DOUBLED
-from decap.english.forms import agreeing, stem
-from decap.english.phrases import COUNTS, pauses_of
-from decap.english.removals import removals_in
+from decap.english.changes import Change, merged, noun_at, replaced, taken_out
+from decap.english.forms import COUNTS, agreeing, stem
+from decap.english.phrases import pauses_of
 from decap.english.text import article_edits, sentences, typed_words
 from decap.recipe.evidence import Embed
 from decap.recipe.starts import Start
@@ -117,7 +117,7 @@ class Judge:
     def best_edit(self, sentence: Sentence, share: float) -> Edit | None:
         """What to do about the most doubted word. `share` is the sentence's part of the chance of error.
 
-        It is replaced if an alternative stands out, and is likelier than none. Or else it goes, if it can: mending.py.
+        It is replaced if an alternative stands out, and is likelier than none. Or else it goes, if it can: changes.py.
         """
         chances = self._chances(sentence.free_odds(), share)
         i = int(chances.sum(1).argmax())
@@ -134,7 +134,7 @@ class Judge:
             chance = chances_of(sentence.free_odds() + math.log(share))[i, k]
             confidence = float((chance.logit(1e-6) + self.weights["boldness"]).sigmoid())
             return Edit(REPLACE, at, word, min(confidence, SUREST * suspicion)) if word else None
-        can_go = sentence.origin(at) in sentence.removals
+        can_go = sentence.can_go(sentence.origin(at))
         rival = float(chances[i, -1]) * can_go * (SAID_ALREADY if word in sentence.caption else 1)
         if word and chances[i, k] > max(NO_GUESS * suspicion, rival):
             return Edit(REPLACE, at, word, suspicion)
@@ -216,7 +216,7 @@ class Judge:
 
         edited = {edit.at for edit in edits}
         if self.has_one_scale:
-            edits, commas = spelled_out(start, edits, {span: sentence.removals for span, sentence in parts.items()})
+            edits, commas = _spelled_out(start, edits)
         most = max((doubt.suspicion for doubt in doubts.values()), default=0.0)
         least = min(LISTED if self.has_one_scale else IN_DOUBT, most)
         listed = [doubt for at, doubt in doubts.items() if doubt.suspicion >= least or at in edited]
@@ -233,6 +233,24 @@ class Judge:
         """The words outside the vocabulary, unless they are doubted: one look by the backbone can't clear them."""
         doubted = {doubt.word for doubt in doubts if doubt.suspicion >= IN_DOUBT}
         return [word for word in start.words if word not in self.model.vocabulary.ids and word not in doubted]
+
+
+def _can_go(start: Start, offset: int, at: int) -> bool:
+    return noun_at(start, offset + at) == offset + at and taken_out(start, offset + at) is not None
+
+
+def _spelled_out(start: Start, edits: list[Edit]) -> tuple[list[Edit], dict[int, bool]]:
+    """All the edits that these call for, and their commas."""
+    changes = []
+    for edit in edits:
+        if edit.op == REPLACE:
+            change = replaced(start, edit.at, edit.word)
+        else:
+            change = Change((edit,)) if edit.at in start.doubled else taken_out(start, edit.at)
+        if change:
+            changes.append(change.as_sure_as(edit.confidence))
+    whole = merged(start, changes)
+    return list(whole.edits), dict(whole.commas)
 
 
 def _twice(model: DECap, start: Start) -> list[int]:
@@ -283,7 +301,7 @@ def verdicts(model: DECap, features: Tensor, starts: list[Start], caution: float
         captions[i][span] = sentence
     if judge.has_one_scale:
         for i, span in questions:
-            captions[i][span].removals = removals_in(starts[i], span)
+            captions[i][span].can_go = partial(_can_go, starts[i], span.start)
             captions[i][span].weight = 1 / len(captions[i])
 
     mismatches = judge.mismatches([list(parts.values()) for parts in captions])

@@ -8,7 +8,7 @@ Shapes: N words to weigh, K candidates for each, V visual tokens of C channels.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -16,7 +16,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from decap.checking.clues import Clues
-from decap.english.removals import Removal
 from decap.english.screening import WRONG_SHARE
 from decap.english.text import article_edits
 from decap.recipe.evidence import SCALE, Embed, Evidence
@@ -79,7 +78,7 @@ class Sentence:
     held: set[int] = field(default_factory=set)  # positions of names and quoted words: doubted, but never changed
     origins: list[int] = field(default_factory=list)  # where each word stood, if those that claim nothing are left out
     pauses: Mapping[int, str] = field(default_factory=dict)  # its punctuation, as phrases.py takes it
-    removals: dict[int, Removal] = field(default_factory=dict)  # of the nouns that can go, by their `origin`
+    can_go: Callable[[int], bool] = lambda origin: False  # whether the word is a noun that can be taken out
     caption: Sequence[str] = ()  # the words of all its sentences, with those that edits have put in
     weight: float = 1.0  # a sentence among many needs more doubt to be worth reading
 

@@ -9,13 +9,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+from decap.english.forms import is_participle, is_plural, stem
+from decap.english.phrases import is_open, kinds_of
 from decap.english.text import (
     ADDRESS,
     COMMON_CAPITALS,
     FUNCTION_WORDS,
+    MARKUP,
     NEVER_NAMES,
     WORD,
     covered,
+    prose,
     sentences,
     typed_words,
     words,
@@ -33,31 +37,51 @@ class Marks:
 
     held: frozenset[int]
     aside: frozenset[int]  # among the held
-    labels: frozenset[int]  # among those aside: addresses and credits
+    labels: frozenset[int]  # among those aside: addresses, credits, a chat model's refusals, and markup
+    markup: frozenset[int]
 
 
 @lru_cache(maxsize=4096)  # screening asks first, and the sampler again
 def marks(text: str) -> Marks:
+    plain, places = prose(text)
+    markup = frozenset(covered(text, [found.span() for found in MARKUP.finditer(text)]))
+    held, aside, labels = (markup.union(places[at - 1] for at in found) for found in _marks(plain))
+    return Marks(held, aside, labels, markup)
+
+
+def _marks(text: str) -> tuple[set[int], set[int], set[int]]:
+    """The held words, those aside, and the labels, of a text without markup."""
     labels = covered(text, [found.span() for pattern in (ADDRESS, _CREDIT) for found in pattern.finditer(text)])
     quoted = covered(text, _quotations(text))
     unclaimed: set[int] = set()
     names: set[int] = set()
+    openers = []
     typed, gaps = typed_words(text)
     x = words(text)
     for sentence in sentences(text):
-        prose = [i + 1 for i in sentence if i + 1 not in labels]
-        if not prose:
+        read = [i + 1 for i in sentence if i + 1 not in labels]
+        if not read:
             continue
-        plain = [_MASK if at in quoted else x[at - 1] for at in prose]
-        before = [gaps[at - 1] for at in prose]
-        if _is_request(plain, gaps[prose[-1]]):
-            unclaimed.update(prose)
+        plain = [_MASK if at in quoted else x[at - 1] for at in read]
+        before = [gaps[at - 1] for at in read]
         line = _line(plain, before)
-        unclaimed.update(prose[at - 1] for at in covered(line, _unclaimed(line)))
-        names.update(prose[at - 1] for at in covered(line, [found.span() for found in _WORDING.finditer(line)]))
-        names.update(prose[i] for i in _names([typed[at - 1] for at in prose], before))
+        if _REFUSAL.match(line):
+            labels.update(read)
+        if _is_request(plain, gaps[read[-1]]):
+            unclaimed.update(read)
+        elif _opens_with_a_name(line, typed[read[0] - 1]):
+            names.add(read[0])
+        elif _opens_with_an_order(line):
+            unclaimed.update(read)
+        unclaimed.update(read[at - 1] for at in covered(line, _unclaimed(line)))
+        names.update(read[at - 1] for at in covered(line, [found.span() for found in _WORDING.finditer(line)]))
+        names.update(read[i] for i in _names([typed[at - 1] for at in read], before))
+        openers.append(read[0])
+
+    spelled = {stem(typed[at - 1]) for at in names if typed[at - 1].istitle() and x[at - 1] not in FUNCTION_WORDS}
+    names.update(at for at in openers if stem(typed[at - 1]) in spelled)  # My cat is Bear. Bear sleeps.
     aside = labels | unclaimed
-    return Marks(frozenset(aside | quoted | names), frozenset(aside), frozenset(labels))
+    return aside | quoted | names, aside, labels
 
 
 # Credits, quoted text and names
@@ -77,7 +101,10 @@ _QUOTED = re.compile(
     r"""(?x)
       (?<!\w) (?!(?<=\d\ )"\ ) " [^"]+ "  # after a number, it is an inch mark
     | “ [^“”]+ ” | „ [^„“”]+ [“”] | « [^«»]+ » | ` [^`]+ `
-    | (?<!\w) ['‘] (?!(?:s|n|em|\d0s)\b) \w .*? ['’] (?!\w)  # neither end is an apostrophe"""
+    | (?<!\w) ['‘] (?!(?:s|n|em|\d0s)\b) \w .{0,400}? ['’] (?!\w)  # neither end is an apostrophe"""
+)
+_INTRODUCES = re.compile(
+    r" (?:is|was) (?:an?|the|my|our) | , (?:my|our|(?:an?|the) [^,;]+ ,) | the \w+ (?:is|has|\w+s)\b"
 )
 _MASK = "quoted"  # stands for each quoted word, so that a sign's "no" denies nothing
 
@@ -89,14 +116,27 @@ _SAYS = _any_of("says, saying, (?:that|which|sign) reads, sign reading, the word
 # A hedge on the whole picture is still its description. So it is weighed, though it stays as a name does.
 _HEDGE = r"(?:(?<=image )|(?<=photo )|(?<=picture ))(?:appears|seems) to [^,;]+"
 _WORDING = re.compile(
-    rf"{_HEDGE}|{_SIGNS}|{_SAYS}(?: [;,])?(?: (?!{_ENDS_WORDING})[^ ,;]+)+|{_any_of('named, called')} [^ ,;]+"
+    rf"{_HEDGE}|{_SIGNS}|{_SAYS}(?: [;,])?(?: (?!{_ENDS_WORDING})[^ ,;]+)+"
+    rf"|{_any_of('named, called, nicknamed, name is')} [^ ,;]+"
 )
 
 
 def _quotations(text: str) -> Iterator[tuple[int, int]]:
+    first = WORD.search(text)
     for found in _QUOTED.finditer(text):
-        if WORD.search(text[: found.start()] + " " + text[found.end() :]):  # or else the quotes only wrap the caption
+        wraps_the_caption = first and found.start() <= first.start() and not WORD.search(text, found.end())
+        if not wraps_the_caption:
             yield found.span()
+
+
+def _opens_with_a_name(line: str, typed: str) -> bool:
+    """Its capital says nothing there. But a noun would have an article: "Bear is a cat", "Bear, my cat, sleeps"."""
+    x = line.split()[:6]
+    if kinds_of(x[:1], {}) != ["n"] or x[0] in NEVER_NAMES or x[0] in _UNSEEN or is_plural(x[0]):
+        return False
+    if _INTRODUCES.match(line, len(x[0])):
+        return True
+    return typed.istitle() and kinds_of(x[:2], {})[1:] == ["v"] and x[1].endswith("s")
 
 
 def _names(typed: list[str], before: list[str]) -> list[int]:
@@ -226,15 +266,14 @@ _ALWAYS_ORDERS = _any_of(
     explain, imagine, rewrite, translate, make(?! up| shift), (?:change|swap)(?! of), let's, get rid, zoom (?:in|out),
     turn .* into"""
 )
-_MAY_BE_NOUNS = _any_of(
-    """turn, put, place, give, show, tell, draw, paint, colou?r, crop, edit, move, switch, set, fill, cover, blur, flip,
-    rotate, write, list, name, count, find, locate, detect, provide, answer, caption, take, keep, let, have, open,
-    close, use, render, enhance, brighten, darken, highlight, hide"""
-)
 _OBJECT = _any_of("an?, the, this, these, it, its, his, her, their, them, him, me, us, all, every, each, some")
+_THEN = "(?:(?:now|then|also|just|next|first|edit|instruction|task) (?:[,;] )?)?"
 _INSTRUCTION = re.compile(
-    rf"(?:(?:now|then|also|just|edit|instruction|task) )?(?:{_ALWAYS_ORDERS}|{_MAY_BE_NOUNS} {_OBJECT})"
+    rf"{_THEN}(?:{_ALWAYS_ORDERS}|(?:have|open|clean|clear|empty) {_OBJECT}|(?:i|we)(?: want| need|'d like| would like)"
+    rf"|(?:take|cut|switch|trade|put|paint|blur|leave|wipe) (?:out|away|off|in|over) {_OBJECT})"
 )
+_WORD_AND_OBJECT = re.compile(rf"{_THEN}([a-z-]{{3,}}) {_OBJECT}")
+_NO_ORDERS = set("such quite half maybe perhaps once image shown taken".split())
 _ASKS_TO_DESCRIBE = re.compile(
     r"descri[bp]|caption|summar|alt.text|(?:tell me|elaborate|write) (?:about|on) th|(?:explanation|account) of"
     r"|interpretation of|narrative|(?:explain|analy[sz]e) th(?:e|is) (?:visual|image|photo|picture|scene)"
@@ -253,10 +292,40 @@ def _is_request(plain: list[str], gap_after: str) -> bool:
     return bool(_QUESTION.match(opening) or _INSTRUCTION.match(opening))
 
 
+def _opens_with_an_order(line: str) -> bool:
+    """No noun stands right before "a" or "the". So any plain word there is a verb, and this needs no list of them."""
+    found = _WORD_AND_OBJECT.match(line)
+    if not found or found[1] in NEVER_NAMES or found[1] in _NO_ORDERS:
+        return False
+    return is_open(found[1]) and not (is_plural(found[1]) or is_participle(found[1]) or found[1].endswith("ly"))
+
+
 def asks_to_describe(prompt: str) -> bool:
     """Whether a chat's answer to this prompt is a caption. So it is where nothing was asked."""
     asked = re.sub(r"<[^<>]*>", " ", prompt).strip().lower().replace("’", "'")  # less markers, such as <image>
     return not words(asked) or bool(_ASKS_TO_DESCRIBE.search(asked) and not _ASKS_FOR_MORE.search(asked))
+
+
+# What a chat model says instead of a caption, or around one
+
+_REFUSAL = re.compile(
+    r"""(?x) (?:(?:unfortunately|however|but|sorry|apologies|my\ apologies)\ (?:[,;]\ )?)*
+    (?: (?:i'm|i\ am|we're|we\ are)\ (?:\w+\ )?(?:sorry|afraid|unable|not\ able|not\ allowed|an?\ (?:ai|text|large))
+      | (?:i|we)\ (?:\w+ly\ |still\ )?(?:can't|cannot|can\ not|couldn't|could\ not|won't|will\ not|apologi[sz]e)
+      | (?:i|we)\ (?:don't|do\ not)\ (?:have|feel|know|see\ (?:an|any|the)\ (?:image|photo|picture|attach))
+      | as\ an?\ (?:ai|artificial|text|(?:large\ )?language) | (?:sorry|apologies)$
+      | (?:unable|failed|not\ able|cannot|can't|could\ not|couldn't)\ (?:to\ )?
+        (?:describe|caption|process|load|generate|read|open|view|see|analy[sz]e|provide|help|assist|identify|display)\b
+      | (?:(?:it\ (?:seems|appears|looks)\ (?:like\ |that\ )?)?(?:there\ is|there's)\ )?
+        no\ (?:image|photo|picture)(?:$|\ (?:was|is|has|attached|provided|to\ describe))
+      | (?:it\ (?:seems|appears|looks)\ (?:like\ |that\ )?)?you\ (?:forgot|haven't|have\ not|didn't|did\ not)
+      | (?:th(?:e|is|at)\ |your\ )?(?:image|photo|picture|request|content|file)\ (?:you\ \w+\ )?
+        (?:violates|goes\ against|failed\ to|(?:cannot|can't|could\ not|couldn't)\ be|did(?:\ not|n't)\ (?:load|come)
+          |(?:is|was|has\ been)\ (?:blocked|removed|filtered|flagged|unavailable|no\ longer|not\ available))
+      | (?:please|(?:could|can)\ you(?:\ please)?)\ (?:try|upload|re-upload|provide|share|attach|send)
+      | (?:let\ me\ know|feel\ free|is\ there\ anything\ else|if\ you(?:'d|\ (?:can|could|have|\w+\ (?:it|the|an?))))\b
+      | (?:an\ )?error(?:\ occurred|\ \d|\ ;|\ code|\ \w+ing\b) | rate\ limit | lorem\ ipsum )"""
+)
 
 
 # Words that no photo can show

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from decap.english.forms import is_plural, plural
-from decap.english.phrases import COUNTS, kinds_of, nouns
+from decap.english.forms import COUNTS, is_plural, plural
+from decap.english.phrases import kinds_of, nouns
 
 _PATTERNS = {  # over a sentence of words, each with its letter of phrases.py before it: "d:a n:cat "
     "ends too soon": r"(?:[cr]:\S+|:(?:a|an|the|his|their|its|is|are|of|with|to|at|in|on|for|from|next|near)) $",

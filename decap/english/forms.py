@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from decap.english.text import FUNCTION_WORDS
+from decap.english.text import FUNCTION_WORDS, typed_words, words
 
 _PLURALS = dict(
     pair.split(":")
@@ -21,19 +21,45 @@ _UNCOUNTED = set(
     """grass water snow sand food broccoli rice bread cheese meat milk coffee luggage furniture hair fur dirt traffic
     cattle scissors glasses sunglasses goggles jeans pants shorts trousers clothes pajamas christmas gas""".split()
 )
-_NO_NOUNS = FUNCTION_WORDS | set(
-    """red green blue yellow black white brown gray grey pink purple big small large little young old tall
-    one two three four five six seven eight nine ten several many few sat stood held worn made seen""".split()
+COLOURS = set(
+    "red orange yellow green blue purple pink brown black white gray grey silver gold golden tan beige".split()
 )
-_PARTICIPLE = re.compile(r"(?!(?:build|paint|ceil|rail|draw|awn|duckl|earr)ing$).*[aeiouy].*(?:ing|[^e]ed)$")
-_ONE = set("a an one another each every this".split())
-_SEVERAL = set("two three four five six seven eight nine ten several many few both these those".split())
+COUNTS = set("two three four five six seven eight nine ten".split())
+ADJECTIVES = COLOURS | set(
+    """big small large little tiny huge young old tall short long dark bright pale clear open empty full clean
+    dirty colorful other various different multiple numerous single fresh modern thick thin narrow wide""".split()
+)
+ONE = set("a an one another each every this".split())
+SEVERAL = COUNTS | set("several many few both these those".split())
+_NO_NOUNS = (FUNCTION_WORDS | ADJECTIVES | ONE | SEVERAL | set("sat stood held worn made seen".split())) - {"orange"}
+_NOUNS_IN_ING = re.compile(
+    r"(?:build|paint|ceil|rail|draw|awn|duckl|earr|cloth|frost|topp|ic|dumpl|sett|even|morn|pudd|\w*th)ing"
+)
 _CONTRACTIONS = set("'s it's that's there's here's he's she's who's what's let's".split())
 
 
 def stem(word: str) -> str:
     """The word without its possessive."""
     return word if word in _CONTRACTIONS else word.removesuffix("'s").removesuffix("'")
+
+
+def with_apostrophes(text: str) -> list[str]:
+    """The words, with the apostrophe of a plural's possessive, which is otherwise no part of a word."""
+    _, gaps = typed_words(text)
+    owners = {at for at, gap in enumerate(gaps) if re.match(r"['’]\s", gap)}
+    return [word + "'" if at in owners and word.endswith("s") else word for at, word in enumerate(words(text), 1)]
+
+
+def lemma(word: str) -> str:
+    """What "dog", "dogs" and "dog's" have in common."""
+    word = stem(word)
+    return _singular(word) if is_plural(word) else word
+
+
+def is_participle(word: str) -> bool:
+    """Whether it has a verb's ending, as "running" and "parked" do, but not "ring", "bed" and "ceiling"."""
+    ending = re.search(r"(?:ing|[^e]ed)$", word)
+    return bool(ending and re.search("[aeiouy]", word[: ending.start()]) and not _NOUNS_IN_ING.fullmatch(word))
 
 
 def agreeing(new: str, x: Sequence[str], at: int) -> str:
@@ -59,9 +85,9 @@ def is_bound(x: Sequence[str], at: int) -> bool:
 def _counted(x: Sequence[str], at: int) -> bool | None:
     """Whether the word's determiner says that there are several. None if it has none that says."""
     for earlier in reversed(x[max(0, at - 4) : at - 1]):
-        if earlier in _ONE or earlier in _SEVERAL:
-            return earlier in _SEVERAL
-        if earlier in FUNCTION_WORDS or stem(earlier) != earlier or is_plural(earlier) or _PARTICIPLE.match(earlier):
+        if earlier in ONE or earlier in SEVERAL:
+            return earlier in SEVERAL
+        if earlier in FUNCTION_WORDS or stem(earlier) != earlier or is_plural(earlier) or is_participle(earlier):
             break
     return None
 
@@ -78,7 +104,7 @@ def _is_several(x: Sequence[str], at: int) -> bool | None:
 
 
 def _may_be_a_noun(word: str) -> bool:
-    return word.replace("-", "").isalpha() and word not in _NO_NOUNS and not _PARTICIPLE.match(word)
+    return word.replace("-", "").isalpha() and word not in _NO_NOUNS and not is_participle(word)
 
 
 def _has_number(word: str) -> bool:

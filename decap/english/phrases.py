@@ -13,14 +13,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from decap.english.forms import is_plural, plural
+from decap.english.forms import ADJECTIVES, COLOURS, ONE, SEVERAL, is_participle, is_plural, plural
 
-COLOURS = set(
-    "red orange yellow green blue purple pink brown black white gray grey silver gold golden tan beige".split()
-)
 MATERIALS = set("wooden metal plastic brick stone concrete leather ceramic steel wicker marble".split())
 LOOKS = COLOURS | MATERIALS
-COUNTS = set("two three four five six seven eight nine ten".split())
 COMPOUNDS = {  # two words for one thing, each with the word that may stand for it alone
     ("hot", "dog"): "hotdog",
     ("teddy", "bear"): "teddy",
@@ -31,11 +27,9 @@ COMPOUNDS = {  # two words for one thing, each with the word that may stand for 
     **dict.fromkeys([("stop", "sign"), ("wine", "glass"), ("tennis", "racket"), ("baseball", "bat")], ""),
     **dict.fromkeys([("dining", "table"), ("potted", "plant"), ("remote", "control"), ("ice", "cream")], ""),
 }
+PAIRS = {(first, last) for first, one in COMPOUNDS for last in (one, plural(one))}
 
-_ADJECTIVES = LOOKS | set(
-    """big small large little tiny huge young old tall short long dark bright pale clear open empty full clean
-        dirty colorful other various different multiple numerous single fresh modern thick thin narrow wide""".split()
-)
+_ADJECTIVES = ADJECTIVES | MATERIALS
 _VERBS = set(
     """sit stand lie lay rest walk run ride hold wear carry look play eat drink fly hang lean sleep wait graze pose
     smile show feature depict display capture showcase contain include fill cover surround rise stretch appear seem
@@ -46,27 +40,29 @@ _VERBS_IN_S = {plural(verb) for verb in _VERBS}
 _KINDS = {
     word: kind
     for kind, listed in dict(
-        d="a an the his her its their some several many few another each every this these those both one all",
+        d="the his her its their my our your some all",
         p="""in on at with by of to for from into onto over under near next beside behind above below between through
         across along around against inside outside off out up down beneath underneath atop toward towards alongside
-        among past beyond during without including throughout within amid like""",
+        among past beyond during without including throughout within amid like upon amidst amongst despite about via
+        after before""",
         c="and or",
-        r="that which who while whilst as where but when because",
+        r="that which who while whilst as where but when because what how if whether although though since until so",
         v="is are was were be been being has have had",
-        e="seen found visible made worn held laid hung set built cut present",
+        e="seen found visible made worn held laid hung set built cut present taken",
         a="""also nearby together there here away overhead very just still further farther closer additionally not
-        well outdoors indoors alone ahead upright""",
-        s="he she they we",
-        o="it them him itself themselves himself herself others",
+        well outdoors indoors alone ahead upright moreover furthermore meanwhile however overall then now again yet
+        today yesterday sometimes almost even only forth""",
+        s="he she they we i you",
+        o="it them him itself themselves himself herself others everyone everything nobody nothing something",
     ).items()
     for word in listed.split()
-} | dict.fromkeys(COUNTS, "d")
-_NOUNS_IN_ING = re.compile(r"(build|paint|ceil|rail|draw|awn|duckl|earr|cloth|frost|topp|ic|dumpl|sett|even|morn)ing$")
+} | dict.fromkeys(ONE | SEVERAL, "d")
 _FIXED = re.compile(  # several words that do the work of one
     r"\b(?:(?P<p>in front of|on top of|(?:in|on|at|to) the (?:middle|center|left|right|side|edge) of|close to|full of"
     r"|(?<=\w )such as|filled with|in addition to|apart from)|(?P<c>as well as)|(?P<o>each other|one another)"
-    r"|(?P<v>can(?: also)?(?= be))|(?P<s>(?:there|it)(?= is| are| has))|(?P<n>close up|pick up(?= truck))"
-    r"|(?P<d>at least|a total of)|(?P<a>upside down|as well)|(?P<j>(?:snow|grass|tree) (?:covered|lined)))\b"
+    r"|(?P<v>can(?: also)?(?= be))|(?P<s>(?:there|it)(?= is| are| has))|(?P<d>at least|a total of)"
+    r"|(?P<n>close up|pick up(?= truck)|dining|living)|(?P<j>(?:snow|grass|tree) (?:covered|lined))"
+    r"|(?P<a>upside down|as well|side by side|close by|in total|back and forth))\b"
 )
 
 
@@ -81,9 +77,13 @@ def pauses_of(gaps: Sequence[str]) -> dict[int, str]:
     return {at: "," if mark == "," else "x" for at, mark in marks.items() if mark}
 
 
-def _kind(word: str, earlier: list[str], previous: str) -> str:
-    """Of a word, from the kinds before it. Within a noun's phrase, d is a determiner and j an adjective."""
-    before = earlier[-1] if earlier else ""
+def _kind(x: Sequence[str], i: int, earlier: str, following: str) -> str:
+    """Of word i, from the kinds before it. Within a noun's phrase, d is a determiner and j an adjective.
+
+    `following` is the next word, unless punctuation comes first.
+    """
+    word = x[i]
+    before = earlier[-1:]
     modifies = before in ("d", "j", "")
     if word in _KINDS:
         return "j" if modifies and before and _KINDS[word] in "ea" else _KINDS[word]
@@ -91,19 +91,42 @@ def _kind(word: str, earlier: list[str], previous: str) -> str:
         return "j"
     if word.isdigit():
         return "d"
-    if re.search(r"[aeiouy].*ing$", word) and not _NOUNS_IN_ING.match(word) and word not in ("dining", "living"):
+    if is_participle(word) and word.endswith("ing"):
         return "j" if modifies or (before == "p" and word.startswith(("park", "cutt", "runn"))) else "g"
-    if re.search(r"[aeiouy].*[^e]ed$", word):
-        return "j" if modifies or before == "p" else "e"
-    if re.search(r"....ly$", word) and word not in ("family", "butterfly"):
+    if is_participle(word):
+        opens_a_member = before in ("c", ",") and is_open(following) and not following.endswith("ly")  # and diced ham
+        return "j" if modifies or before == "p" or opens_a_member else "e"
+    if len(word) > 5 and word.endswith("ly") and word not in ("family", "butterfly", "assembly", "dragonfly"):
         return "j" if modifies and before else "a"
+    return "v" if _is_a_verb(x, i, earlier, following) else "n"
+
+
+def is_open(word: str) -> bool:
+    """Whether it is of the classes that no list can hold: a noun, a verb or an adjective."""
+    return bool(word) and word not in _KINDS
+
+
+def _is_a_verb(x: Sequence[str], i: int, earlier: str, following: str) -> bool:
+    word, previous, before = x[i], x[i - 1], earlier[-1:]
     has_subject = before in ("n", "s", "r", "a", "o", "c", ",")
     if word in _VERBS_IN_S and has_subject:
-        return "v"
+        return True
     is_several = is_plural(previous) or ("c" in earlier and set(earlier) <= set("djnc,"))  # a dog and a cat
     if word in _VERBS and (previous == "to" or (has_subject and (before != "n" or is_several))):
-        return "v"
-    return "n"
+        return True
+
+    # Any other verb shows by its place.
+    has_object = following in ("a", "an", "the", "his", "her", "its", "their")
+    if before != "n":
+        return has_object and (before in ("c", "r", "s") or previous == "to")
+    if "v" in re.split("[cr,]", earlier)[-1]:  # its clause has one
+        return False
+    if not is_plural(word):
+        follows_a_head = is_plural(previous) and previous not in ("sports", "kids", "clothes")  # rocks poke through
+        return follows_a_head and _KINDS.get(following) in ("d", "p")
+    phrase = len(earlier.rstrip("jn"))  # where the noun's modifiers begin
+    is_of_one = earlier[phrase - 1 : phrase] == "d" and x[phrase - 1] in ONE and bool(following)  # a lamp glows on
+    return not is_plural(previous) and (has_object or is_of_one)
 
 
 def kinds_of(x: Sequence[str], pauses: Mapping[int, str]) -> list[str]:
@@ -113,13 +136,13 @@ def kinds_of(x: Sequence[str], pauses: Mapping[int, str]) -> list[str]:
     for found in _FIXED.finditer(line):
         first = line.count(" ", 0, found.start())
         fixed |= dict.fromkeys(range(first, first + len(found[0].split())), str(found.lastgroup))
-    kinds: list[str] = []
+    kinds = ""
     for i, word in enumerate(x):
-        follows_adjective = kinds[-1:] == ["j"]
-        earlier = [*kinds, ","] if i + 1 in pauses and not follows_adjective else kinds
-        joins_adjectives = word == "and" and follows_adjective and _ADJECTIVES.intersection(x[i + 1 : i + 2])
-        kinds.append("j" if joins_adjectives else fixed.get(i) or _kind(word, earlier, x[i - 1]))
-    return kinds
+        following = x[i + 1] if i + 1 < len(x) and i + 2 not in pauses else ""
+        earlier = kinds + "," if i + 1 in pauses and not kinds.endswith("j") else kinds
+        joins_adjectives = word == "and" and kinds.endswith("j") and following in _ADJECTIVES
+        kinds += "j" if joins_adjectives else fixed.get(i) or _kind(x, i, earlier, following)
+    return list(kinds)
 
 
 def phrases(x: Sequence[str], pauses: Mapping[int, str]) -> list[Phrase]:

@@ -1,8 +1,10 @@
 """Putting word edits back into a caption as it was typed, with its capitals, punctuation and spacing."""
 
 import re
-from collections.abc import Callable, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from decap.english.forms import stem
 from decap.english.text import (
@@ -10,12 +12,14 @@ from decap.english.text import (
     COMMON_CAPITALS,
     DETERMINERS,
     FUNCTION_WORDS,
+    MARKUP,
     NEVER_NAMES,
     STOPS,
+    WORD,
     covered,
     is_abbreviated,
+    prose,
     sentences,
-    typed_words,
     words,
 )
 from noise import DELETE, INSERT, KEEP, REPLACE, Edit, apply
@@ -35,12 +39,20 @@ class _Piece:
     capital: bool = False  # it holds that sentence's capital
     had_capital: bool = False  # as typed
     style: Callable[[str], str] = str  # gives a new word the capitals of this one's sentence
-    verbatim: bool = False  # it is part of an address, so it takes no capital
+    verbatim: bool = False  # it is part of an address or of markup, so it takes no capital
+    is_markup: bool = False
 
 
-def retype(text: str, steps: Sequence[Sequence[Edit]]) -> str:
-    """Apply edits to a typed caption. The result's words are always those of the edits replayed on `words(text)`."""
+def retype(text: str, steps: Sequence[Sequence[Edit]], commas: Mapping[int, bool] | None = None) -> str:
+    """Apply edits to a typed caption. The result's words are always those of the edits replayed on `words(text)`.
+
+    `commas` says whether one is to stand before the word at each of these positions.
+    """
     pieces = _pieces(text)
+    for at, wanted in (commas or {}).items():
+        piece = pieces[at - 1]
+        if wanted != ("," in piece.gap):
+            piece.gap = "," + piece.gap if wanted else piece.gap.replace(",", "") or " "
     for edits in steps:
         if any(edit.op not in (KEEP, DELETE, INSERT, REPLACE) for edit in edits):
             edits = _to_the_same_effect(words(_joined(pieces)), edits)
@@ -67,22 +79,43 @@ def _to_the_same_effect(x: list[str], edits: Sequence[Edit]) -> list[Edit]:
 
 
 def _pieces(text: str) -> list[_Piece]:
-    typed, gaps = typed_words(text)
-    pieces = [_Piece(gap, word) for gap, word in zip(gaps, [*typed, ""], strict=True)]
-    for sentence in sentences(text):
-        first = pieces[sentence.start]
+    pieces = _cut(text)
+    for sentence in sentences(text, cut=False):
+        own = [i for i in sentence if not pieces[i].is_markup] or list(sentence)
+        first = pieces[own[0]]
         first.starts = True
         first.capital = first.had_capital = first.word[0].isupper()
-        style = _style(typed[sentence.start : sentence.stop])
+        style = _style([pieces[i].word for i in own])
         for i in sentence:
             pieces[i].style = style
-        for i in sentence[:-1]:
-            if is_abbreviated(typed[i], gaps[i + 1], typed[i + 1]):  # its dot comes and goes with it
-                pieces[i].word += "."
-                pieces[i + 1].gap = gaps[i + 1][1:]
-    for at in covered(text, [found.span() for found in ADDRESS.finditer(text)]):
+        for i in own[:-1]:
+            piece, following = pieces[i : i + 2]
+            if is_abbreviated(piece.word, following.gap, following.word):  # its dot comes and goes with it
+                piece.word += "."
+                following.gap = following.gap[1:]
+    for at in covered(text, [found.span() for found in ADDRESS.finditer(prose(text)[0])]):
         pieces[at - 1].verbatim = True
     return pieces
+
+
+def _cut(text: str) -> list[_Piece]:
+    """A piece for each word. The signs of markup belong to its words, so that no gap holds any."""
+    spans = [list(word.span()) for word in WORD.finditer(text)]
+    starts = [start for start, _ in spans]
+    markup: set[int] = set()
+    for found in MARKUP.finditer(text):
+        inside = range(bisect_left(starts, found.start()), bisect_left(starts, found.end()))
+        markup.update(inside)
+        if inside:
+            spans[inside[0]][0] = max(found.start(), spans[inside[0] - 1][1] if inside[0] else 0)
+            spans[inside[-1]][1] = max(found.end(), spans[inside[-1]][1])
+
+    pieces = []
+    end = 0
+    for i, (start, stop) in enumerate(spans):
+        pieces.append(_Piece(text[end:start], text[start:stop], verbatim=i in markup, is_markup=i in markup))
+        end = stop
+    return [*pieces, _Piece(text[end:], "")]
 
 
 def _style(typed: list[str]) -> Callable[[str], str]:
@@ -162,18 +195,22 @@ def _delete(pieces: list[_Piece], i: int) -> None:
     """Take piece i out. The gaps on its two sides become one."""
     gone = pieces.pop(i)
     following = pieces[i]
-    in_quotes = sum(piece.gap.count('"') for piece in [*pieces[:i], gone]) % 2 == 1
+    in_quotes = '"' in gone.gap and sum(piece.gap.count('"') for piece in [*pieces[:i], gone]) % 2 == 1
     before, after = _without_pair(gone.gap, following.gap, in_quotes)
     before = before.rstrip(_PREFIXES)
     after = after.lstrip(_SUFFIXES)
+    opens = i == 0 or (pieces[i - 1].is_markup and not before)  # a tag that touched the word now touches the next
+    closes = not following.word or (following.is_markup and not re.search(r"\s", after))
     if len(pieces) == 1:  # no word is left, but a later step may bring one
         following.gap = before + after
     elif gone.starts:  # nothing is left of its sentence for a stop to end
-        following.gap = _merged(before, after.lstrip(_PAUSES + STOPS), i == 0, not following.word)
+        following.gap = _merged(before, after.lstrip(_PAUSES + STOPS), opens, closes)
     else:
-        following.gap = _merged(before, after, False, not following.word)
-    if gone.starts and not following.starts and (following.word or len(pieces) == 1):
-        _hand_over(gone, following)
+        following.gap = _merged(before, after, opens and i > 0, closes)
+    if gone.starts:
+        heir = next(piece for piece in islice(pieces, i, None) if not piece.is_markup)
+        if not heir.starts and (heir.word or len(pieces) == 1):
+            _hand_over(gone, heir)
 
 
 def _hand_over(old: _Piece, new: _Piece) -> None:

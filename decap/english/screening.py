@@ -3,14 +3,23 @@
 import re
 
 from decap.english.claims import asks_to_describe, marks, unseen
-from decap.english.text import FUNCTION_WORDS, is_json, is_tag_list, lacks_spaces, words
+from decap.english.text import FUNCTION_WORDS, is_json, is_tag_list, lacks_spaces, prose, words
 from decap.recipe.starts import Row, controls, from_caption
 from decap.result import UNJUDGED, Result
 from model import DECap
 
 WRONG_SHARE = 0.1  # the suspicion of a caption that can't be judged, and the prior of release 0.2's judges
 
-_PLACEHOLDERS = set("image img photo picture pic untitled screenshot thumbnail file copy stock jpg jpeg png".split())
+# A caption is a placeholder if it has one of these, and nothing else but the words that go with them.
+_PLACEHOLDERS = set(
+    """image images img photo photos picture pic untitled screenshot thumbnail file copy stock jpg jpeg png caption
+    description alt text title placeholder preview content none null nil nan undefined unknown unavailable available
+    found n na tbd tba todo error loading default missing enlarge attachment sorry""".split()
+)
+_AROUND_THEM = set(
+    """no not a an the this is was yet currently temporarily coming soon to be for of here goes your add enter insert
+    click view provided given generated removed deleted failed added blocked""".split()
+)
 # Function words of other languages in Latin letters, that English lacks.
 _FOREIGN = set(
     """der das ein eine einer einem einen und mit auf im ist zwei el la los las un una unos con en del y sobre dos
@@ -25,7 +34,8 @@ def can_edit(model: DECap, row: Row, steps: int | None) -> bool:
     """Whether it is English prose that claims something of the photo, or else plainly no caption, and so a mismatch."""
     controls(row)  # refuses a caption that is over the limits, before any rule reads it
     x = words(row.given)
-    if not x or is_tag_list(row.given) or is_json(row.given) or lacks_spaces(row.given):
+    plain, _ = prose(row.given)
+    if not x or is_tag_list(plain) or is_json(row.given) or lacks_spaces(plain):
         return False
     if not asks_to_describe(getattr(row, "question", "")):  # only a row from a chat has one
         return False
@@ -40,9 +50,10 @@ def can_edit(model: DECap, row: Row, steps: int | None) -> bool:
 
 
 def describes_nothing(text: str) -> bool:
-    """Whether it is only such as a file's name, a link, a credit, a number or "Untitled"."""
+    """Whether it is only such as a file's name, a link, a credit, a number, a refusal or "Image not available"."""
     labels = marks(text).labels
-    return all(at in labels or word in _PLACEHOLDERS or word.isdigit() for at, word in enumerate(words(text), 1))
+    said = {word for at, word in enumerate(words(text), 1) if at not in labels and not word.isdigit()}
+    return not said or (bool(said & _PLACEHOLDERS) and said <= _PLACEHOLDERS | _AROUND_THEM)
 
 
 def _is_english(model: DECap, x: list[str], if_unclear: bool) -> bool:

@@ -3,10 +3,13 @@
 retyping.py puts edits back into a caption as it was typed.
 """
 
+import html
 import re
 import unicodedata
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 from noise import REPLACE, Edit
 
@@ -48,6 +51,20 @@ ADDRESS = re.compile(  # a link, an e-mail address, a handle, a hashtag, a path,
       | (?:img|dsc[fn]?|pxl|dcim)-?\d+ )"""
 )
 
+MARKUP = re.compile(
+    r"""(?xs)
+    (?: <!--[^<]*?--> | <(?P<code>script|style)\b[^<>]*> [^<]* </(?P=code)>
+      | <[^\s<>]+> [\s(\[{]* \d[\d\s.,;()\[\]{}]* </?[^\s<>]*(?:box|quad|point|det)[^\s<>]*>  # with coordinates
+      | <[^\s<>]+ (?:\ [^\s<>]+)? (?:\ /)? >  # a tag, a model's token or a trigger word
+      | <[\w:!?-]+ \s [^<>="]* = (?:[^<>"]|"[^"<]*")* >  # a tag with attributes
+      | \[{1,2} \d[\d.]* (?:[,;]\ ?\d[\d.]*)+ \]{1,2}  # a box: [0.1, 0.2, 0.5, 0.9]
+      | \[ (?:/?[A-Z_]+\d*|/?[biu]|trigger|name) \] | \{{1,2} \w+ \}{1,2}  # a slot of a template
+      | \b\w* &\w(?:acute|grave|uml|circ|tilde|cedil|ring|slash); \w*  # caf&eacute;
+      | &(?:\#39|\#x27|\#8217|apos|rsquo);(?:s|t)\b | (?P<entity>&\#?\w+;) )
+    (?:['’]s\b)?"""
+)
+_BLOCK = re.compile(r"(?i)</?(?:p|div|li|t[dhr]|h\d|figcaption|caption|title|blockquote)[\s>]")  # ends a sentence
+
 STOPS = ".!?…।॥。！？؟"
 _ABBREVIATIONS = set("mr mrs ms dr prof jr sr st mt ft ave rd blvd vs etc inc co ltd approx lb lbs oz".split())
 _OPENERS = set("A An The There This These It Its He She They His Her Their Some Two In On".split())
@@ -67,22 +84,46 @@ def typed_words(text: str) -> tuple[list[str], list[str]]:
 
 def covered(text: str, stretches: Iterable[tuple[int, int]]) -> set[int]:
     """The positions, from 1, of the words that begin within these stretches of the text's characters."""
-    positions = set()
+    starts = [word.start() for word in WORD.finditer(text)]
+    positions: set[int] = set()
     for first, last in stretches:
-        positions |= {at for at, word in enumerate(WORD.finditer(text), 1) if first <= word.start() < last}
+        positions.update(range(bisect_left(starts, first) + 1, bisect_left(starts, last) + 1))
     return positions
 
 
-def sentences(text: str) -> list[range]:
-    """Each sentence, as indices into `words(text)`."""
-    typed, gaps = typed_words(text)
-    found = []
-    start = 0
-    for i in range(1, len(typed) + 1):
-        if i == len(typed) or _ends_sentence(typed[i - 1], gaps[i], typed[i]):
-            found.append(range(start, i))
-            start = i
-    return found
+def prose(text: str) -> tuple[str, list[int]]:
+    """The text with spaces for its markup, and the position in the whole (from 1) of each word that is left."""
+    plain = MARKUP.sub(_blank, text)
+    starts = [word.start() for word in WORD.finditer(text)]
+    return plain, [bisect_left(starts, word.start() + 1) for word in WORD.finditer(plain)]
+
+
+def _blank(markup: re.Match[str]) -> str:
+    """As long as the markup, with any punctuation that it stands for."""
+    if _BLOCK.match(markup[0]):
+        return "\n\n".ljust(len(markup[0]))
+    sign = html.unescape(markup["entity"] or "")
+    is_punctuation = len(sign) == 1 and unicodedata.category(sign).startswith("P")
+    return (sign if is_punctuation else "").center(len(markup[0]))
+
+
+def sentences(text: str, cut: bool = True) -> list[range]:
+    """Each sentence, as indices into `words(text)`. With `cut`, one that is too long for the model comes in parts."""
+    plain, places = prose(text)
+    typed, gaps = typed_words(plain)
+    starts = [places[i] - 1 for i in range(1, len(typed)) if _ends_sentence(typed[i - 1], gaps[i], typed[i])]
+    _, gaps = typed_words(text)
+    whole = [range(*ends) for ends in pairwise([0, *starts, len(gaps) - 1]) if ends[0] < ends[1]]
+    return [part for span in whole for part in _parts(span, gaps)] if cut else whole
+
+
+def _parts(span: range, gaps: list[str]) -> list[range]:
+    """Cut at the punctuation that is nearest the middle. Without any, it stays too long."""
+    pauses = [i for i in span[1:] if gaps[i].strip(" ")] if len(span) > MAX_WORDS else []
+    if not pauses:
+        return [span]
+    at = min(pauses, key=lambda i: abs(2 * i - span.start - span.stop))
+    return _parts(range(span.start, at), gaps) + _parts(range(at, span.stop), gaps)
 
 
 def is_abbreviated(word: str, gap: str, following: str) -> bool:
@@ -96,6 +137,8 @@ def is_abbreviated(word: str, gap: str, following: str) -> bool:
 
 
 def _ends_sentence(word: str, gap: str, following: str) -> bool:
+    if gap.count("\n") > 1 and not following.islower():  # a new paragraph
+        return True
     if is_abbreviated(word, gap, following):
         if gap[1:].isspace() and following in _OPENERS:  # on Main St. A bus waits
             return True

@@ -1,6 +1,7 @@
 """Work on finished traces: joining those of a caption's sentences, and mending their English after the edits."""
 
 from collections.abc import Collection
+from itertools import pairwise
 
 from decap.english.forms import agreeing, is_bound
 from decap.english.text import article_edits
@@ -58,21 +59,24 @@ def with_forms_kept(start: list[str], trace: Trace) -> Trace:
     return mended
 
 
-def with_articles_mended(start: list[str], trace: Trace, pinned: Collection[int], most_passes: int) -> Trace:
+def with_articles_mended(
+    start: list[str], trace: Trace, pinned: Collection[int], most_passes: int, markup: Collection[int] = ()
+) -> Trace:
     """So that "An elephant" never becomes "An man". A mend is an edit of its own, as sure as the one behind it."""
     x = start
     origins: list[int | Edit] = list(range(1, len(x) + 1))  # a word's place in `start`, or the edit that wrote it
+    next_at_first = dict(pairwise(origin for origin in origins if origin not in markup))
     for edits in trace:
         x = apply(x, edits)
         origins = apply(origins, [edit._replace(word=edit) for edit in edits])
 
     mends = []
-    for mend in article_edits(x, range(1, len(x) + 1)):
-        article, noun = origins[mend.at - 1], origins[mend.at]
-        as_given = isinstance(article, int) and noun == article + 1
-        if not as_given and article not in pinned:
+    read = [i for i, origin in enumerate(origins) if origin not in markup]
+    for mend in article_edits([x[i] for i in read], range(1, len(read) + 1)):
+        article, noun = origins[read[mend.at - 1]], origins[read[mend.at]]
+        if next_at_first.get(article) != noun and article not in pinned:
             confidence = noun.confidence if isinstance(noun, Edit) else 1.0
-            mends.append(mend._replace(confidence=confidence))
+            mends.append(Edit(REPLACE, read[mend.at - 1] + 1, mend.word, confidence))
     if not mends:
         return trace
     while not trace[-1]:

@@ -17,7 +17,8 @@ from decap.result import CHANGED, KEPT, Result
 from model import Captions, DECap, mask_of
 from noise import INSERT, Edit, Trace
 
-MAX_CAPTION = 300  # words, in all its sentences
+MAX_CAPTION = 2000  # words, in all its sentences
+MAX_CHARACTERS = 50_000
 
 
 class Row(Protocol):
@@ -54,7 +55,7 @@ class Start:
         if given:
             trace = with_forms_kept(self._with_apostrophes(), trace)
         if mend_within:
-            trace = with_articles_mended(self.words, trace, self.pinned, mend_within)
+            trace = with_articles_mended(self.words, trace, self.pinned, mend_within, marks(self.text).markup)
         caption = retype(self.text, trace)
         return Result(self.words, trace, caption, status=KEPT if caption == given else CHANGED)
 
@@ -74,10 +75,12 @@ def as_tensors(model: DECap, starts: Sequence[Start], flag: bool = False) -> Cap
 
 def controls(row: Row) -> list[tuple[int, str]]:
     """The row's control words as (slot, word), with 0 for any slot. Refuses a row that the model can't take."""
+    if len(row.given) > MAX_CHARACTERS:
+        raise InputError(f"{row.image_id}: the caption is over the limit of {MAX_CHARACTERS} characters")
     if len(words(row.given)) > MAX_CAPTION:
         raise InputError(f"{row.image_id}: the caption is over the limit of {MAX_CAPTION} words")
     if max(map(len, sentences(row.given)), default=0) + len(row.control) > MAX_WORDS:
-        raise InputError(f"{row.image_id}: a sentence is over the limit of {MAX_WORDS} words")
+        raise InputError(f"{row.image_id}: a sentence is over the limit of {MAX_WORDS} words without punctuation")
     parsed = []
     earliest = 1
     for control in row.control:
