@@ -4,7 +4,7 @@ import random
 from dataclasses import replace
 
 import pytest
-from release import observe_0_2
+from release import small
 
 import sample
 from decap.checking import fit_judge
@@ -18,7 +18,7 @@ from train import Batches
 
 @pytest.fixture
 def toy():
-    model, tokens = observe_0_2.small_judge()
+    model, tokens = small.judged("0.2")
     records = [Record(photo, text.format(photo)) for photo in tokens for text in ("a {} for sale", "this is a {}")]
     texts = Corpus(records, tokens)
     texts.add(records, tokens)
@@ -28,11 +28,11 @@ def toy():
 def test_a_judge_of_version_0_2_grows_into_one_whose_confidence_is_its_suspicion(toy):
     model, texts = toy
     clues = len(model.judge["words.mean"])
-    model.judge = fit_judge.fitted(model, texts, observe_0_2.made_up_embed)
+    model.judge = fit_judge.fitted(model, texts, small.text_tower)
     assert len(model.judge["words.mean"]) > clues
 
     rows = [Record("red lamp", given=f"a {colour} lamp for sale") for colour in ("red", "blue")]
-    right, wrong = sample.run(model, rows, texts.tokens, caution=0.5, embed=observe_0_2.made_up_embed)
+    right, wrong = sample.run(model, rows, texts.tokens, caution=0.5, embed=small.text_tower)
     assert right.caption == wrong.caption == "a red lamp for sale"
     assert wrong.edits[0][0].confidence == max(doubt.suspicion for doubt in wrong.doubts)
 

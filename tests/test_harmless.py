@@ -5,7 +5,7 @@ from functools import partial
 from types import SimpleNamespace
 
 import pytest
-from release import observe_0_2
+from release import small
 
 import sample
 from decap.english.screening import can_edit, describes_nothing
@@ -33,8 +33,8 @@ HELD = [
 def editor(request, unseen):
     """A function that edits captions, a right caption, its colour, a wrong colour, and whether it can mend one."""
     if request.param == "judge":
-        model, tokens = observe_0_2.small_judge()
-        run = partial(sample.run, model, tokens=tokens, embed=observe_0_2.made_up_embed)
+        model, tokens = small.judged("0.2")
+        run = partial(sample.run, model, tokens=tokens, embed=small.text_tower)
         photo, right = "red lamp", "a red lamp for sale"
     else:
         model, rows, tokens = unseen

@@ -9,7 +9,6 @@ import venv
 from pathlib import Path
 
 import pytest
-from release.expected import FOLDERS
 
 import setup
 from setup import ROOT
@@ -89,7 +88,7 @@ from decap import evaluate, sample, train
 assert isinstance(sample.load(sys.argv[1], "cpu").model, decap.model.DECap) and sample.Decoding().drafts == 1
 print([name for name, module in list(sys.modules.items()) if vars(module).get("MINE")])
 """
-    assert wheel.run(own_modules, "-c", code, FOLDERS["0.1"] / "last_default.pt") == "['model']"
+    assert wheel.run(own_modules, "-c", code, ROOT / "tests/release/0.1/last_default.pt") == "['model']"
 
 
 def test_the_command_runs_a_script(wheel, own_modules):
