@@ -398,6 +398,18 @@ def test_a_timm_backbone_loads_from_a_local_file(tmp_path, name, shape):
     assert Backbone(name, 2, str(tmp_path / "weights.pt")).spec["shape"] == shape
 
 
+def test_a_register_never_stands_for_the_photo_but_in_a_model_that_was_trained_on_it(tmp_path):
+    import timm
+
+    name = "vit_wee_patch16_reg1_gap_256"
+    torch.save(timm.create_model(name).state_dict(), tmp_path / "weights.pt")
+    new = Backbone(name, 1, str(tmp_path / "weights.pt"))
+    old = Backbone.of({key: value for key, value in new.stored.items() if key != "whole"}, None, "cpu")
+    [(whole, mean)], [(register, _)] = new([new.pixels(PHOTO)]), old([old.pixels(PHOTO)])
+    assert torch.allclose(whole, mean, atol=1e-3) and not torch.allclose(register, mean, atol=0.01)
+    assert Backbone.of(new.stored, None, "cpu").spec == new.spec != old.spec  # so they share no cache
+
+
 def test_local_weights_are_hashed_once_and_other_weights_are_refused(clip, settled, monkeypatch):
     file = clip("ViT-test", **VIT)
     hashed = calls_to(monkeypatch, backbones, "digest")

@@ -77,6 +77,14 @@ class Kind:
     def text_tower(self, device: str, dtype: torch.dtype) -> _TextTower:
         raise NotImplementedError
 
+    def has_only_registers(self) -> bool:
+        """Whether it has no class token, so that its first token is a register, which says little of the photo."""
+        if self.pinned or self.has_text:
+            return False
+        net = getattr(self.net, "trunk", self.net)
+        net = getattr(net, "embeds", net)  # where NaFlexViT keeps them
+        return getattr(net, "reg_token", None) is not None and getattr(net, "cls_token", None) is None
+
 
 class _Pixels(Kind):
     """No network, for the toy data: the whole picture at half size, then its four quarters."""
@@ -236,12 +244,6 @@ def kind_of(name: str, weights: str | None, joint: bool = False) -> Kind:
 
     is_timms = ":" not in name and timm.is_model(name.removeprefix("timm/"))
     return (_Timm if is_timms else _OpenClip)(name, weights)
-
-
-def network(name: str, weights: str | None) -> tuple[nn.Module, Callable, int, Sequence[float], Sequence[float]]:
-    """A backbone, its function from pixels to (class token, grid of patch tokens), and its input size, mean and std."""
-    kind = kind_of(proper_name(name, weights), weights)
-    return kind.net, lambda x: kind.tokens(x, 0), *kind.wants()
 
 
 def _timm_tokens(net: Any, x: Tensor) -> tuple[Tensor, Tensor]:

@@ -63,7 +63,9 @@ class Backbone:
     ) -> None:
         self._start(proper_name(name, weights), grid, weights and str(weights), device, joint)
 
-    def _start(self, name: str, grid: int, weights: str | None, device: str, joint: bool) -> None:
+    def _start(
+        self, name: str, grid: int, weights: str | None, device: str, joint: bool, may_pool: bool = True
+    ) -> None:
         self.name = name
         self.grid = grid
         self.device = device
@@ -74,11 +76,14 @@ class Backbone:
             self._kind = kind_of(name, weights, joint)
             self.size, mean, std = self._kind.wants()
             sha256 = self._sha256()
+            self._pools = may_pool and self._kind.has_only_registers()
         self.has_text = self._kind.has_text
         self._normalise_by(mean, std)
         # All that the features depend on. It names their cache.
         self.spec: dict[str, Any] = dict(name=name, sha256=sha256, grid=grid, shape=self._shape(), resize="squash")
         self.spec |= dict(size=self.size, mean=list(mean), std=list(std)) | self._kind.spec
+        if self._pools:
+            self.spec["whole"] = "mean"
         self.stored = self.spec | dict(file=weights and os.path.abspath(weights))  # in a checkpoint
 
     @classmethod
@@ -86,7 +91,8 @@ class Backbone:
         """The very backbone that a model was trained with."""
         backbone = cls.__new__(cls)  # the name is taken as it stands: a stored `ViT-B/16` was trained with GELU
         file = str(weights) if weights else spec["file"]
-        backbone._start(spec["name"], spec["grid"], file, device, spec.get("joint", False))
+        may_pool = "whole" in spec  # up to version 0.3, a model was trained on the first register
+        backbone._start(spec["name"], spec["grid"], file, device, spec.get("joint", False), may_pool)
         if spec["file"] and spec["mean"] == OPENAI_MEAN:  # version 0.1 gave that to any open_clip file
             backbone._normalise_by(spec["mean"], spec["std"])
             for facts in backbone.spec, backbone.stored:
@@ -109,6 +115,8 @@ class Backbone:
         x = (x - self.mean) / self.std
         with autocast(self.device):
             whole, grid = self.tokens(x.to(self._dtype))
+        if self._pools:
+            whole = grid.mean((2, 3))
         whole = whole[:, None].float().cpu()  # (B, 1, C)
         if self.has_text and self.grid == 1:
             return whole.half()
