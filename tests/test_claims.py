@@ -94,6 +94,23 @@ Close up of a dog.
 Make up on a table.
 Turn signal of a car.
 What a big dog!
+<Bear> is a cat with green eyes.
+<bear> is my cat
+<Bear>, my cat, looks up.
+<Tiger> the cat looks up.
+<Bear's> eyes are green.
+A cat with <Bear>. <Bear> on a bed.
+Dog is on a bed.
+Bears are in a field.
+{Substitute a dog for the cat}.
+{Substitute dog for cat}.
+{Now dress the cat as a dog}.
+{Cut out the dog}.
+{I want a dog here}.
+Half a pizza on a plate.
+Inside a barn, a cow sleeps.
+Holding a kite, a man walks.
+{I'm sorry, I can't identify people}. A man holds a camera.
 """.strip().splitlines()
 
 
@@ -106,9 +123,24 @@ def test_only_what_a_caption_claims_is_free(marked):
     assert (found.aside, found.held - found.aside) == (within("{.*?}"), within("<.*?>"))
 
 
+@pytest.mark.parametrize(
+    "markup",
+    ["<br/>", "<bear>", "<lora:dog:0.8>", "<|im_end|>", '<img src="a>b.png" alt="A dog.">', "<!-- no dog -->", "&bull;"]
+    + ["<box>(1,2),(3,4)</box>", "<|box_start|>(1,2)<|box_end|>", "[0.1, 0.2, 0.5, 0.9]", "[trigger]", "{name}"],
+)
+def test_markup_is_aside_and_the_words_around_it_are_free(markup):
+    found = marks(f"A cat {markup} on a bed")
+    assert found.held == found.aside == found.markup == set(range(3, 3 + len(words(markup))))
+
+
+def test_signs_in_prose_are_no_markup():
+    assert not marks("Cats < dogs, but dogs > fish & birds <3 [a red ball]").markup
+
+
 def test_any_text_is_marked_within_its_own_words():
     rng = random.Random(0)
-    parts = [*"no not Dog a with by Photo 's @x x.jpg or İ ß 5 狗 é".split(), *" " * 15, *".,:;?\"'“”()_-/\n\u0301"]
+    parts = [*"no not Dog a with by Photo 's @x x.jpg or İ ß 5 狗 é".split(), *" " * 15, *".,:;?\"'“”()_-/\n\u0301<>&"]
+    parts += ["<b>", "&eacute;", "&#39;"]
     for _ in range(1000):
         text = "".join(rng.choices(parts, k=rng.randrange(20)))
         found = marks(text)

@@ -20,7 +20,7 @@ from PIL import Image
 from decap import cli
 from decap.commands import show
 from decap.commands.data_set import main
-from decap.english.text import MAX_WORDS, words
+from decap.english.text import words
 from decap.files import records
 from decap.images import cache
 from decap.result import CHANGED, MISMATCH, UNJUDGED, Doubt, Result
@@ -569,8 +569,8 @@ def test_a_careful_edit_spares_unknown_words_and_names_them(ask):
 
 def test_an_empty_caption_is_written_and_a_long_one_refused(ask):
     assert ask("--image", PHOTO, "--caption", " ...")[0] == ask("--image", PHOTO)[0] != ""
-    out, err, status = ask("--image", PHOTO, "--caption", "red " * (MAX_WORDS + 1))
-    assert not out and not err and str(MAX_WORDS) in status
+    out, err, status = ask("--image", PHOTO, "--caption", "red " * 2001)
+    assert not out and not err and "2000" in status
 
 
 @pytest.mark.parametrize("flags", [[], ["--prefix", "ohwx,"]])

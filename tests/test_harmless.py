@@ -108,3 +108,13 @@ def test_a_chats_answer_is_a_caption_only_if_a_description_was_asked_for():
 def test_a_label_describes_nothing():
     labels = ["IMG_2041.jpg", "DSC01234", "Untitled 3", "https://example.com/a", "Photo by Ann Fox", "20240501"]
     assert [text for text in [*labels, "2 cats", "cat", "A cat, cat.jpg"] if describes_nothing(text)] == labels
+
+
+def test_a_refusal_or_a_placeholder_describes_nothing():
+    empty = """I cannot describe this image.|Image not available|No description available.|N/A|404 Not Found|<image>
+    |Sorry, I can’t assist with identifying people. Let me know if you need anything else!|Error: request timed out
+    |As an AI language model, I cannot see images.|I'm sorry, but I can't help with that.|Unable to generate a caption.
+    |The image could not be loaded. Please upload it again.|<p>Image coming soon</p>|Lorem ipsum dolor sit amet"""
+    captions = """I can't tell the breed, but it is a cat.|I can't identify people. A man holds a camera.|No dog.
+    |I can't believe my cat sleeps here|An error on a screen|Stock photo of a cat|A sign says "Not available"."""
+    assert [text for text in f"{empty}|{captions}".split("|") if describes_nothing(text)] == empty.split("|")

@@ -174,8 +174,8 @@ def test_no_edit_passes_over_a_more_doubted_word_or_is_surer_than_its_edit():
     assert _most_doubted_first(edits, doubts) == [Edit(REPLACE, 2, "b", 0.85), Edit(REPLACE, 1, "a", 0.85)]
 
 
-def test_the_limits_are_2000_words_and_100_in_a_sentence(ask):
-    for caption, limit in (" ".join([RIGHT] * 223), "2000"), ("a cat and " * 34, "100"):
+def test_the_limits_are_2000_words_and_50000_characters(ask):
+    for caption, limit in (" ".join([RIGHT] * 223), "2000"), ("a" * 50_001, "50000"):
         with pytest.raises(InputError, match=limit):
             ask(caption)
 

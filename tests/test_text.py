@@ -101,6 +101,7 @@ def test_the_retyped_words_are_always_the_replayed_words():
     rng = random.Random(0)
     vocabulary = "a the dog s 's 3 5 3.5 t-shirt dog's ßa st no u कुत्ता 狗".split()
     parts = [*vocabulary, "Dog", "A", "iPhone", "İ", *" " * 25, *".,:!-'’\"“”()[]/$%_\n\u0301\u200d🐶", ". ", "..."]
+    parts += ["<b>", '<a x="y">', "</p>", "&amp;", "&eacute;", "<", ">"]
     for _ in range(1500):
         text = "".join(rng.choices(parts, k=rng.randrange(16)))
         assert retype(text, [[]]) == text
@@ -159,6 +160,7 @@ def test_an_article_away_from_the_changes_is_left():
         ["It stands on Main St. ", "A bus waits."],
         ["A sign says “stop.” ", "Cars wait."],
         ['"Stop!" she says... twice.'],
+        ['A <a href="x.Y?">dog</a> runs.</b> ', "A cat</td><td>", "A cow\n\n", "A hen"],
         ["कुत्ता दौड़ता है। ", "बिल्ली बैठी है।"],
         [],
     ],
@@ -166,6 +168,11 @@ def test_an_article_away_from_the_changes_is_left():
 def test_sentences_end_at_full_stops_but_not_at_abbreviations(parts):
     x = words("".join(parts))
     assert [[x[i] for i in sentence] for sentence in sentences("".join(parts))] == [words(part) for part in parts]
+
+
+def test_a_sentence_that_is_too_long_for_the_model_is_cut_at_its_punctuation():
+    assert sentences("red " * 40 + "ball, " + "big " * 70) == [range(41), range(41, 111)]
+    assert max(map(len, sentences("red " * 2000))) <= 100
 
 
 def test_a_tag_list_is_told_from_a_sentence_with_commas():

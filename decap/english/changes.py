@@ -6,23 +6,23 @@
 Positions count the words of the whole caption, from 1. No change touches a pinned word, but see `_may_go`.
 """
 
-from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple, Protocol
 
-from decap.english.claims import marks
+from decap.english.claims import denies, marks
 from decap.english.forms import agreeing, lemma, plural, stem, with_apostrophes
 from decap.english.garbled import cut_off, loops
 from decap.english.phrases import COMPOUNDS, PAIRS, is_open, nouns, pauses_of
-from decap.english.removals import DEFINITE, POINTING_BACK, Change, Sentence
+from decap.english.removals import DEFINITE, Change, Context, Sentence
 from decap.english.retyping import retype
-from decap.english.text import MAX_WORDS, prose, sentences, typed_words, words
+from decap.english.text import prose, sentences, typed_words, words
 from decap.english.traces import with_articles_mended
 from noise import DELETE, INSERT, REPLACE, Edit, Trace
 
-_GUESSING = "possibly", "likely", "perhaps", "probably", "potentially", "presumably"
+_MOST_MENTIONS = 10  # a thing that is named more often is what the caption is about
+_REACH = 30  # words, from a thing to a pronoun that stands for it
 _IN_FULL = {short: pair for pair, short in COMPOUNDS.items() if short}
 _IN_FULL |= {plural(short): (first, plural(last)) for short, (first, last) in _IN_FULL.items()}
 
@@ -47,12 +47,15 @@ def taken_out(start: Caption, at: int) -> Change | None:
     parsed = _parsed(start.text)
     if at not in parsed.homes or at in start.pinned:
         return None
+    if parsed.is_a_thing(at) and len(parsed.named.get(lemma(start.words[at - 1]), [])) > _MOST_MENTIONS:
+        return None
     change = Change()
     mentions = [mention for mention in parsed.mentions(at) if mention not in start.aside]
     removals = {mention: _removal(start, parsed, mention) for mention in mentions}
     for removal in sorted(filter(None, removals.values()), key=lambda removal: -len(removal.gone)):
         change = _joined(parsed, change, removal) or change
-    return change if set(change.gone).issuperset(mentions) else None
+    gone = set(change.gone)
+    return change if gone.issuperset(mentions) and not parsed.loses_a_topic(gone, mentions) else None
 
 
 def replaced(start: Caption, at: int, word: str) -> Change | None:
@@ -64,7 +67,7 @@ def replaced(start: Caption, at: int, word: str) -> Change | None:
     if at not in parsed.homes or at in start.pinned or words(word) != [word]:
         return None
     x = with_apostrophes(start.text)
-    if agreeing(word, x, at) == start.words[at - 1] or parsed.has_already(word, at, start.aside):
+    if agreeing(word, x, at) == start.words[at - 1] or parsed.has_already(word, at):
         return None
     change = Change()
     for mention in parsed.mentions(at):
@@ -131,25 +134,26 @@ class _Home(NamedTuple):
 
 
 class _Parsed:
-    """A caption without its markup, and without any sentence that is too long to be parsed."""
+    """A caption's sentences, without their markup."""
 
     def __init__(self, text: str) -> None:
-        plain, self.places = prose(text)
-        self.x = words(plain)
+        plain, places = prose(text)
+        x = words(plain)
         _, gaps = typed_words(plain)
-        repeated = {word for word, count in Counter(map(lemma, self.x)).items() if count > 1}
+        aside = marks(text).aside
+        repeated = {word for word, count in Counter(map(lemma, x)).items() if count > 1}
         self.homes: dict[int, _Home] = {}
         self.named: dict[str, list[int]] = {}  # where each lemma stands
-        self.starts = []
+        self.whole = {places[span.start]: len(span) for span in sentences(plain, cut=False)}  # by first word, lengths
+
         for span in sentences(plain):
-            places = self.places[span.start : span.stop]
-            self.starts.append(places[0])
-            pauses = pauses_of(gaps[span.start + 1 : span.stop])
-            sentence = Sentence(self.x[span.start : span.stop][:MAX_WORDS], pauses, repeated)
-            for own, (at, word) in enumerate(zip(places, sentence.x, strict=False), 1):
-                self.homes[at] = _Home(sentence, places, own)
-                self.named.setdefault(lemma(word), []).append(at)
-        self.whole = {self.places[span.start]: len(span) for span in sentences(plain, cut=False)}
+            own_places = places[span.start : span.stop]
+            own_aside = {own for own, at in enumerate(own_places, 1) if at in aside}
+            context = Context(span.start == 0, x[span.stop : span.stop + _REACH], repeated, own_aside)
+            sentence = Sentence(x[span.start : span.stop], pauses_of(gaps[span.start + 1 : span.stop]), context)
+            for own, at in enumerate(own_places, 1):
+                self.homes[at] = _Home(sentence, own_places, own)
+                self.named.setdefault(lemma(sentence.word(own)), []).append(at)
 
     def is_a_thing(self, at: int) -> bool:
         sentence, _, own = self.homes[at]
@@ -179,8 +183,14 @@ class _Parsed:
                 found.append(other)
         return found
 
-    def has_already(self, word: str, at: int, aside: set[int]) -> bool:
-        others = [other for other in self.named.get(lemma(word), []) if other != at and other not in aside]
+    def loses_a_topic(self, gone: set[int], mentions: list[int]) -> bool:
+        """Whether another thing, which the caption names more than once, would be gone too."""
+        beside = {mention + step for mention in mentions for step in (-1, 0, 1)}
+        named = {lemma(self.homes[at].sentence.word(self.homes[at].at)) for at in gone - beside if self.is_a_thing(at)}
+        return any(len(self.named[word]) > 1 and gone.issuperset(self.named[word]) for word in named)
+
+    def has_already(self, word: str, at: int) -> bool:
+        others = [other for other in self.named.get(lemma(word), []) if other != at]
         if self.is_a_thing(at):
             return any(map(self.is_a_thing, others))
         sentence, _, own = self.homes[at]
@@ -212,7 +222,7 @@ def _joined(parsed: _Parsed, first: Change, second: Change) -> Change | None:
 
 def _cuts(parsed: _Parsed, gone: set[int]) -> set[int]:
     """The sentences that lose more than a lone word."""
-    return {bisect_right(parsed.starts, at) for at in gone if at + 1 in gone}
+    return {parsed.homes[at].places[0] for at in gone if at + 1 in gone and at in parsed.homes}
 
 
 # One mention
@@ -224,22 +234,21 @@ def _removal(start: Caption, parsed: _Parsed, at: int) -> Change | None:
     if change is None:
         return None
     change = _moved(change, places)
-    return change if _may_go(start, parsed, change, parsed.homes[at]) else None
+    return change if _may_go(start, change, parsed.homes[at]) else None
 
 
-def _may_go(start: Caption, parsed: _Parsed, change: Change, home: _Home) -> bool:
-    """No pinned word goes, but for a closing guess, such as "possibly waiting", when its whole sentence does."""
+def _may_go(start: Caption, change: Change, home: _Home) -> bool:
+    """No pinned word goes, but for a closing guess, such as ", possibly waiting", when its whole sentence does."""
     sentence, places, _ = home
+    found = marks(start.text)
+    splits_markup = any(edit.op == INSERT and edit.at + 1 in found.markup for edit in change.edits)
+    if splits_markup or _spans_markup(start, change.gone):
+        return False
     touched = start.pinned.intersection(edit.at for edit in change.edits)
-    if _spans_markup(start, change.gone):
-        return False
-    if len(change.gone) < len(places):
-        return not touched
-    following = parsed.starts[bisect_right(parsed.starts, places[-1]) :][:1]
-    if places[0] == parsed.starts[0] or any(start.words[at - 1] in POINTING_BACK for at in following):
-        return False
-    guess = min((places[own - 1] for own in sentence.pauses if sentence.word(own) in _GUESSING), default=places[-1] + 1)
-    return all(at >= guess and at in start.aside for at in touched)
+    if touched and len(change.gone) == len(places) and sentence.pauses:
+        closing = start.aside.intersection(places[min(sentence.pauses) - 1 :]) - found.labels
+        return touched <= closing and not denies(" ".join(sentence.x))
+    return not touched
 
 
 def _spans_markup(start: Caption, gone: list[int]) -> bool:

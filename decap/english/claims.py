@@ -65,7 +65,7 @@ def _marks(text: str) -> tuple[set[int], set[int], set[int]]:
         plain = [_MASK if at in quoted else x[at - 1] for at in read]
         before = [gaps[at - 1] for at in read]
         line = _line(plain, before)
-        if _REFUSAL.match(line):
+        if _REFUSAL.match(line) and _REFUSAL.match(_AFTER_BUT.sub("", line)):
             labels.update(read)
         if _is_request(plain, gaps[read[-1]]):
             unclaimed.update(read)
@@ -104,7 +104,7 @@ _QUOTED = re.compile(
     | (?<!\w) ['‘] (?!(?:s|n|em|\d0s)\b) \w .{0,400}? ['’] (?!\w)  # neither end is an apostrophe"""
 )
 _INTRODUCES = re.compile(
-    r" (?:is|was) (?:an?|the|my|our) | , (?:my|our|(?:an?|the) [^,;]+ ,) | the \w+ (?:is|has|\w+s)\b"
+    r" (?:is|was) (?:an?|the|my|our) | , (?:my|our|(?:an?|the) [^,;]+ ,) | the \w+ (?:is|has|\w{3,}s)\b"
 )
 _MASK = "quoted"  # stands for each quoted word, so that a sign's "no" denies nothing
 
@@ -131,12 +131,12 @@ def _quotations(text: str) -> Iterator[tuple[int, int]]:
 
 def _opens_with_a_name(line: str, typed: str) -> bool:
     """Its capital says nothing there. But a noun would have an article: "Bear is a cat", "Bear, my cat, sleeps"."""
-    x = line.split()[:6]
-    if kinds_of(x[:1], {}) != ["n"] or x[0] in NEVER_NAMES or x[0] in _UNSEEN or is_plural(x[0]):
+    x = line.split()[:2]
+    name = stem(x[0])
+    if kinds_of([name], {}) != ["n"] or "'" in name or name in NEVER_NAMES or name in _UNSEEN or is_plural(name):
         return False
-    if _INTRODUCES.match(line, len(x[0])):
-        return True
-    return typed.istitle() and kinds_of(x[:2], {})[1:] == ["v"] and x[1].endswith("s")
+    has_a_verb = kinds_of(x, {})[1:] == ["v"] and x[1].endswith("s")
+    return bool(_INTRODUCES.match(line, len(name))) or (typed[0].isupper() and (has_a_verb or name != x[0]))
 
 
 def _names(typed: list[str], before: list[str]) -> list[int]:
@@ -209,6 +209,10 @@ _LEAD_IN = re.compile(  # what is left hanging without the rest: a cat [that is]
 )
 
 
+def denies(line: str) -> bool:
+    return bool(re.search(_DENIES, line))
+
+
 def _line(plain: list[str], before: list[str]) -> str:
     line = plain[0]
     for word, gap in zip(plain[1:], before[1:], strict=True):
@@ -264,7 +268,7 @@ _QUESTION = re.compile(
 _ALWAYS_ORDERS = _any_of(
     """please, replace, remove, add, delete, erase, insert, describe, generate, create, convert, transform, identify,
     explain, imagine, rewrite, translate, make(?! up| shift), (?:change|swap)(?! of), let's, get rid, zoom (?:in|out),
-    turn .* into"""
+    turn .* into, (?:substitute|exchange|switch|trade) .* (?:for|with), recolou?r, replacing, removing"""
 )
 _OBJECT = _any_of("an?, the, this, these, it, its, his, her, their, them, him, me, us, all, every, each, some")
 _THEN = "(?:(?:now|then|also|just|next|first|edit|instruction|task) (?:[,;] )?)?"
@@ -308,11 +312,14 @@ def asks_to_describe(prompt: str) -> bool:
 
 # What a chat model says instead of a caption, or around one
 
+_AFTER_BUT = re.compile(r".*\b(?<!sorry )(?<!sorry , )(?:but|however)(?: ,)? ")  # ..., but it is a cat
 _REFUSAL = re.compile(
     r"""(?x) (?:(?:unfortunately|however|but|sorry|apologies|my\ apologies)\ (?:[,;]\ )?)*
     (?: (?:i'm|i\ am|we're|we\ are)\ (?:\w+\ )?(?:sorry|afraid|unable|not\ able|not\ allowed|an?\ (?:ai|text|large))
       | (?:i|we)\ (?:\w+ly\ |still\ )?(?:can't|cannot|can\ not|couldn't|could\ not|won't|will\ not|apologi[sz]e)
-      | (?:i|we)\ (?:don't|do\ not)\ (?:have|feel|know|see\ (?:an|any|the)\ (?:image|photo|picture|attach))
+        (?!\ (?:believe|wait|stop|resist|get|stand|imagine|help\ but))
+      | (?:i|we)\ (?:don't|do\ not)\ (?:have\ (?:the|access|enough)|feel\ comfortable|know\ who
+          |see\ (?:an|any|the)\ (?:image|photo|picture|attach))
       | as\ an?\ (?:ai|artificial|text|(?:large\ )?language) | (?:sorry|apologies)$
       | (?:unable|failed|not\ able|cannot|can't|could\ not|couldn't)\ (?:to\ )?
         (?:describe|caption|process|load|generate|read|open|view|see|analy[sz]e|provide|help|assist|identify|display)\b

@@ -3,31 +3,32 @@
 import re
 from collections.abc import Iterator
 
-from decap.english.phrases import kinds_of, pauses_of
+from decap.english.phrases import is_open, kinds_of, pauses_of, phrases
 from decap.english.removals import Change, deletion
-from decap.english.text import STOPS, doubled, sentences, typed_words, words
+from decap.english.text import FUNCTION_WORDS, MAX_WORDS, STOPS, doubled, sentences, typed_words, words
 
 LONGEST_LOOP = 20  # words, within a sentence
 _ARTICLES = {"a", "an", "the"}
 _NEVER_LAST = _ARTICLES | set(
     "and or but of its their my your which while whose such as are were very including".split()
 )
-_SELDOM_LAST = set("is was has have with in on at to for from by into onto that his near next between".split())
+_SELDOM_LAST = set("is was has have with in on at to for from into onto next".split())
 
 
 def loops(text: str) -> Iterator[Change]:
     """Each takes out what is said again, and leaves the first saying."""
     x = words(text)
     _, gaps = typed_words(text)
-    said = set()
+    said: dict[tuple[str, ...], int] = {}  # where each sentence ended
     twice = doubled(text)
     for span in sentences(text, cut=False):
         sentence = tuple(x[span.start : span.stop])
-        if sentence in said and len(sentence) > 2:
+        quotes = re.search('["“]', "".join(gaps[span.start + 1 : span.stop]))  # two signs may say the same
+        if sentence in said and len(sentence) > 2 and (said[sentence] == span.start or not quotes):
             yield deletion(range(span.start + 1, span.stop + 1))
         else:
             yield from _loops_within(x, gaps, span)
-        said.add(sentence)
+        said[sentence] = span.stop
     yield from (deletion(range(at, at + 1)) for at in twice)
 
 
@@ -40,11 +41,15 @@ def _loops_within(x: list[str], gaps: list[str], span: range) -> Iterator[Change
                 end += 1
             times = (end - i) // period
             whole = i + times * period
-            if _is_a_loop(x[i : i + period], times, gaps[whole] if whole < span.stop else "."):
-                is_cut_off = end == span.stop and "," in gaps[i + period]  # green eyes, green eyes, green
-                stop = end if is_cut_off else whole
-                yield deletion(range(i + period + 1, stop + 1), "," in gaps[stop] and stop < span.stop)
-                i = stop - 1
+            unit = x[i : i + period]
+            if _is_a_loop(unit, times, gaps[whole] if whole < span.stop else "."):
+                gone = range(i + period, whole)
+                if is_open(x[end - 1]) and not is_open(unit[-1]):  # a cat [and a cat and a cat]
+                    gone = range(end - times * period, end)
+                elif end == span.stop:  # green eyes[, green eyes, green]
+                    gone = range(i + period, end)
+                yield deletion(range(gone.start + 1, gone.stop + 1), "," in gaps[gone.stop] and gone.stop < span.stop)
+                i = gone.stop - 1
                 break
         i += 1
 
@@ -62,35 +67,44 @@ def cut_off(text: str) -> Iterator[Change]:
     """An unfinished last sentence goes. Where it is the only one, it goes back to its last finished phrase."""
     typed, gaps = typed_words(text)
     *earlier, last = sentences(text, cut=False) or [range(0)]
-    x = words(text)[last.start :]
-    if not x or (typed[-1].isupper() and len(typed[-1]) == 1):  # vitamin A
+    whole = words(text)
+    x = whole[last.start :]
+    if not x or len(x) > MAX_WORDS or (typed[-1].isupper() and len(typed[-1]) == 1):  # vitamin A
         return
-    kinds = "".join(kinds_of(x[-12:], pauses_of(gaps[max(last.start, last.stop - 12) + 1 : last.stop])))
-    has_stop = any(stop in gaps[-1] for stop in STOPS) and not re.search(r"\.\.|…", gaps[-1])
-    if has_stop:
+    pauses = pauses_of(gaps[last.start + 1 : last.stop])
+    kinds = "".join(kinds_of(x, pauses))
+    if _has_a_stop(gaps[-1]):
         is_unfinished = x[-1] in _ARTICLES | {"and"}
+    elif earlier and _has_a_stop(gaps[last.start]) and not gaps[-1].strip(" ,.…\r\n"):  # unlike the others
+        starts_over = any(whole[span.start : span.stop - 1][: len(x)] == x for span in earlier)
+        lacks_a_verb = x[0] in ("the", "its", "his", "her", "their") and not re.search("[vge]", kinds)
+        is_unfinished = starts_over or lacks_a_verb or _hangs(x, kinds) or bool(re.search("(?:dj*|[crv])$", kinds))
     else:
-        others_have_stops = bool(earlier) and not gaps[-1].strip(" ,\r\n") and _is_stopped(gaps[last.start])
-        is_unfinished = x[-1] in _NEVER_LAST or _hangs(x, kinds) or (others_have_stops and _lacks_its_end(x, kinds))
-    finished = len(x) - len(re.search(r"(?:[cdprsj,]|v(?![ge]))*$", kinds)[0])
-    if is_unfinished and (earlier or finished > 1):
-        yield deletion(range(last.start + 1 if earlier else finished + 1, last.stop + 1))
+        is_unfinished = _hangs(x, kinds)
+
+    if is_unfinished and earlier:
+        yield deletion(range(last.start + 1, last.stop + 1))
+    elif is_unfinished and (kept := _finished(x[: len(kinds.rstrip("dj"))], pauses)):
+        yield deletion(range(min(kept + 1, len(x)), len(x) + 1))
 
 
-def _is_stopped(gap: str) -> bool:
-    return any(stop in gap for stop in STOPS)
+def _finished(x: list[str], pauses: dict[int, str]) -> int:
+    """How many words are left without the small ones at the end, or a clause that stops at its "is"."""
+    found = phrases(x, pauses)
+    line = "".join(phrase.kind for phrase in found).rstrip(",cprs")
+    if line.endswith("v") and x[found[len(line) - 1].places[-1] - 1] in FUNCTION_WORDS:
+        line = re.sub("(?:[,cr]+[ns]?)?v$", "", line)
+    return found[len(line) - 1].places.stop - 1 if line else 0
+
+
+def _has_a_stop(gap: str) -> bool:
+    return any(stop in gap for stop in STOPS) and not re.search(r"\.\.|…", gap)
 
 
 def _hangs(x: list[str], kinds: str) -> bool:
-    """As "a cat sits on" does, but not "a cat with a hat on" or "a bed to sleep in"."""
+    """As "a cat sits on" does, but not "a cat with a hat on", "a bed to sleep in" or "people look on"."""
     if x[-1] not in _SELDOM_LAST:
-        return False
-    if x[-1] in ("on", "in", "by", "near", "to", "with", "at", "for", "from"):
-        may_strand = {"that", "which", "to", "what", "with", "has", "have", "is", "are"}.intersection(x[:-1])
-        return not may_strand and x[-1] not in ("by", "near") and not "".join(x[-2:]).startswith("look")
-    return x[-1] not in ("that", "his", "between")
-
-
-def _lacks_its_end(x: list[str], kinds: str) -> bool:
-    """Of a sentence that lacks only what the others have, a full stop."""
-    return x[-1] in _SELDOM_LAST or bool(re.search("(?:dj*|[cr])$", kinds))
+        return x[-1] in _NEVER_LAST
+    may_strand = {"that", "which", "to", "what", "with", "has", "have", "how", "where"}.intersection(x[:-1])
+    is_a_particle = kinds.endswith("ep") or "".join(x[-2:-1]).startswith(("look", "is", "are"))
+    return not may_strand and not is_a_particle

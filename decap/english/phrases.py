@@ -29,12 +29,12 @@ COMPOUNDS = {  # two words for one thing, each with the word that may stand for 
 }
 PAIRS = {(first, last) for first, one in COMPOUNDS for last in (one, plural(one))}
 
-_ADJECTIVES = ADJECTIVES | MATERIALS
 _VERBS = set(
     """sit stand lie lay rest walk run ride hold wear carry look play eat drink fly hang lean sleep wait graze pose
     smile show feature depict display capture showcase contain include fill cover surround rise stretch appear seem
     travel pass cross jump swing throw catch hit pull push watch use take make gather grow float perch occupy spread
-    stare gaze reach lead extend drive move swim prepare talk serve enjoy add create crouch glide peek""".split()
+    stare gaze reach lead extend drive move swim prepare talk serve enjoy add create crouch glide peek
+    nap chase climb relax curl share roam lounge shine glow""".split()
 )
 _VERBS_IN_S = {plural(verb) for verb in _VERBS}
 _KINDS = {
@@ -87,12 +87,13 @@ def _kind(x: Sequence[str], i: int, earlier: str, following: str) -> str:
     modifies = before in ("d", "j", "")
     if word in _KINDS:
         return "j" if modifies and before and _KINDS[word] in "ea" else _KINDS[word]
-    if word in _ADJECTIVES or word.endswith("'s"):
+    if _is_an_adjective(word) or word.endswith("'s"):
         return "j"
     if word.isdigit():
         return "d"
     if is_participle(word) and word.endswith("ing"):
-        return "j" if modifies or (before == "p" and word.startswith(("park", "cutt", "runn"))) else "g"
+        is_a_purpose = following in ("area", "lot", "board", "space", "room", "shoes", "meter")  # a seating area
+        return "j" if modifies or is_a_purpose else "g"
     if is_participle(word):
         opens_a_member = before in ("c", ",") and is_open(following) and not following.endswith("ly")  # and diced ham
         return "j" if modifies or before == "p" or opens_a_member else "e"
@@ -104,6 +105,10 @@ def _kind(x: Sequence[str], i: int, earlier: str, following: str) -> str:
 def is_open(word: str) -> bool:
     """Whether it is of the classes that no list can hold: a noun, a verb or an adjective."""
     return bool(word) and word not in _KINDS
+
+
+def _is_an_adjective(word: str) -> bool:
+    return word in ADJECTIVES or word in MATERIALS or word.endswith(("ous", "less", "ddish", "owish", "nish", "yish"))
 
 
 def _is_a_verb(x: Sequence[str], i: int, earlier: str, following: str) -> bool:
@@ -121,12 +126,14 @@ def _is_a_verb(x: Sequence[str], i: int, earlier: str, following: str) -> bool:
         return has_object and (before in ("c", "r", "s") or previous == "to")
     if "v" in re.split("[cr,]", earlier)[-1]:  # its clause has one
         return False
-    if not is_plural(word):
-        follows_a_head = is_plural(previous) and previous not in ("sports", "kids", "clothes")  # rocks poke through
-        return follows_a_head and _KINDS.get(following) in ("d", "p")
     phrase = len(earlier.rstrip("jn"))  # where the noun's modifiers begin
-    is_of_one = earlier[phrase - 1 : phrase] == "d" and x[phrase - 1] in ONE and bool(following)  # a lamp glows on
-    return not is_plural(previous) and (has_object or is_of_one)
+    is_of_one = earlier[phrase - 1 : phrase] == "d" and x[phrase - 1] in ONE
+    if is_plural(word):
+        return not is_plural(previous) and (
+            has_object or (is_of_one and (bool(following) or phrase == 1))
+        )  # a lamp glows on
+    follows_a_head = is_plural(previous) and not is_of_one and previous not in ("sports", "kids", "clothes")
+    return follows_a_head and _KINDS.get(following) in ("d", "p")  # rocks poke through
 
 
 def kinds_of(x: Sequence[str], pauses: Mapping[int, str]) -> list[str]:
@@ -140,7 +147,7 @@ def kinds_of(x: Sequence[str], pauses: Mapping[int, str]) -> list[str]:
     for i, word in enumerate(x):
         following = x[i + 1] if i + 1 < len(x) and i + 2 not in pauses else ""
         earlier = kinds + "," if i + 1 in pauses and not kinds.endswith("j") else kinds
-        joins_adjectives = word == "and" and kinds.endswith("j") and following in _ADJECTIVES
+        joins_adjectives = word == "and" and kinds.endswith("j") and _is_an_adjective(following)
         kinds += "j" if joins_adjectives else fixed.get(i) or _kind(x, i, earlier, following)
     return list(kinds)
 

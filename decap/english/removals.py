@@ -25,14 +25,18 @@ _NEEDS_NO_OBJECT = _verbs(
 )
 _NEEDS_A_PLACE = _verbs("sit stand rest lie lay ly")  # "there is a cup sitting" is no sentence
 _OF_A_PLACE = _verbs("plac position locat situat seen found visible arrang scatter perch mount set prop")
-OWNERS = {"his", "her", "its", "their"}
-DEFINITE = OWNERS | {"the", "this", "these", "those", "both"}
+_OWNERS = {"his", "her", "its", "their"}
+DEFINITE = _OWNERS | {"the", "this", "these", "those", "both"}
 _ONE_OF_SEVERAL = {"one", "some", "each", "both", "other", "others", "another"}
-POINTING_BACK = DEFINITE - {"the"} | _ONE_OF_SEVERAL | {"it", "it's", "they", "he", "she"}
+_THE_REST = {"one", "another", "others", "the other", "the others"}
+_POINTING_BACK = DEFINITE - {"the"} | _ONE_OF_SEVERAL | {"it", "it's", "they", "he", "she"}
 _OF_SEVERAL = set("each both all they them their themselves another other respectively".split())
 _NEED_TWO = set("between both either combination mix mixture blend contrast pair interplay juxtaposition".split())
 _CONTAINERS = set("plate bowl cup mug glass vase box bag basket bottle jar tray pot pan platter shelf table".split())
 _SCENES = set("room kitchen bathroom bedroom office street road beach field park area table desk counter".split())
+_RELATIVES = {"who", "which", "that", "where"}
+_NEVER_LAST = FUNCTION_WORDS - {"it", "them", "together", "outside", "up"} | {"closer", "taken", "complete", "ready"}
+_NO_THINGS = {"other", "same", "left", "right", "top", "bottom", "front", "back", "end", "part"}
 _DEGREES = set("very light dark bright pale deep".split())
 _OPENS_A_LIST = "with", "of", "including", "as", "by"
 _SINGULAR_VERBS = dict(are="is", were="was", have="has")
@@ -59,22 +63,27 @@ def deletion(places: range, comma: bool | None = None) -> Change:
     return Change(tuple(Edit(DELETE, at) for at in places), commas)
 
 
+class Context(NamedTuple):
+    """What a sentence's removals depend on in the rest of its caption."""
+
+    is_first: bool = True
+    following: Sequence[str] = ()  # the words after this sentence, as far as a pronoun may reach
+    repeated: Collection[str] = ()  # the lemmas that are named more than once: to lose one mention is no loss
+    aside: Collection[int] = ()  # this sentence's words that claim nothing
+
+
 class Sentence:
-    """Here, i, first and stop count phrases, and `at` counts words from 1.
+    """Here, i, first and stop count phrases, and `at` counts words from 1."""
 
-    `repeated` has the lemmas that the caption names more than once: to lose one mention of them is no loss.
-    """
-
-    def __init__(self, x: Sequence[str], pauses: Mapping[int, str], repeated: Collection[str] = ()) -> None:
+    def __init__(self, x: Sequence[str], pauses: Mapping[int, str], context: Context) -> None:
         self.x = x
         self.pauses = pauses
-        self.repeated = repeated
+        self.context = context
         self.kinds = kinds_of(x, pauses)
         self.phrases = phrases(x, pauses)
         self.line = "".join(phrase.kind for phrase in self.phrases)
         self.unseen = unseen(x)
-        joints = [joint for joint in _NEW_CLAUSE.finditer(self.line) if re.search("[vg]", self.line[: joint.start()])]
-        self.joints = [joint.span() for joint in joints if not self._is_in_a_subject(joint.start())]
+        self.joints = [joint.span() for joint in _NEW_CLAUSE.finditer(self.line) if self._ends_a_clause(joint)]
 
     def part_of(self, at: int) -> range | None:
         """The words of the noun's phrase that this word is in, without any "of" and what lies beyond it."""
@@ -88,7 +97,7 @@ class Sentence:
     def names_a_thing(self, at: int) -> bool:
         """Whether it is the noun of its phrase, the first half of that noun, or its owner."""
         part = self.part_of(at)
-        if not part or not is_open(self.word(at)) or at in self.unseen:
+        if not part or not is_open(self.word(at)) or at in self.unseen or self.word(at) in _NO_THINGS:
             return False
         is_half = at + 1 == part[-1] and (self.word(at), self.word(at + 1)) in PAIRS
         return at == part[-1] or is_half or stem(self.word(at)) != self.word(at)
@@ -124,13 +133,16 @@ class Sentence:
 
     def _is_new(self, i: int) -> bool:
         """Whether it is a thing that the caption brings up here, and nowhere else."""
-        if self.line[i] != "n" or self._is_unseen(i) or not is_open(self._last_word(i)):
+        at = self.phrases[i].places.stop - 1
+        if self.line[i] != "n" or not self.names_a_thing(at) or at in self.context.aside:
             return False
-        return DEFINITE.isdisjoint(self._words(i)) and lemma(self._last_word(i)) not in self.repeated
+        return DEFINITE.isdisjoint(self._words(i)) and lemma(self._last_word(i)) not in self.context.repeated
 
-    def _is_in_a_subject(self, i: int) -> bool:
-        """Such as the "and" of "..., while a dog and a cat sit"."""
-        return bool(re.search(r"[r,]n$", self.line[:i]))
+    def _ends_a_clause(self, joint: re.Match[str]) -> bool:
+        """Not the "and" of "a man wearing glasses and a tie sings", or of "..., while a dog and a cat sit"."""
+        before = self.line[: joint.start()]
+        has_a_verb = "v" in before or ("g" in before and joint[0] != "c")
+        return has_a_verb and not re.search(r"[r,]n$", before)
 
     def _clause_of(self, i: int) -> tuple[int, int]:
         first = max((end for _, end in self.joints if end <= i), default=0)
@@ -145,7 +157,8 @@ class Sentence:
         after = self.phrases[i].places.stop
         is_a_verb = self._last_word(i - 1) == "to" and len(self._words(i - 1)) == 1 and is_open(self._first_word(i))
         has_a_verb = self.word(after) == "to" and is_open(self.word(after + 1))
-        return "nn" in self.line[max(0, i - 1) : i + 2] or is_a_verb or has_a_verb
+        is_a_heading = i == 0 and self.line[1:2] == "x"
+        return "nn" in self.line[max(0, i - 1) : i + 2] or is_a_verb or has_a_verb or is_a_heading
 
     def _loses_more(self, i: int, change: Change) -> bool:
         """Whether other things go too. One may, if it only says more of this one: "a child with a kite"."""
@@ -178,10 +191,13 @@ class Sentence:
             part = self.part_of(at)
             if not part or at == part[-1] or not self._reads_without(at, part):
                 return None
-        is_listed = {first, stop} & self.pauses.keys() and "and" in self.x[max(0, first - 3) : stop + 2]
-        if is_listed or "x" in (self.pauses.get(first), self.pauses.get(stop)):
-            return None
         follows_adjective = first > 1 and self.kinds[first - 2] == "j"
+        is_listed = stop in self.pauses or (first in self.pauses and follows_adjective)  # red, white and blue
+        if is_listed and "and" in self.x[max(0, first - 3) : stop + 1]:
+            return None
+        part = self.part_of(at)
+        if "x" in (self.pauses.get(first), self.pauses.get(stop)) or (part and part[-1] in self.unseen):
+            return None
         return deletion(range(first, stop), stop in self.pauses if follows_adjective else None)
 
     def _reads_without(self, at: int, part: range) -> bool:
@@ -191,8 +207,8 @@ class Sentence:
             return False
         if is_participle(following) and self.kinds[at] == "j" and at + 1 not in self.pauses and at == part.start + 1:
             return self.kinds[at - 1] == "j" and following not in ("covered", "colored", "lined", "looking", "shaped")
-        may_be_a_subject = self.kinds[at - 1] == "n" and "v" not in self.kinds and part.start == 1
-        return not (may_be_a_subject and (is_plural(noun) or is_plural(word)))
+        has_no_verb = "v" not in self.kinds and set(self.kinds[:at]) <= set("djnc")
+        return not (self.kinds[at - 1] == "n" and has_no_verb)
 
     def _without_contents(self, i: int, at: int) -> Change | None:
         """ "A plate of cookies" leaves its plate."""
@@ -225,33 +241,50 @@ class Sentence:
             return self._cut(first, i + 2) if self.line[i + 1 : i + 2] == "," and not first else None
 
         end = self._end_of_phrase(i, before, stop)
+        if end is None:
+            return None
         if not before.endswith("p"):
             return self._without_verb(i, end, first, stop)
         if not re.search("[vge]p$", before):
             return self._cut(i - 1 - before.endswith(",p"), end) if re.search("[noa],?p$", before) else None
         verb = self._last_word(i - 2)
         is_placed = self.line[end:stop].startswith("pn")
-        if _NEEDS_NO_OBJECT.match(verb) and (is_placed or not _NEEDS_A_PLACE.match(verb)):
+        is_all_there_is = self.context.is_first and re.fullmatch("n(?:pn)*vg?p", before) and end == len(self.line)
+        if _NEEDS_NO_OBJECT.match(verb) and (is_placed or is_all_there_is or not _NEEDS_A_PLACE.match(verb)):
             return self._cut(i - 1, end)
         return (
             self._cut(i - 1, end) if _OF_A_PLACE.match(verb) and is_placed else self._without_verb(i, end, first, stop)
         )
 
-    def _end_of_phrase(self, i: int, before: str, stop: int) -> int:
-        """Past what is said of the noun: "a dog that sleeps", "a cup next to it", "with a cat on her lap"."""
+    def _end_of_phrase(self, i: int, before: str, stop: int) -> int | None:
+        """Past what is said of the noun: "a dog that sleeps", "a cup next to it". None if that is unclear."""
         is_with = self._last_word(i - 1) == "with"
+        after = self.line[i + 1 : stop]
+        sits = _NEEDS_A_PLACE.match(self._last_word(i - 2))
         if is_with and (before.endswith(",p") or self._is_placed_by(i + 1, i - 2)):
             return self._end_of("[^,]*", i, stop)
+        if after.startswith("g") and not is_with and (after.startswith("gn") or "v" not in before or sits):
+            return None  # a man on a bench reading a book
         if re.search("[vge]", before):
-            return self._end_of(r",?rv[^,]*|[ge][^,c]*|a?(?:po|p$|a)", i + 1, stop)
-        return self._end_of(r"rv[^,v]*$|a?(?:[ge]?po|a$|[ge]a?$)", i + 1, stop)
+            end = self._end_of(r",?rv[^,]*|[ge][^,c]*|a?(?:po|p$|a)", i + 1, stop)
+        else:
+            end = self._end_of(r"rv[^,v]*$|a?(?:[ge]?po|a$|[ge]a?$)", i + 1, stop)
+        is_left_over = re.match(r"c[^vge]|[ge]" if end == i + 1 else "c", self.line[end:stop])
+        return None if is_left_over or self._is_said_of_it(end) or self._first_word(end) in ("of", "to") else end
+
+    def _is_said_of_it(self, i: int) -> bool:
+        """Whether the words from here on need the noun before them: "that is thick", ", each with a hat"."""
+        if self.line[i : i + 1] == ",":
+            return self._first_word(i + 1) in _RELATIVES | _ONE_OF_SEVERAL | {"including", "such"}
+        return self._first_word(i) in _RELATIVES | {"including", "such"}
 
     def _is_placed_by(self, i: int, host: int) -> bool:
         """Whether phrase i says where the noun before it is, and not where that noun's host is."""
         if self.line[i : i + 2] != "pn":
             return False
-        is_owned = self._first_word(i + 1) in OWNERS or self._head(i + 1) in ("top", "background", "foreground")
-        return is_owned or (lemma(self._last_word(host)) in _SCENES and self._first_word(i + 1) == "the")
+        opens = self._first_word(i + 1)
+        is_owned = opens in _OWNERS or self._head(i + 1) in ("top", "side", "sides", "background", "foreground")
+        return is_owned or (lemma(self._last_word(host)) in _SCENES and opens == "the")
 
     def _without_verb(self, i: int, end: int, first: int, stop: int) -> Change | None:
         """The noun is an object, and its verb can't do without it."""
@@ -277,7 +310,7 @@ class Sentence:
             following = next((end for start, end in self.joints if start == stop), stop)
         if first:
             return self._cut(next(start for start, end in self.joints if end == first), stop)
-        if self._last_word(following - 1) in ("who", "which", "that", "where") and following > stop:
+        if self._last_word(following - 1) in _RELATIVES and following > stop:
             return None
         return self._cut(0, following)
 
@@ -285,7 +318,7 @@ class Sentence:
         first, stop = self._clause_of(i)
         is_there = self._first_word(i) == "there"
         said = [word for j in range(first, stop) for word in self._words(j)]
-        return self._first_word(i) in POINTING_BACK or (is_there and "it" in said)
+        return self._first_word(i) in _POINTING_BACK or (is_there and "it" in said)
 
     # Lists
 
@@ -307,6 +340,8 @@ class Sentence:
 
     def _without_member(self, i: int, at: int, members: list[int], stop: int) -> Change | None:
         left = [j for j in members if j != i]
+        if any(self.kinds[self.phrases[j].places[-1] - 1] == "j" and self._last_word(j) != "orange" for j in left):
+            return None  # a round and shiny apple
         mends = self._agreement(members, left) if len(left) > 1 or self._reads_alone(members, left[0], stop) else None
         if mends is None:
             return None
@@ -321,6 +356,9 @@ class Sentence:
             return self._cut(members[members.index(i) - 1] + 1, i + 1, mends, commas)
 
         end = self._end_of("[^,]*", i, stop) if self._joins_more_than_nouns(members, stop) else i + 1
+        opens_a_clause = self.line[end : end + 1] == "v" and self._first_word(i) == "the" != self._first_word(left[0])
+        if opens_a_clause or self._first_word(end) in _RELATIVES or self.line[: members[0]].endswith("cn,"):
+            return None
         if len(left) > 1 and self.line[left[-1] - 1] == ",":
             mends.append(
                 Edit(INSERT, self.phrases[left[-1]].places[0] - 1, self._last_word(i - 1).replace("as", "and"))
@@ -333,12 +371,16 @@ class Sentence:
 
     def _reads_alone(self, members: list[int], left: int, stop: int) -> bool:
         """Whether one member can do for two. Not in "between a cat and a wall", or "are next to each other"."""
-        if _NEED_TWO.intersection([self._last_word(members[0] - 1), *self._words(members[0])]):
+        before = [self._last_word(members[0] - 1), *self._words(members[0])]
+        after = [*self.x[self.phrases[members[-1]].places.stop - 1 :], *self.context.following]
+        if _NEED_TWO.intersection(before) or "both" in after or self._first_word(left) == "other":
             return False
-        after = [word for j in range(members[-1] + 1, len(self.line)) for word in self._words(j)]
         if self._is_several(left) or not self._is_a_subject(members[0]):
             return True
-        is_said_of_two = self.line[members[-1] + 1 :].startswith("vn") and self._last_word(members[-1] + 1) == "are"
+        verb = members[-1] + 1
+        is_said_of_two = (
+            self._last_word(verb) == "are" and self.line[verb:].startswith("vn") and self._is_several(verb + 1)
+        )
         has_two_verbs = "cv" in self.line[members[-1] : stop]
         return not (
             _OF_SEVERAL.intersection(after) or "side by side" in " ".join(after) or is_said_of_two or has_two_verbs
@@ -375,7 +417,8 @@ class Sentence:
         """The verb's new form, where the list is its subject."""
         is_several = self._is_several(left[0])
         is_one = len(left) == 1 and not is_several and self._is_a_subject(members[0])
-        after = range(self.phrases[members[-1]].places.stop, len(self.x) + 1)
+        first, stop = self._clause_of(members[0])
+        after = range(self.phrases[members[-1]].places.stop, self.phrases[stop - 1].places.stop)
         mends = [Edit(DELETE, at) for at in after if is_one and self.word(at) == "together"]
         if self.line[: members[0]].endswith(("sv", "sva")):
             at = self.phrases[self.line.rindex("v", 0, members[0])].places[0]
@@ -383,7 +426,7 @@ class Sentence:
             is_wrong = self.word(at - 1) == "there" and self.word(at) in {"is", "are"} - {word}
             return mends + [Edit(REPLACE, at, word)] * (is_wrong and left[0] != members[0])
         verb = re.compile(r"(?:[ge]?pn|[ge]n)*a?v").match(self.line, members[-1] + 1)
-        if not verb or not is_one or "v" in self.line[self._clause_of(members[0])[0] : members[0]]:
+        if not verb or not is_one or "v" in self.line[first : members[0]]:
             return mends
         at = self.phrases[verb.end() - 1].places[0]
         word = self.word(at)
@@ -393,21 +436,28 @@ class Sentence:
 
     # The cut
 
-    def _leaves_a_stump(self, places: range, stop: int) -> bool:
+    def _leaves_a_stump(self, first: int, stop: int) -> bool:
         """Such as "it is positioned", or a half of "some near the sink, and others further away"."""
-        before, after = self.x[: places.start - 1], self.x[places.stop - 1 :]
-        is_elliptic = _ONE_OF_SEVERAL.intersection(before[-3:]) or {"one", "others", "another"}.intersection(after)
-        last = "".join(before[-1:])
-        needs_more = last in FUNCTION_WORDS - {"it", "them", "together", "outside", "up"} or last in ("closer", "taken")
+        said = [" ".join(self._words(i)) for i in range(len(self.line))]
+        is_elliptic = _ONE_OF_SEVERAL.intersection(said[:first][-3:]) or _THE_REST.intersection(said[stop:])
         ends_a_clause = self.line[stop : stop + 1] in ("", ",", "c", "r")
-        hangs = ends_a_clause and (needs_more or _OF_A_PLACE.match(last) or _NEEDS_A_PLACE.match(last))
-        return bool(is_elliptic or hangs)
+        return bool(is_elliptic) or (ends_a_clause and first > 0 and self._needs_more(first))
+
+    def _needs_more(self, stop: int) -> bool:
+        """Whether a clause can't end before this phrase."""
+        before, last = self.line[:stop], self._last_word(stop - 1)
+        if before.endswith("n") and last not in _NEVER_LAST:  # ..., with its tail [wagging]
+            return bool(re.match(",pn[age]", self.line[stop - 3 :])) and self._first_word(stop - 1) in _OWNERS
+        lacks_a_place = _OF_A_PLACE.match(last) or (_NEEDS_A_PLACE.match(last) and before.endswith("ng"))
+        return last in _NEVER_LAST or bool(lacks_a_place) or (before.endswith("va") and last.endswith("ly"))
 
     def _cut(self, first: int, stop: int, mends: Sequence[Edit] = (), commas: Sequence[int] = ()) -> Change | None:
         """These phrases go, and so do the other `commas`."""
         places = range(self.phrases[first].places.start, self.phrases[stop - 1].places.stop)
         is_whole = len(places) == len(self.x)
-        if not is_whole and ("x" in self.line[max(0, first - 1) : stop + 1] or self._leaves_a_stump(places, stop)):
+        if not is_whole and ("x" in self.line[max(0, first - 1) : stop + 1] or self._leaves_a_stump(first, stop)):
+            return None
+        if is_whole and (self.context.is_first or _POINTING_BACK.intersection(self.context.following[:1])):
             return None
         beside = [j for j in (first - 1, stop) if self.line[j : j + 1] == "," and j not in commas]
         cut = deletion(places, bool(beside) and places.stop <= len(self.x))

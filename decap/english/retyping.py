@@ -204,7 +204,10 @@ def _delete(pieces: list[_Piece], i: int) -> None:
     if len(pieces) == 1:  # no word is left, but a later step may bring one
         following.gap = before + after
     elif gone.starts:  # nothing is left of its sentence for a stop to end
-        following.gap = _merged(before, after.lstrip(_PAUSES + STOPS), opens, closes)
+        rest = after.lstrip(_PAUSES + STOPS)
+        if after.count("\n") > before.count("\n") and not (opens or closes):  # its paragraph still ends here
+            before = before.rstrip() + after.removesuffix(rest).lstrip(STOPS + " ")
+        following.gap = _merged(before, rest, opens, closes)
     else:
         following.gap = _merged(before, after, opens and i > 0, closes)
     if gone.starts:

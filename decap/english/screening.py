@@ -14,11 +14,11 @@ WRONG_SHARE = 0.1  # the suspicion of a caption that can't be judged, and the pr
 _PLACEHOLDERS = set(
     """image images img photo photos picture pic untitled screenshot thumbnail file copy stock jpg jpeg png caption
     description alt text title placeholder preview content none null nil nan undefined unknown unavailable available
-    found n na tbd tba todo error loading default missing enlarge attachment sorry""".split()
+    found n na tbd tba todo error loading default missing enlarge attachment sorry copyright""".split()
 )
 _AROUND_THEM = set(
     """no not a an the this is was yet currently temporarily coming soon to be for of here goes your add enter insert
-    click view provided given generated removed deleted failed added blocked""".split()
+    click view provided given generated removed deleted failed added blocked may subject""".split()
 )
 # Function words of other languages in Latin letters, that English lacks.
 _FOREIGN = set(

@@ -55,7 +55,7 @@ MARKUP = re.compile(
     r"""(?xs)
     (?: <!--[^<]*?--> | <(?P<code>script|style)\b[^<>]*> [^<]* </(?P=code)>
       | <[^\s<>]+> [\s(\[{]* \d[\d\s.,;()\[\]{}]* </?[^\s<>]*(?:box|quad|point|det)[^\s<>]*>  # with coordinates
-      | <[^\s<>]+ (?:\ [^\s<>]+)? (?:\ /)? >  # a tag, a model's token or a trigger word
+      | <[^\s<>"]+ (?:\ [^\s<>"]+)? (?:\ /)? >  # a tag, a model's token or a trigger word
       | <[\w:!?-]+ \s [^<>="]* = (?:[^<>"]|"[^"<]*")* >  # a tag with attributes
       | \[{1,2} \d[\d.]* (?:[,;]\ ?\d[\d.]*)+ \]{1,2}  # a box: [0.1, 0.2, 0.5, 0.9]
       | \[ (?:/?[A-Z_]+\d*|/?[biu]|trigger|name) \] | \{{1,2} \w+ \}{1,2}  # a slot of a template
@@ -118,11 +118,11 @@ def sentences(text: str, cut: bool = True) -> list[range]:
 
 
 def _parts(span: range, gaps: list[str]) -> list[range]:
-    """Cut at the punctuation that is nearest the middle. Without any, it stays too long."""
-    pauses = [i for i in span[1:] if gaps[i].strip(" ")] if len(span) > MAX_WORDS else []
-    if not pauses:
+    """Cut near the middle: at punctuation, if there is any."""
+    if len(span) <= MAX_WORDS:
         return [span]
-    at = min(pauses, key=lambda i: abs(2 * i - span.start - span.stop))
+    middle, reach = span.start + len(span) // 2, len(span) // 3
+    at = min(range(middle - reach, middle + reach), key=lambda i: (gaps[i] == " ", abs(i - middle)))
     return _parts(range(span.start, at), gaps) + _parts(range(at, span.stop), gaps)
 
 

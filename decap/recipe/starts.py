@@ -80,7 +80,7 @@ def controls(row: Row) -> list[tuple[int, str]]:
     if len(words(row.given)) > MAX_CAPTION:
         raise InputError(f"{row.image_id}: the caption is over the limit of {MAX_CAPTION} words")
     if max(map(len, sentences(row.given)), default=0) + len(row.control) > MAX_WORDS:
-        raise InputError(f"{row.image_id}: a sentence is over the limit of {MAX_WORDS} words without punctuation")
+        raise InputError(f"{row.image_id}: with its control words, a sentence is over the limit of {MAX_WORDS} words")
     parsed = []
     earliest = 1
     for control in row.control:

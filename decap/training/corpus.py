@@ -37,7 +37,7 @@ def training_set(records: list[Record], apart: bool = False) -> tuple[list[list[
     for caption, image_id in dict.fromkeys((record.caption, record.image_id) for record in records):
         caption = _SPACED_CLITIC.sub("", caption)
         x = words(caption)
-        for span in sentences(caption) if apart and x else [range(len(x))]:
+        for span in sentences(caption, cut=False) if apart and x else [range(len(x))]:
             if 0 < len(span) <= MAX_WORDS:
                 captions.append(x[span.start : span.stop])
                 image_ids.append(image_id)
