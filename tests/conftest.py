@@ -11,6 +11,14 @@ import pytest
 ROOT = Path(__file__).resolve().parents[1]
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_notes(tmp_path_factory):
+    """The notes on which files are ours stay out of the developer's cache folder."""
+    from decap.files import guards
+
+    guards.NOTES = tmp_path_factory.mktemp("made")
+
+
 @pytest.fixture
 def command(monkeypatch, capsys):
     """Runs a script in this process, and gives (standard output, standard error, exit status or message)."""

@@ -51,7 +51,8 @@ def judged(text):
         return Result(x, [], text, 0.01)
     at = x.index("cat") + 1
     doubts = [Doubt(at, "cat", 0.93, ["dog", "puppy"])]
-    return Result(x, [[Edit(REPLACE, at, "dog")]], text.replace("cat", "dog", 1), 0.93, CHANGED, doubts)
+    edits = [[Edit(REPLACE, at, "dog")]]
+    return Result(x, edits, text.replace("cat", "dog", 1), 0.93, CHANGED, doubts, remaining=0.01)
 
 
 class Stub:
@@ -400,7 +401,7 @@ def test_decisions_are_written_back_without_a_model_or_photos(run, stub):
     expected = SHEET.replace("A train at night.", "a dog runs").replace("gone.png,A cat", "gone.png,Zoë")
     assert Path("fixed.csv").read_text("utf-8") == expected
     assert [row["status"] for row in sheet("out.csv")] == ["kept", "kept", "changed", "kept", "changed"]
-    assert (err, status, stub.loads) == (["5 rows: 3 kept, 2 changed, 0 unjudged, 0 mismatch, 0 failed"], 0, 0)
+    assert (err[1:], status, stub.loads) == (["5 rows: 3 kept, 2 changed, 0 unjudged, 0 mismatch, 0 failed"], 0, 0)
 
 
 def test_writing_decisions_back_does_not_import_torch(run):
@@ -462,7 +463,8 @@ def test_only_missing_captions_are_written_and_a_second_run_changes_nothing(run,
     Path("set/x.txt").write_text("a cat\n")
     Path("set/y.txt").write_text("")
     line = "--input set --skip-existing --prefix 'ohwx, ' --write-back set"
-    assert run(line)[1:] == (["3 rows: 0 kept, 2 changed, 1 unjudged, 0 mismatch, 0 failed"], 0)
+    tally = "3 rows: 0 kept, 2 changed, 1 unjudged, 0 mismatch, 0 failed"
+    assert run(line)[1:] == (["wrote set, with 2 new captions", tally], 0)
     assert [Path(f"set/{name}.txt").read_text().strip() for name in "xyz"] == ["a cat", *["ohwx, a dog runs"] * 2]
     assert stub.embedded == ["y.png", "z.png"]
     before = files()
@@ -535,7 +537,7 @@ def test_a_stopped_run_keeps_its_rows_and_the_next_embeds_no_photo_twice(run, st
     _, err, status = run(line)
     assert len(json.loads(Path("out.json").read_text())) == 100
     assert stub.embedded == [f"{name}.png" for name in names]
-    assert "100/100" in err[-4] and err[-1].startswith("100 rows: 0 kept, 100 changed") and status == 0
+    assert "100/100" in err[-5] and err[-1].startswith("100 rows: 0 kept, 100 changed") and status == 0
 
 
 def test_only_input_is_cached_and_never_beside_the_photos(run, tmp_path):

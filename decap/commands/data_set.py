@@ -3,6 +3,7 @@
 import os
 import sys
 from argparse import Namespace
+from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain
@@ -20,9 +21,10 @@ from decap.files.records import Record
 from decap.images import cache
 from decap.pipeline.rows import KEYS
 from decap.pipeline.summary import Summary
-from decap.result import CHANGED, FAILED, Result
-from decap.review import outputs, prefix, reviewing, write_back
+from decap.result import FAILED, Result
+from decap.review import fates, outputs, prefix, reviewing, write_back
 from decap.review.batch import Outcome, Outcomes, Run
+from decap.review.fates import Fate
 
 
 def main(args: Namespace | None = None) -> None:
@@ -38,7 +40,7 @@ def main(args: Namespace | None = None) -> None:
     summary = Summary()
     try:
         with closing(outcomes):  # which ends the progress bar before any last line
-            _deliver(args, rows, outcomes, summary, holds)
+            _deliver(args, rows, paths, outcomes, summary, holds)
     except KeyboardInterrupt:
         warn(f"stopped after {summary.statuses.total()} of {len(rows)} rows: {summary.tally()}")
         raise
@@ -84,7 +86,7 @@ def _check_outputs(args: Namespace, holds: list[Path]) -> None:
     if args.write_back:
         if not guards.same(args.write_back, args.input):  # in place, each file is first kept as NAME.bak
             guards.check_apart([args.write_back], inputs)
-        write_back.check(args.input, args.write_back)
+        write_back.check(args.input, args.write_back, drops=args.drop_above is not None)
         for path in reports:
             _check_not_a_caption_file(path, [args.input, args.write_back])
         guards.check_apart([*reports, args.write_back])
@@ -134,9 +136,12 @@ def _from_model(args: Namespace, rows: list[Record], paths: dict[Any, Path]) -> 
     return run.over(rows, progress=True)
 
 
-def _deliver(args: Namespace, rows: list[Record], outcomes: Outcomes, summary: Summary, holds: list[Path]) -> None:
+def _deliver(
+    args: Namespace, rows: list[Record], paths: dict[Any, Path], outcomes: Outcomes, summary: Summary, holds: list[Path]
+) -> None:
     """Prints and writes all that was asked for, and adds each row to the summary."""
-    changes, entries = {}, []
+    entries, doubtful = [], []
+    decided: list[tuple[Fate, str]] = []  # each row's fate, and its caption
     ids = _own_ids(args) if args.json and args.input else {}
     first = next(outcomes)  # what can still refuse the whole run does so here, before --output is emptied
     with outputs.results_file(args.output, args.input, holds) as add:
@@ -146,8 +151,10 @@ def _deliver(args: Namespace, rows: list[Record], outcomes: Outcomes, summary: S
             add(row, result, outcome.problem)
             if result and outcome.photo:
                 _print(args, outcome, outcome.photo, result, ids.get(outcome.number))
-            if result and result.status == CHANGED:
-                changes[outcome.number - 1] = result.caption
+            fate = fates.fate_of(row.given, result, args.drop_above, args.prefix)
+            decided.append((fate, result.caption if result else row.given))
+            if fate == Fate.HELD_BACK:
+                doubtful.append(row.image_id)
             if args.html:
                 entries.append(outcome)
 
@@ -156,7 +163,9 @@ def _deliver(args: Namespace, rows: list[Record], outcomes: Outcomes, summary: S
             reviewing.write_page(args, entries)
         guards.make_private(args.html, holds)
     if args.write_back:
-        _write_back(args, rows, changes)
+        _write_back(args, rows, paths, decided)
+    elif doubtful and not _one_photo(args):
+        warn(f"written captions with a suspicion above {fates.TRUSTED}, and so probably wrong: {some(doubtful)}")
 
 
 def _own_ids(args: Namespace) -> dict[int, object]:
@@ -173,13 +182,23 @@ def _own_ids(args: Namespace) -> dict[int, object]:
     return dict(enumerate(ids, 1))
 
 
-def _write_back(args: Namespace, rows: list[Record], changes: dict[int, str]) -> None:
+def _write_back(args: Namespace, rows: list[Record], paths: dict[Any, Path], decided: list[tuple[Fate, str]]) -> None:
     rows_now = []
     for file in records.caption_files(args.input, args.image_column, args.caption_column, lenient=True):
         rows_now += file.records
     if rows_now != rows:  # captions go back by position, so they could land on other rows
         raise InputError(f"{args.input}: changed during the run, so nothing was written back. Run again")
-    write_back.write_back(args.input, args.write_back, changes, args.image_column, args.caption_column)
+    changes = {number: caption for number, (fate, caption) in enumerate(decided) if fate == Fate.CHANGES}
+    dropped = {number for number, (fate, _) in enumerate(decided) if fate == Fate.DROPPED}
+    needed = {paths.get(row.image_id) for number, row in enumerate(rows) if number not in dropped}
+    without = set(paths.values()) - needed
+    write_back.write_back(
+        args.input, args.write_back, changes, args.image_column, args.caption_column, dropped, without
+    )
+
+    warn(f"wrote {args.write_back}, with {len(changes)} new {'caption' if len(changes) == 1 else 'captions'}")
+    for line in fates.about(Counter(fate for fate, _ in decided), args.drop_above):
+        warn(line)
 
 
 def _print(args: Namespace, outcome: Outcome, photo: Path, result: Result, own_id: object) -> None:

@@ -36,10 +36,10 @@ def sample_arguments() -> Namespace:
     add("--skip-existing", action="store_true", help="only write the captions that are missing")
     add("--reviewed", metavar="FILE", type=Path, help="take the captions from the page's export")
     add("--write-back", metavar="PATH", type=Path, help="write the input again, with its new captions")
+    add("--drop-above", metavar="P", type=float, help="leave rows more suspect out of --write-back")
     add("--cache-dir", metavar="DIR", type=Path, help="for what is embedded (default: your cache folder)")
     add = parser.add_argument_group("with shards: a .parquet or .tar, or a folder of them").add_argument
     add("--output-dir", metavar="DIR", type=Path, help="for each shard's results, and a summary")
-    add("--drop-above", metavar="P", type=float, help="leave rows more suspect out of --write-back")
     add("--ray", metavar="ADDRESS", help="spread the shards over a Ray cluster, or `local`")
     args = parser.parse_args()
     cli.check_options(args.steps, args.caution)
@@ -55,7 +55,18 @@ def sample_arguments() -> Namespace:
         raise InputError("--reviewed needs --write-back or --output, to say where the captions go")
     if not args.prefix.isprintable():
         raise InputError(f"--prefix {args.prefix!r}: must be plain text on one line")
+    if args.drop_above is not None:
+        _check_drop_above(args)
     return args
+
+
+def _check_drop_above(args: Namespace) -> None:
+    if not 0 <= args.drop_above <= 1:
+        raise InputError("--drop-above must be from 0 to 1")
+    if not args.write_back:
+        raise InputError("--drop-above needs --write-back, to say where the other rows go")
+    if args.steps or args.skip_existing or args.reviewed:
+        raise InputError("--drop-above goes by a careful edit, so leave out --steps, --skip-existing and --reviewed")
 
 
 def hand_over() -> None:
@@ -79,7 +90,7 @@ def _hand_over() -> None:
 
 
 def _is_for_shards(args: Namespace) -> bool:
-    if args.output_dir or args.ray or args.drop_above is not None:
+    if args.output_dir or args.ray:
         return True
     return bool(args.input) and args.input.suffix.lower() in (".tar", ".parquet")
 

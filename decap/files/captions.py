@@ -8,6 +8,13 @@ Span = tuple[int, int]
 _MARKER = re.compile(r"<\|?(?:__dj__)?(?:image|vision|eoc)(?:_\w{1,12})?\|?>")
 _JSON = re.compile(r'\{\s*"|\[\s*[{"]')
 _MARKDOWN = re.compile(r"#{1,6} |[-*+•>] |\*\*")
+_FINISHED = re.compile(r"[.!?。！？…][\"'”’)\]]{0,3}$")
+_INNER_STOP = re.compile(r"[a-z][.!?] [A-Z]")
+_OPENERS = set("a an the this there some two three four several many".split())  # a caption's usual first words
+_LINKS = set(  # no caption starts with one of these in lower case, and hardly any ends with one
+    """and or but of with without to from at by for in into on onto under near behind beside between against as than
+    that which who whose while is are was were has have its his her their""".split()
+)
 
 
 def split_markers(text: str) -> tuple[str, str, str]:
@@ -39,11 +46,46 @@ def line_spans(text: str) -> list[Span]:
 
 
 def sidecar_spans(text: str) -> list[Span]:
-    """Plain lines are a caption each. Text with a layout (paragraphs, Markdown, JSON) is one, and so is no text."""
+    """Plain lines are a caption each, unless one goes on from another.
+
+    Text with a layout (paragraphs, Markdown, JSON) is one caption, and so is no text.
+    """
     body = text.strip()
     if body and not _JSON.match(body) and all(map(_is_plain, body.splitlines())):
-        return line_spans(text)
+        return _unwrapped(text, line_spans(text))
     return [_stripped(text)]
+
+
+def _unwrapped(text: str, spans: list[Span]) -> list[Span]:
+    lines = [text[start:end] for start, end in spans]
+    reaches_a_stop = [bool(_FINISHED.search(line)) for line in lines]  # by itself, or through lines that go on
+    for at in reversed(range(len(lines) - 1)):
+        reaches_a_stop[at] |= reaches_a_stop[at + 1] and _goes_on(lines[at], lines[at + 1], False, True)
+
+    captions = [spans[0]]
+    first = 0  # the line on which the last caption began
+    for at in range(1, len(lines)):
+        if _goes_on(lines[at - 1], lines[at], lines[first][0].isupper(), reaches_a_stop[at]):
+            captions[-1] = captions[-1][0], spans[at][1]
+        else:
+            first = at
+            captions.append(spans[at])
+    return captions
+
+
+def _goes_on(before: str, line: str, began_with_capital: bool, reaches_a_stop: bool) -> bool:
+    """Whether `line` is more of a caption that was wrapped by hand. A missing full stop alone doesn't say so."""
+    head, tail = line.split()[0], before.split()[-1]
+    is_opener = head.lower() in _OPENERS
+    if _FINISHED.search(before) or (is_opener and head[0].isupper()):
+        return False
+    if tail in _LINKS or tail in ("a", "an", "the") or tail.endswith((",", ";", "-")):
+        return True
+    if not head[0].islower():  # a name, in the middle of a text of several sentences
+        return bool(_INNER_STOP.search(before))
+    if is_opener:
+        return began_with_capital and reaches_a_stop
+    return head in _LINKS or began_with_capital or reaches_a_stop
 
 
 def _is_plain(line: str) -> bool:

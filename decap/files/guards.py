@@ -20,6 +20,8 @@ import platformdirs
 from decap.cli import InputError, warn
 from decap.files.photo_ids import is_photo_name
 
+NOTES = platformdirs.user_cache_path("decap", appauthor=False) / "made"  # see `remember`
+
 # Before any work
 
 
@@ -90,9 +92,9 @@ def remember(path: Path, source: Path | None = None) -> None:
     note is in the user's cache folder, so it litters no data set. Without it, the file counts as a stranger's.
     """
     with suppress(OSError):
-        note = _note_of(path)
-        note.parent.mkdir(0o700, parents=True, exist_ok=True)
-        note.write_text(_state(path, source))
+        NOTES.parent.mkdir(0o700, parents=True, exist_ok=True)
+        NOTES.mkdir(0o700, exist_ok=True)
+        _note_of(path).write_text(_state(path, source))
 
 
 def is_ours(path: Path, source: Path | None = None) -> bool:
@@ -104,7 +106,7 @@ def is_ours(path: Path, source: Path | None = None) -> bool:
 
 
 def _note_of(path: Path) -> Path:
-    return platformdirs.user_cache_path("decap", appauthor=False) / "made" / _name_of(path)
+    return NOTES / _name_of(path)
 
 
 def _name_of(path: Path) -> str:

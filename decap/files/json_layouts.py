@@ -111,6 +111,19 @@ class Document:
                 self._children[place] = dict(enumerate(spans))
         return self._children[place]
 
+    @property
+    def is_lines(self) -> bool:
+        return not self.text.lstrip().startswith("[") and isinstance(self.content, list)
+
+    def members(self, place: Place) -> dict[Any, Span]:
+        """As `children`, but an object's values start at their keys."""
+        spans = {}
+        at = self.span(place)[0] + 1
+        for key, (_, end) in self.children(place).items():
+            spans[key] = _skip(_BETWEEN, self.text, at), end
+            at = end
+        return spans
+
     @cached_property
     def _line_ends(self) -> list[int]:
         return [match.end() for match in re.finditer(r"\r\n?|\n", self.text)]

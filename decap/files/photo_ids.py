@@ -59,6 +59,11 @@ def masks_among(names: list[str]) -> set[str]:
     return {m[0] for m in matches if m[2] or (_stem(m[1]) in photos and _stem(m[0]) not in captioned)}
 
 
+def masked_stem(mask: str) -> str:
+    """The a of a_mask.png."""
+    return _MASK.sub(r"\1", mask)
+
+
 def is_photo_name(value: object) -> bool:
     return isinstance(value, str) and value.lower().endswith(SUFFIXES)
 

@@ -22,6 +22,8 @@ from decap.files.json_layouts import Document, question_in, texts_in
 from decap.files.photo_ids import coco_number, file_name, is_photo_name, locate, photo_key, photos_in
 from decap.files.sheets import Sheet
 
+_LIST_AS_TEXT = re.compile(r"""\[\s*["']""")  # as pandas writes a list into a sheet
+
 
 @dataclass(slots=True)
 class Record:
@@ -366,6 +368,8 @@ def _captions_of(row: Row, found: Meaning) -> list[tuple[Place, str, str]]:
     place = (*row.place, found.given or "caption")
     caption, given = cells.get(found.caption), cells.get(found.given)
     if row.texts is None and type(caption) is str and type(given) is str:
+        if _LIST_AS_TEXT.match(given) and given.endswith(("']", '"]')):
+            raise ValueError("its cell holds a list of captions. Make a row for each caption, as pandas' explode does")
         return [(place, caption, given)]
     if row.texts or found.caption == found.given:
         captions = [(at, text, text) for at, text in row.texts or texts_in(given, place)]

@@ -1,4 +1,4 @@
-"""A caption file's bytes, with new captions in the places of old ones.
+"""A caption file's bytes, with new captions in the places of old ones, and without the rows that are dropped.
 
 Each new caption is spliced into the text that was read. The result is given back only if all else has kept its bytes,
 and it reads again as the same rows with the new captions.
@@ -8,6 +8,7 @@ import codecs
 import json
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from itertools import accumulate
 from typing import Any
 
@@ -15,6 +16,7 @@ import ftfy
 
 from decap.cli import InputError, warn
 from decap.files.captions import sidecar_spans, split_markers, with_plain_line_ends
+from decap.files.dropping import spans_to_drop, whole_lines
 from decap.files.headers import NO_CAPTIONS, Place, plain
 from decap.files.json_layouts import Document
 from decap.files.records import CaptionFile, parse, parse_sidecar
@@ -23,8 +25,14 @@ from decap.files.sheets import Sheet, guard, is_quoted
 _Splice = tuple[int, int, str]  # the text from here to there becomes this
 
 
-def edited(file: CaptionFile, changes: dict[int, str], image_column: str | None, caption_column: str | None) -> bytes:
-    """The bytes of a file in which some records, given by their number in it, have new captions."""
+def edited(
+    file: CaptionFile,
+    changes: dict[int, str],
+    image_column: str | None,
+    caption_column: str | None,
+    dropped: Collection[int] = (),
+) -> bytes:
+    """The bytes of a file in which some records, given by their number in it, have new captions, and some are gone."""
     texts: dict[Place, str] = {}
     for number, caption in changes.items():
         place = file.places[number]
@@ -36,11 +44,12 @@ def edited(file: CaptionFile, changes: dict[int, str], image_column: str | None,
     text, encoding = _decoded(data)
     body = text.lstrip("\ufeff")
     if isinstance(file.layout, Sheet):
-        splices = _sheet_splices(file.layout, texts)
+        splices = _sheet_splices(file.layout, texts, {file.places[number] for number in dropped})
     elif isinstance(file.layout, Document):
         splices = _json_splices(file.layout, texts, escaped=body.isascii() or not encoding.startswith("utf"))
     else:
         splices = _sidecar_splices(body, texts)
+    splices += [(start, end, "") for start, end in spans_to_drop(file, body, dropped)]
     bom = text[: len(text) - len(body)]
     new = bom + _spliced(body, splices)
     kept = bom + _spliced(body, [(start, end, "") for start, end, _ in splices])
@@ -51,7 +60,8 @@ def edited(file: CaptionFile, changes: dict[int, str], image_column: str | None,
     if text.encode(encoding, "replace") != data or kept.encode(encoding) != kept.encode(new_encoding):
         cause = "the new captions can't be put in its encoding without changing other rows"
         raise InputError(f"{file.path}: {cause}, so nothing was written. Save it as UTF-8 first")
-    _check_reads_back(file, texts, new, image_column, None if caption_column == NO_CAPTIONS else caption_column)
+    column = None if caption_column == NO_CAPTIONS and changes else caption_column
+    _check_reads_back(file, texts, dropped, new, image_column, column)
     if new_encoding != encoding:
         warn(f"{file.path}: is written in UTF-8, as its own encoding can't hold the new captions")
     return new.encode(new_encoding)
@@ -65,9 +75,18 @@ def _as_stored(file: CaptionFile, number: int, caption: str) -> str:
     if isinstance(file.layout, Document):
         return caption
     caption = with_plain_line_ends(caption.strip())
-    if file.layout is None and (len(file.records) > 1 or len(sidecar_spans(caption)) > 1):
-        return " ".join(caption.splitlines())  # another line would be another caption
+    if file.layout is None and _count(caption, "The next." if len(file.records) > 1 else "") != 1:
+        caption = " ".join(caption.splitlines())  # another line would be another caption
+    if file.layout is None and caption and number + 1 < len(file.records):
+        following = file.records[number + 1].given
+        if _count(caption, following) == 0 and _count(caption + ".", following) == 1:
+            return caption + "."  # or the next caption would go on from it
     return caption
+
+
+def _count(caption: str, following: str) -> int:
+    """How many captions this adds to a sidecar, when it stands above `following`."""
+    return len(sidecar_spans(f"{caption}\n{following}")) - bool(following)
 
 
 def _spliced(text: str, splices: list[_Splice]) -> str:
@@ -94,12 +113,18 @@ def _holds(encoding: str, text: str) -> bool:
 
 
 def _check_reads_back(
-    file: CaptionFile, texts: dict[Place, str], new: str, image_column: str | None, caption_column: str | None
+    file: CaptionFile,
+    texts: dict[Place, str],
+    dropped: Collection[int],
+    new: str,
+    image_column: str | None,
+    caption_column: str | None,
 ) -> None:
     expected = []
     for number, (record, place) in enumerate(zip(file.records, file.places, strict=True)):
         given = split_markers(texts[place])[1] if place in texts else record.given
-        if file.layout or place not in texts or texts[place]:  # a sidecar's emptied line is gone
+        is_emptied = not file.layout and place in texts and not texts[place]  # a sidecar's line is then gone
+        if not (is_emptied or number in dropped):
             expected.append((record, number, given))
     if file.layout:
         again = parse(file.path, new.encode(), image_column, caption_column, lenient=True).records
@@ -125,30 +150,32 @@ def _line_end(text: str) -> str:
 
 def _sidecar_splices(text: str, captions: dict[Place, str]) -> list[_Splice]:
     line_end = _line_end(text)
-    if not text.strip():
+    if captions and not text.strip():
         [caption] = captions.values()
         return [(0, len(text), (caption + "\n").replace("\n", line_end))] if caption else []
     splices = []
     for place, caption in captions.items():
         start, end = int(place[0]), int(place[1])
         if not caption:  # a blank line would turn the lines around it into one caption
-            start = len(text[:start].rstrip(" \t"))
-            end += len(text[end:].splitlines(keepends=True)[0]) if text[end:] else 0
+            start, end = whole_lines(text, start, end)
         splices.append((start, end, caption.replace("\n", line_end)))
     return splices
 
 
-def _sheet_splices(sheet: Sheet, captions: dict[Place, str]) -> list[_Splice]:
+def _sheet_splices(sheet: Sheet, captions: dict[Place, str], gone: set[Place | None]) -> list[_Splice]:
     starts = [0, *accumulate(map(len, sheet.lines))]
     splices = []
     if sheet.meaning.given:
         column = sheet.header.index(sheet.meaning.given)
+    elif not captions:
+        return []
     else:  # a list of photos gains a column
         column = len(sheet.header)
         assert sheet.header_at is not None
         end = starts[sheet.header_at] + len(sheet.lines[sheet.header_at].rstrip("\r\n"))
         splices.append((end, end, sheet.mark + "caption"))
-        captions = {(*row.place, "caption"): "" for row in sheet.rows() if not row.problem} | captions
+        places = [(*row.place, "caption") for row in sheet.rows() if not row.problem]
+        captions = {place: "" for place in places if place not in gone} | captions
 
     for place, caption in captions.items():
         raw = sheet.raw(place)

@@ -42,11 +42,6 @@ def _without_none(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def inert(cell: object) -> str:
-    """A cell that no spreadsheet will run as a formula."""
-    return guard(cell)
-
-
 @contextmanager
 def results_file(
     path: Path | None, source: Path | None = None, holds: Iterable[Path] = ()
@@ -55,7 +50,8 @@ def results_file(
     if path is None:
         yield lambda row, result, problem="": None
         return
-    with guards.make_way(path, source), path.open("wb", buffering=0) as file:
+    real = path.resolve() if path.is_symlink() else path  # it is written through the link
+    with guards.make_way(real, source), path.open("wb", buffering=0) as file:
         if path.is_file():  # and not a pipe or a terminal
             guards.make_private(path, holds)
         if path.suffix.lower() == ".csv":
@@ -102,7 +98,7 @@ def _add_to_sheet(file: io.FileIO, row: Record, result: Result | None, problem: 
             unjudged=", ".join(result.unjudged),
             proposal=result.proposal,
         )
-    _append(file, _sheet_line(inert(cells.get(column)) for column in _COLUMNS))
+    _append(file, _sheet_line(guard(cells.get(column)) for column in _COLUMNS))
 
 
 def _add_to_array(file: io.FileIO, row: Record, result: Result | None, problem: str = "") -> None:

@@ -7,6 +7,7 @@ then replaced by a whole one, so a write that stopped halfway can be run again.
 import filecmp
 import os
 import shutil
+from collections.abc import Collection
 from itertools import accumulate
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from decap.cli import InputError, some, warn
 from decap.files.folders import shared_sidecars
 from decap.files.formats import refusal
 from decap.files.guards import atomic, back_up, make_folder, same
-from decap.files.photo_ids import is_photo_name, walk
+from decap.files.photo_ids import is_photo_name, masked_stem, masks_among, walk
 from decap.files.records import caption_files, files_read
 from decap.files.splicing import edited
 
@@ -22,9 +23,11 @@ _JSON_SUFFIXES = ".json", ".jsonl"
 _SHEET_SUFFIXES = ".csv", ".tsv"
 
 
-def check(source: Path, target: Path) -> None:
+def check(source: Path, target: Path, drops: bool = False) -> None:
     """Refuse, before any work, what `write_back` could not do."""
     in_place = same(source, target)
+    if drops and in_place:
+        raise InputError(f"{target}: rows are never dropped in place. Give --write-back another name")
     if not target.parent.is_dir():
         raise InputError(f"{target}: there is no such folder as {target.parent}")
     if source.is_dir():
@@ -74,12 +77,15 @@ def write_back(
     captions: dict[int, str],
     image_column: str | None = None,
     caption_column: str | None = None,
+    dropped: Collection[int] = (),
+    without: Collection[Path] = (),
 ) -> list[Path]:
     """Write `source` again as `target`, and return the files that were written.
 
-    The keys of `captions` count the records of `records.read(source, lenient=True)` from 0.
+    The keys of `captions` count the records of `records.read(source, lenient=True)` from 0, as do the rows that
+    are `dropped`. A folder's copy is `without` the photos of which no row is left, and their masks and sidecars.
     """
-    check(source, target)
+    check(source, target, drops=bool(dropped))
     in_place = same(source, target)
     files = caption_files(source, image_column, caption_column, lenient=True)
     starts = [0, *accumulate(len(file.records) for file in files)]
@@ -87,6 +93,7 @@ def write_back(
     if strays:
         raise InputError(f"{source}: has {starts[-1]} captions, so there is no row {some(strays)}")
 
+    left_out = _with_masks(without)
     contents: dict[Path, bytes] = {}
     if not in_place:
         contents = {path: path.read_bytes() for path in files_read(source)}
@@ -96,12 +103,18 @@ def write_back(
             caption = captions.get(start + number, record.given)
             if caption != record.given:
                 changes[number] = caption
-        if changes:
-            contents[file.path] = edited(file, changes, image_column, caption_column)
+        gone = {number for number in range(len(file.records)) if start + number in dropped}
+        if not file.layout and len(gone) == len(file.records) > 0:
+            left_out.add(file.path)
+            contents.pop(file.path, None)
+        elif changes or gone:
+            contents[file.path] = edited(file, changes, image_column, caption_column, gone)
 
     written = []
     if source.is_dir() and not in_place:
-        written += _copy_photos(source, target)
+        _remove_copies(left_out, source, target)
+        written += _copy_photos(source, target, left_out)
+    new_sidecars = {file.path: source / str(file.records[0].image_id) for file in files if not file.path.exists()}
     replaced = []
     for path, content in contents.items():
         destination = target / path.relative_to(source) if source.is_dir() else target
@@ -113,7 +126,9 @@ def write_back(
         if destination.exists():
             replaced.append(back_up(destination))
         make_folder(destination.parent, holds=[path.parent])
-        with atomic(destination.resolve() if in_place else destination, [path]) as part:  # in place, a link stays
+        with atomic(
+            destination.resolve() if in_place else destination, [new_sidecars.get(path, path)]
+        ) as part:  # in place, a link stays
             part.write_bytes(content)
         written.append(destination)
     if replaced and not in_place:
@@ -129,12 +144,30 @@ def _pictures(folder: Path) -> list[Path]:
     return [parent / name for parent, names in sorted(walk(folder)) for name in names if is_photo_name(name)]
 
 
-def _copy_photos(source: Path, target: Path) -> list[Path]:
+def _with_masks(photos: Collection[Path]) -> set[Path]:
+    found = set(photos)
+    stems = {photo.with_suffix("") for photo in photos}
+    for folder in {photo.parent for photo in photos}:
+        found |= {folder / mask for mask in masks_among(os.listdir(folder)) if folder / masked_stem(mask) in stems}
+    return found
+
+
+def _remove_copies(files: set[Path], source: Path, target: Path) -> None:
+    """What an earlier run copied, and this one drops. A backup is kept of any that the source doesn't have too."""
+    for file in files:
+        copy = target / file.relative_to(source) if file.is_relative_to(source) else file
+        if copy.is_file() and not same(copy, file):
+            if not (file.is_file() and filecmp.cmp(file, copy, shallow=False)):
+                back_up(copy)
+            copy.unlink()
+
+
+def _copy_photos(source: Path, target: Path, left_out: set[Path]) -> list[Path]:
     """A folder of captions can't be read without its photos."""
     copies = []
     for photo in _pictures(source):
         copy = target / photo.relative_to(source)
-        if photo.exists() and not copy.exists():
+        if photo.exists() and not copy.exists() and photo not in left_out:
             make_folder(copy.parent, holds=[photo.parent])
             with atomic(copy, holds=[photo]) as part:
                 shutil.copyfile(photo, part)

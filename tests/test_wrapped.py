@@ -1,0 +1,74 @@
+"""A sidecar's line that goes on from an unfinished one is the same caption. Nothing here needs torch."""
+
+import textwrap
+
+import pytest
+
+from decap.cli import InputError
+from decap.files.records import read
+from decap.review.write_back import write_back
+
+PROSE = (
+    "A close up of a cat with the stripes of a zebra, and green eyes, that sits in a window in Paris while a man "
+    "is holding the curtain open"
+)
+
+
+@pytest.fixture
+def sidecar(tmp_path):
+    def captions(text):
+        (tmp_path / "a.jpg").touch()
+        (tmp_path / "a.txt").write_bytes(text.encode())
+        return [record.given for record in read(tmp_path)]
+
+    return captions
+
+
+@pytest.mark.parametrize("width", range(24, 110, 3))
+def test_a_sentence_is_one_caption_wherever_it_was_wrapped(sidecar, width):
+    text = textwrap.fill(PROSE + ".", width)
+    assert sidecar(f"{text}\r\nA cat.\n") == [text, "A cat."]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a cat with the stripes of\na zebra",
+        "a cat that sits\nin a window",
+        "a cat with green\neyes.",
+        "A cat with green\neyes",
+        "1girl, solo,\nlong hair",
+        "A bridge. It is called the Golden\nGate.",
+    ],
+)
+def test_it_needs_neither_a_capital_nor_a_full_stop(sidecar, text):
+    assert sidecar(text) == [text]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a cat on a bed\na cat is sleeping\ncat with a toy\ntwo cats.",
+        "A cat on a bed\nA cat is sleeping.\nCats play",
+        "A cat on a bed\na cat is sleeping\nA cat.",
+        "A man with a hat on\nA man walks.",
+        'A sign says "Stop."\nsigns by a road',
+        "A cat .\nin a window , a cat sits .",
+        "一只猫\n一只狗",
+    ],
+)
+def test_captions_that_only_lack_full_stops_stay_apart(sidecar, text):
+    assert sidecar(text) == text.split("\n")
+
+
+def test_an_edit_keeps_the_wrapping_and_never_joins_two_captions(sidecar, tmp_path):
+    sidecar("A cat with the stripes of\r\na zebra.\r\na cow\r\na cat\r\n")
+    write_back(tmp_path, tmp_path, {0: "A dog with the stripes of\na zebra.", 1: "a cow with a"})
+    assert (tmp_path / "a.txt").read_bytes() == b"A dog with the stripes of\r\na zebra.\r\na cow with a.\r\na cat\r\n"
+
+
+@pytest.mark.parametrize("cell", ["\"['A cat.', 'A dog.']\"", '"[""A cat."", ""A dog.""]"', "['A cat.' 'A dog.']"])
+def test_a_list_in_a_sheets_cell_is_not_one_caption(tmp_path, cell):
+    (tmp_path / "a.csv").write_text(f"image,captions\na.jpg,{cell}\n")
+    with pytest.raises(InputError, match="line 2: .*Make a row for each caption"):
+        read(tmp_path / "a.csv")
