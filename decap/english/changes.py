@@ -15,8 +15,9 @@ from decap.english.claims import denies, marks
 from decap.english.forms import agreeing, lemma, plural, stem, with_apostrophes
 from decap.english.garbled import cut_off, loops
 from decap.english.phrases import COMPOUNDS, PAIRS, is_open, nouns, pauses_of
-from decap.english.removals import DEFINITE, Change, Context, Sentence
+from decap.english.removals import without
 from decap.english.retyping import retype
+from decap.english.sentence import DEFINITE, Change, Context, Sentence
 from decap.english.text import prose, sentences, typed_words, words
 from decap.english.traces import with_articles_mended
 from noise import DELETE, INSERT, REPLACE, Edit, Trace
@@ -230,7 +231,7 @@ def _cuts(parsed: _Parsed, gone: set[int]) -> set[int]:
 
 def _removal(start: Caption, parsed: _Parsed, at: int) -> Change | None:
     sentence, places, own = parsed.homes[at]
-    change = sentence.without(own) if parsed.whole.get(places[0]) == len(sentence.x) else None
+    change = without(sentence, own) if parsed.whole.get(places[0]) == len(sentence.x) else None
     if change is None:
         return None
     change = _moved(change, places)
