@@ -108,11 +108,9 @@ def _shared(s: Sentence, i: int, following: int, at: int) -> range | None:
 
 def _agreement(s: Sentence, members: list[int], left: list[int]) -> list[Edit]:
     """Where the list is a subject: its verb's new form, and no "together" for one."""
-    if not s.is_a_subject(members[0]):
-        return []
     first, stop = s.clause_of(members[0])
     before = s.line[first : members[0]]
-    is_one = len(left) == 1 and not _is_several(s, left[0])
+    is_one = len(left) == 1 and not _is_several(s, left[0]) and s.is_a_subject(members[0])
     after = range(s.phrases[members[-1]].places.stop, s.phrases[stop - 1].places.stop)
     mends = [Edit(DELETE, at) for at in after if is_one and s.word(at) == "together"]
 

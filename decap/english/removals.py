@@ -74,8 +74,8 @@ def _is_new(s: Sentence, i: int) -> bool:
 def _without_adjective(s: Sentence, at: int) -> Change | None:
     """Or a noun that serves as one: "a glass table"."""
     word, part = s.word(at), s.part_of(at)
-    is_of_the_picture = at in s.unseen or (part and part[-1] in s.unseen)  # a black and white photo
-    if s.kind(at) not in "jn" or not is_open(word) or word in ONE_OF_SEVERAL or is_of_the_picture:
+    is_monochrome = word in ("black", "white") and part and part[-1] in s.unseen  # a black and white photo
+    if s.kind(at) not in "jn" or not is_open(word) or word in ONE_OF_SEVERAL or at in s.unseen or is_monochrome:
         return None
     first, stop = at, at + 1
     while first not in s.pauses and _is_a_degree(s, first - 1, word):
