@@ -71,7 +71,7 @@ def _worker(args: argparse.Namespace, folder: Path, device: str) -> Worker:
 def _afresh(worker: Worker, shard: Shard) -> None:
     shard.results_in(worker.output_dir).unlink(missing_ok=True)
     report = worker(shard)
-    assert not (report.broken or report.first_problem), report
+    assert not (report.broken or report.footer["first_problem"]), report
 
 
 def shards(args: argparse.Namespace) -> Iterator[str]:
@@ -79,7 +79,7 @@ def shards(args: argparse.Namespace) -> Iterator[str]:
     made = list(_samples(args, getattr(args, "shard_rows", 64)))
     with _scratch() as folder:
         make_shards.write_tars(folder / "shards", made, 1)
-        [shard] = find(folder / "shards", folder)
+        [shard] = find(folder / "shards", folder).shards
         worker = _worker(args, folder, "cpu")
         captioner = worker.runner.captioner
         photos = [Image.fromarray(captioner.backbone.pixels(sample["jpg"])) for sample in made]
@@ -149,7 +149,7 @@ class _Started:
         mark = self.folder / str(os.getpid())
         if not mark.exists():
             torch.set_num_threads(1)
-            list(self.worker.runner.over(islice(self.worker.rows(shard), 2)))
+            list(self.worker.runner.over(islice(self.worker.reader(shard).rows(), 2)))
             mark.touch()
         while len(os.listdir(self.folder)) < self.count:
             time.sleep(0.02)
@@ -169,7 +169,7 @@ def ray_workers(args: argparse.Namespace) -> Iterator[str]:
         for count in 1, 2:
             (folder / "ready").mkdir()
             work = _Started(_worker(args, folder, "cpu"), count, folder / "ready")
-            spans = dict(cluster.spread(work, find(folder / "shards", folder), "cpu", count)).values()
+            spans = dict(cluster.spread(work, find(folder / "shards", folder).shards, "cpu", count)).values()
             seconds.append(max(ended for _, ended in spans) - min(began for began, _ in spans))
             shutil.rmtree(folder / "ready")
     one, two = (len(made) / each for each in seconds)
@@ -209,7 +209,7 @@ def gpu_shards(args: argparse.Namespace) -> Iterator[str]:
     made = list(_samples(args, getattr(args, "gpu_rows", 4096)))
     with _scratch() as folder:
         make_shards.write_tars(folder / "shards", made, 1)
-        [shard] = find(folder / "shards", folder)
+        [shard] = find(folder / "shards", folder).shards
         worker, scores = _worker(args, folder, device), _siglip_filter(device)
         ours, peer = timed(lambda: _afresh(worker, shard), lambda: scores(made), rounds=3)  # the median skips loading
     rows = len(made)

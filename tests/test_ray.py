@@ -60,14 +60,14 @@ class Mortal:
         self.worker = worker
 
     def __call__(self, shard):
-        def rows(shard):
-            for i, row in enumerate(type(self.worker).rows(self.worker, shard)):
-                if i == 35 and shard.name.stem == "1" and not shard.path.with_name("killed").exists():
+        def dying(rows, reader):
+            for i, row in enumerate(rows):
+                if i == 31 and shard.name.stem == "1" and not shard.path.with_name("killed").exists():
                     shard.path.with_name("killed").touch()
                     die()
                 yield row
 
-        self.worker.rows = rows
+        self.worker._with_progress = dying
         return self.worker(shard)
 
 
@@ -83,7 +83,7 @@ def test_a_worker_is_killed_halfway_and_the_results_are_those_of_one_process(hom
     write_parquet("tars/1.parquet", rows[20:70])
     write_parquet("tars/2.parquet", rows[70:])
     Path("tars/3.parquet").write_text("broken")
-    flags = "--input tars --device cpu --drop-above 0.9".split()
+    flags = "--input tars --device cpu --drop-above 0.01".split()
     alone = ask(*flags, "--output-dir", "alone", "--write-back", "alone fixed")
 
     spread = cluster.spread
@@ -141,6 +141,22 @@ def test_a_local_ray_keeps_to_this_machine(home):
     assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
     assert "dashboard" not in ray._private.worker.global_worker.node.all_processes
     assert (home / "hosts").read_text() == ""
+
+
+@pytest.mark.parametrize("address", ["local", "auto"])
+def test_ray_is_told_to_upload_nothing_and_to_count_no_gpu_that_torch_cannot_use(address, monkeypatch):
+    ray = pytest.importorskip("ray", reason="needs the extra `scale`")
+    from ray._private import ray_constants
+
+    seen = {}
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    monkeypatch.setattr(ray, "is_initialized", lambda: False)
+    monkeypatch.setattr(ray, "shutdown", lambda: None)
+    monkeypatch.setattr(
+        ray, "init", lambda *_, **options: seen.update(options, uploads=ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV)
+    )
+    with cluster.connected(address):
+        assert seen["uploads"] is False and seen.get("num_gpus") == (0 if address == "local" else None)
 
 
 @pytest.mark.parametrize(

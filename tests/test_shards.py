@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import stat
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -18,6 +20,7 @@ webdataset = pytest.importorskip("webdataset", reason="needs the extra `scale`")
 ROWS = pictures(12)
 PHOTO, WRONG = ROWS[0][1:]
 COLUMNS = ["row", "key", "original", "caption", "status", "suspicion", "doubts", "problem"]
+COLUMNS += ["proposal", "remaining", "trace", "photo_sha256"]
 
 
 @pytest.fixture(scope="module")
@@ -110,7 +113,7 @@ def test_parquet_holds_photos_or_paths_under_the_usual_names(run, expected, colu
 
 def test_a_bad_row_fails_by_itself_and_stays_in_the_copy(run):
     photos = [b"text", None, PHOTO, PHOTO, PHOTO]
-    captions = [WRONG, WRONG, "red " * 999, "solo, sky, 1girl", WRONG]
+    captions = [WRONG, WRONG, "red " * 9999, "solo, sky, 1girl", WRONG]
     pq.write_table(pa.table(dict(uid=list("vwxyz"), id=range(5), jpg=photos, caption=captions)), "shards/a.parquet")
     err, status = run("--write-back fixed --drop-above 0")
     rows = read_table("results/a.parquet")
@@ -119,6 +122,7 @@ def test_a_bad_row_fails_by_itself_and_stays_in_the_copy(run):
     assert [row["caption"] for row in rows[:4]] == captions[:4]
     assert (err[0], status) == ("shards/a.parquet: 3 of its rows failed, first row 1: v: empty, or not an image", 1)
     assert read_table("fixed/a.parquet") == read_table("shards/a.parquet")[:4] and summary()["dropped"] == 1
+    assert err[1].endswith("1 row above 0.0 dropped; 4 failed or unjudged, and left in")
 
 
 def cut(path, size):
@@ -186,44 +190,239 @@ def test_a_second_run_does_only_what_has_changed(run, two, shapes, monkeypatch):
         assert checked("--input copy --checkpoint same.pt --device cpu --write-back fixed --html x.html") == 0
     assert summary() == first
 
-    stat = Path("shards/a.tar").stat()
+    was = Path("shards/a.tar").stat()
     write_img2dataset(Path("shards/a.tar"), ROWS[::-1])
-    os.utime("shards/a.tar", ns=(stat.st_atime_ns, stat.st_mtime_ns))
-    assert Path("shards/a.tar").stat().st_size == stat.st_size and checked() == 1
+    os.utime("shards/a.tar", ns=(was.st_atime_ns, was.st_mtime_ns))
+    assert Path("shards/a.tar").stat().st_size == was.st_size and checked() == 1
     cut("results/b.parquet", -9)
     assert checked() == 1
+    for at in 4, 600:  # in its pages, which the footer doesn't show
+        damage("results/b.parquet", at)
+        assert checked() == 1 and summary() == first
     os.remove("shards/b.parquet")
     for flags in "--caution 0.5", "--steps 2", "--prefix x", "--skip-existing", f"--checkpoint {shapes / 'last.pt'}":
         assert (checked(flags), checked(flags), checked()) == (1, 0, 1), flags
 
 
 def test_a_stopped_run_keeps_its_finished_shards_and_no_half_file(run, two, monkeypatch):
-    from decap.pipeline import parquet
+    from decap.pipeline.parquet import Parquet
 
-    def stopped(shard, columns):
+    def stopped(shard):
         Path("results/.b.parquet.12345678.part").touch()  # as a killed worker leaves it
         raise KeyboardInterrupt
 
     Path("results").mkdir()
     Path("results/.mine.12345678.part").touch()
     with monkeypatch.context() as patch:
-        patch.setattr(parquet, "rows", stopped)
+        patch.setattr(Parquet, "rows", stopped)
         assert run() == (["stopped after 1 of 2 shards. The same command goes on from there"], 130)
     assert sorted(os.listdir("results")) == [".mine.12345678.part", "a.parquet"]
     assert run()[0][0] == "2 shards: 1 checked, 1 done before, 0 broken"
 
 
-def test_a_shard_that_changes_while_it_is_read_gets_no_results(run, monkeypatch):
-    from decap.pipeline import parquet
+@pytest.mark.parametrize("second_run", [False, True])
+def test_a_shard_that_is_replaced_while_it_is_read_gets_no_results_and_no_copy(run, monkeypatch, second_run):
+    from decap.pipeline.tars import Tar
 
-    def rows(shard, columns, read=parquet.rows):
-        yield from read(shard, columns)
-        write_parquet(shard.path, ROWS[:3])
+    def rows(shard, read=Tar.rows):
+        write_img2dataset(shard.shard.path, ROWS[:2][::-1])
+        return read(shard)
 
-    write_parquet("shards/a.parquet", ROWS[:2])
-    monkeypatch.setattr(parquet, "rows", rows)
-    assert run()[0][0] == "shards/a.parquet: changed while it was being read"
-    assert os.listdir("results") == ["summary.json"]
+    write_img2dataset(Path("shards/a.tar"), ROWS[:2])
+    if second_run:
+        run()
+    monkeypatch.setattr(Tar, "rows", rows)
+    err, status = run("--write-back fixed")
+    assert err[0].startswith("shards/a.tar: changed while it was being read") and status == 1
+    assert os.listdir("fixed") == [] and Path("results/a.parquet").exists() == second_run
+
+
+def test_only_the_rows_whose_photos_have_changed_are_checked_again(run, expected, monkeypatch):
+    import sample
+    from decap.images.vision import Backbone
+
+    names = ["same.png", "swapped.png", "restored.png"]
+    for name, (_, photo, _) in zip(names[:2], ROWS[1:]):
+        Path("shards", name).write_bytes(photo)
+    pq.write_table(pa.table(dict(file_name=names, text=[ROWS[1][2], WRONG, WRONG])), "shards/metadata.parquet")
+    assert run()[1] == 1
+    assert "1 done before" in run()[0][1]
+    for name in names[1:]:
+        Path("shards", name).write_bytes(PHOTO)
+
+    opened, pixels = [], Backbone.pixels
+    monkeypatch.setattr(Backbone, "pixels", lambda self, photo: opened.append(photo.name) or pixels(self, photo))
+    assert run()[1] == 0 and sorted(opened) == ["restored.png", "swapped.png"]
+    captions = [row["caption"] for row in read_table("results/metadata.parquet")]
+    assert captions == [expected[i].caption for i in (1, 0, 0)] and summary()["rows"] == 3
+    monkeypatch.setattr(sample, "load", None)
+    assert "1 done before" in run()[0][0]
+
+
+def test_a_second_run_on_a_folder_is_refused_and_leaves_the_first_alone(run, two):
+    from decap.pipeline import folders
+
+    Path("results").mkdir()
+    with folders.held([Path("results")], []):
+        Path("results/.a.parquet.12345678.part").touch()
+        [message], status = run()
+        assert "another run" in message and status == 1 and Path("results/.a.parquet.12345678.part").exists()
+    assert run()[1] == 0
+
+
+def test_one_large_shard_shows_its_progress_by_rows_in_a_log(ask, tmp_path):
+    write_parquet(tmp_path / "a.parquet", ROWS * 3)
+    assert "0/36" in ask("--input", tmp_path / "a.parquet", "--output-dir", tmp_path / "results")[1]
+
+
+def test_results_keep_what_is_only_offered_and_a_doubtful_new_caption_is_held_back(run, monkeypatch):
+    from decap.pipeline import results, rows
+    from decap.result import Doubt, Result
+    from noise import DELETE, Edit
+
+    offer = Result(["a", "red", "cat"], [[]], "a red cat", 0.6, doubts=[Doubt(2, "red", 0.6, [])], proposal="a cat")
+    offer.offered = [[Edit(DELETE, 2, None, 0.6)]]
+    made = [offer, Result([], [], "a wave", 0.7, "changed"), Result([], [], "a cat", 0.2, "changed")]
+    monkeypatch.setattr(rows.Runner, "over", lambda self, given: map(rows.Done, given, made))
+    write_parquet("shards/a.parquet", [("1", PHOTO, "a red cat"), ("2", PHOTO, ""), ("3", PHOTO, None)])
+    err, _ = run("--write-back fixed")
+    assert list(map(results.result_of, results.read(Path("results/a.parquet")))) == made
+    assert [row["text"] for row in read_table("fixed/a.parquet")] == ["a red cat", "", "a cat"]
+    assert "1 row held back" in err[0] and summary()["held_back"] == 1
+
+
+# Whose the folders are
+
+
+def test_another_data_set_is_refused_the_same_folders(run, two):
+    Path("val").mkdir()
+    write_img2dataset(Path("val/a.tar"), ROWS[3:6])
+    Path("test").mkdir()
+    write_parquet("test/c.parquet", ROWS[3:6])
+    assert run("--write-back fixed")[1] == 0
+    before = files()
+    for line, name in [
+        ("val --output-dir results", "results/a.parquet"),
+        ("val --output-dir new --write-back fixed", "fixed/a.tar"),
+        ("test --output-dir results", "results/summary.json"),
+    ]:
+        [message], status = run(line, "--input")
+        assert f"{name}: is not" in message and status == 1 and files() == before
+
+
+@pytest.mark.parametrize(
+    "name", ["results/summary.json", "fixed/a.tar", "fixed/a.parquet", "fixed/a_stats.json", "fixed/sizes.json"]
+)
+def test_a_strangers_file_is_not_replaced_even_where_ours_stood(run, two, name):
+    Path("shards/a_stats.json").write_text('{"successes": 12}')
+    Path("shards/sizes.json").write_text('{"a.tar": 12}')
+    run("--write-back fixed")
+    Path(name).write_text('{"mine": 1}')
+    before = files()
+    [message], status = run("--write-back fixed")
+    assert f"{name}: is not" in message and status == 1 and files() == before
+
+
+def test_moved_folders_are_known_by_their_content_and_an_unclear_result_is_kept(run, two):
+    run("--write-back fixed --drop-above 0.001")
+    assert 0 < summary()["dropped"] < 24
+    for name in "shards", "results", "fixed":
+        os.rename(name, f"{name}2")
+    line = "--input shards2 --output-dir results2 --write-back fixed2"
+    assert run(start=line)[1] == 0 and len(read_table("fixed2/b.parquet")) == 12
+    write_parquet("shards2/b.parquet", ROWS[:2])
+    Path("results2/a.parquet").write_text("whose?")
+    assert run(start=line)[1] == 0 and len(read_table("fixed2/b.parquet")) == 2
+    assert Path("results2/a.parquet.bak").read_text() == "whose?"
+
+
+@pytest.mark.parametrize("change", [lambda path: os.rename(path, "shards/c.parquet"), os.remove, lambda p: cut(p, 9)])
+def test_the_old_copy_of_a_shard_that_is_gone_is_named(run, two, change):
+    Path("fixed").mkdir()
+    write_parquet("fixed/theirs.parquet", ROWS[:1])
+    assert run("--write-back fixed")[1] == 0
+    change("shards/b.parquet")
+    err, status = run("--write-back fixed")
+    assert [line.partition(":")[0] for line in err if "old copy" in line] == ["fixed/b.parquet"] and status == 1
+    assert run("--write-back fixed --input shards/a.tar")[1] == 0 and Path("fixed/b.parquet").exists()
+
+
+@pytest.mark.parametrize("closed, mode", [("shards", 0o700), ("shards/a.tar", 0o600)])
+def test_outputs_are_as_private_as_the_shards(run, closed, mode):
+    write_img2dataset(Path("shards/a.tar"), ROWS[:2])
+    os.chmod(closed, mode)
+    run("--write-back fixed --html x.html --cache-dir cache")
+    made = [*files("results"), *files("fixed"), "x.html", "cache"]
+    assert len(made) == 6 and not any(os.stat(path).st_mode & (stat.S_IRWXG | stat.S_IRWXO) for path in made)
+
+
+# As other tools leave them
+
+
+def test_what_is_not_read_is_named_and_sparks_scratch_is_passed_over(run):
+    Path("shards/_temporary/0").mkdir(parents=True)
+    for name in "b.parquet", "_temporary/0/b.parquet":
+        write_parquet(f"shards/{name}", ROWS[:1])
+    Path("shards/a.tar.gz").touch()
+    err, _ = run()
+    assert err[0].startswith("shards/a.tar.gz: is not read") and summary()["rows"] == 1
+
+
+def test_failed_downloads_in_img2datasets_parquet_are_counted_apart(run):
+    cells = dict(caption=[WRONG] * 2, url=["a", "b"], key=["0", "1"], status=["success", "failed_to_download"])
+    pq.write_table(
+        pa.table(cells | dict(error_message=[None, "HTTP Error 404"], jpg=[PHOTO, None])), "shards/a.parquet"
+    )
+    assert run("--write-back fixed")[1] == 0
+    assert [summary()[name] for name in ("rows", "failed", "not_downloaded")] == [2, 0, 1]
+    assert read_table("results/a.parquet")[1]["problem"] == "not downloaded: HTTP Error 404"
+    assert read_table("fixed/a.parquet")[1] == read_table("shards/a.parquet")[1]
+
+
+def test_img2datasets_files_layout_is_read_as_sidecars(run, expected):
+    write_img2dataset(Path("shards/00000.tar"), ROWS[:2])
+    shutil.unpack_archive("shards/00000.tar", "shards/00000")
+    os.remove("shards/00000.tar")
+    Path("shards/00000_stats.json").write_text('{"successes": 2}')
+    assert run("--write-back fixed --cache-dir cache")[1] == 0
+    assert Path("fixed/00000/00000.txt").read_text() == expected[0].caption
+    assert expected[0].caption in Path("results/results.csv").read_text("utf-8")
+
+
+@pytest.mark.skipif(not shutil.which("tar"), reason="needs tar")
+def test_a_folder_packed_by_tar_and_one_by_img2dataset_come_back_byte_for_byte(run, expected):
+    Path("photos").mkdir()
+    for key, photo, caption in ROWS[:4]:
+        Path("photos", f"{key} {'long ' * 25}.png").write_bytes(photo)
+        Path("photos", f"{key} {'long ' * 25}.txt").write_text(caption + "\n")
+    names = sorted(f"photos/{name}" for name in os.listdir("photos"))
+    subprocess.run(["tar", "cf", "shards/sorted.tar", *names], check=True)
+    subprocess.run(["tar", "cf", "shards/apart.tar", *names[1::2], *names[::2]], check=True)
+    write_img2dataset(Path("shards/00000.tar"), ROWS)
+    stats = dict(count=13, successes=12, failed_to_download=1, status_dict={"success": 12, "HTTP Error 404": 1})
+    Path("shards/00000_stats.json").write_text(json.dumps(stats, indent=4))
+    Path("shards/sizes.json").write_text('{"00000.tar": 12, "apart.tar": 4, "sorted.tar": 4}')
+    Path("fixed").mkdir()
+    write_img2dataset(Path("fixed/theirs.tar"), ROWS[:1])
+    theirs = files("fixed")
+
+    assert run("--write-back fixed --caution 1")[1] == 1 and "tar --sort=name" in summary()["broken"]["apart.tar"]
+    for name in "sorted.tar", "00000.tar", "00000_stats.json":
+        assert Path("fixed", name).read_bytes() == Path("shards", name).read_bytes()
+
+    run("--write-back fixed")
+    for key, _, _ in ROWS[:4]:
+        Path("photos", f"{key} {'long ' * 25}.txt").write_text(expected[int(key)].caption + "\n")
+    unpacked = subprocess.run(["tar", "xOf", "fixed/sorted.tar"], check=True, capture_output=True).stdout
+    assert unpacked == b"".join(Path(name).read_bytes() for name in names)
+
+    run("--write-back fixed --drop-above 0.001")
+    left = len(read_members("fixed/00000.tar")) // 3
+    stats |= dict(count=left + 1, successes=left, status_dict={"success": left, "HTTP Error 404": 1})
+    assert 0 < left < 12 and json.loads(Path("fixed/00000_stats.json").read_text()) == stats
+    sizes = {"00000.tar": left, "sorted.tar": len(read_members("fixed/sorted.tar")) // 2}
+    assert json.loads(Path("fixed/sizes.json").read_text()) == sizes
+    assert theirs.items() <= files("fixed").items()
 
 
 # Writing back
@@ -231,9 +430,11 @@ def test_a_shard_that_changes_while_it_is_read_gets_no_results(run, monkeypatch)
 
 @pytest.mark.parametrize("drop", [False, True])
 def test_shards_come_back_with_only_their_captions_changed_and_the_worst_left_out(run, two, expected, drop):
-    limit = sorted(result.suspicion for result in expected)[-3] + 1e-6 if drop else 1
+    as_written = [result.suspicion if result.remaining is None else result.remaining for result in expected]
+    limit = sum(sorted(as_written)[-3:-1]) / 2 if drop else 1
     err, _ = run("--write-back fixed" + drop * f" --drop-above {limit}")
-    kept = {key: result.caption for (key, *_), result in zip(ROWS, expected) if result.suspicion <= limit}
+    kept = {key: result.caption for (key, *_), result, left in zip(ROWS, expected, as_written) if left <= limit}
+    assert any(result.suspicion > 0.9 and result.caption in kept.values() for result in expected)  # it was mended
     assert len(kept) == 12 - 2 * drop and summary()["dropped"] == 4 * drop and ("4 rows above" in err[0]) == drop
 
     members = {}
@@ -266,7 +467,7 @@ def test_a_tar_keeps_its_other_members_and_each_caption_goes_where_it_came_from(
         "set/2.JPG": PHOTO,
         "set/2.json": b'{"n": 1.50, "in": {"caption":"x"},\n"caption" : "' + old + b'"}',
         "set/3.png": PHOTO,
-        "set/3.json": b"not JSON",
+        "set/3.json": b'{"url": "http://x/a cat.png", "width": 64}',
         "set/4.txt": b"caf\xe9",
         "LICENSE": b"mine",
     }
@@ -304,12 +505,14 @@ def test_the_page_has_the_summary_and_the_most_suspect_rows_with_their_photos(ru
     written, write = [], page.write
     monkeypatch.setattr(page, "write", lambda *args, **more: written.append((args, more)) or write(*args, **more))
     monkeypatch.setattr("decap.pipeline.suspects.MOST", 4)
-    err, _ = run("--html results/x.html")
-    [((_, entries, _), more)] = written
+    Path("shards/c.tar").write_text("cut off")
+    (broken, *err), _ = run("--html results/x.html")
+    [((_, entries, _, top), more)] = written
     worst = sorted(range(12), key=lambda i: -expected[i].suspicion)[:2]
     assert [(entry.photo, entry.original) for entry in entries] == [ROWS[i][1:] for i in sorted(worst)] * 2
-    assert entries[0].image == f"a.tar, row {min(worst) + 1}: {ROWS[min(worst)][0]}"
-    assert more["summary"][:-1] == err and more["read_only"]
+    assert (entries[0].row, entries[0].image) == (min(worst) + 1, f"a.tar: {ROWS[min(worst)][0]}")
+    assert list(entries[0].result.passes())[0][1] == expected[min(worst)].start
+    assert top[:-1] == [*err, broken.removeprefix("shards/")] and more["read_only"]
     assert err[-1] in Path("results/x.html").read_text("utf-8")
 
 
@@ -337,7 +540,7 @@ def test_the_page_has_the_summary_and_the_most_suspect_rows_with_their_photos(ru
         ("--input shards --output-dir out --write-back out", "results too"),
         ("--input shards --output-dir out --write-back shards/fixed", "taken for shards"),
         ("--input shards --output-dir out --html shards/a.parquet", "is an input"),
-        ("--input shards --output-dir out --html out/summary.json", "another output"),
+        ("--input shards --output-dir out --html out/summary.json", "two outputs"),
         ("--input shards --output-dir out --html x.png", "is a photo"),
         ("--input shards --output-dir out --json", "--json is not for shards"),
         ("--input shards --output-dir out --output x.json", "--output is not for shards"),
@@ -366,4 +569,4 @@ def test_a_refusal_is_one_line_and_writes_nothing(run, two, line, cause):
 def test_without_the_extra_one_line_says_what_to_install(run, two, monkeypatch):
     monkeypatch.setattr(command_file, "find_spec", lambda name: name == "pyarrow")
     [message], _ = run("--ray local")
-    assert "needs webdataset and ray" in message and 'pip install -e ".[scale]"' in message
+    assert "needs ray" in message and 'pip install -e ".[scale]"' in message

@@ -4,8 +4,8 @@ python sample.py --input shards/ --output-dir results/ --write-back fixed/ --dro
 """
 
 import json
-import os
 from argparse import Namespace
+from collections import Counter, defaultdict
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -16,69 +16,91 @@ from typing import TYPE_CHECKING
 from tqdm import tqdm
 
 from decap import cli
-from decap.cli import InputError, warn
-from decap.commands import flags
+from decap.cli import InputError, some, warn
+from decap.commands import data_set, flags
 from decap.files import guards
-from decap.pipeline import cluster, shards
-from decap.pipeline.shards import Shard
+from decap.pipeline import cluster, counts, shards
+from decap.pipeline.shards import Found, Shard
 from decap.pipeline.summary import Summary
 from decap.result import FAILED
+from decap.review import fates, page
+from decap.review.fates import Fate
 
 if TYPE_CHECKING:  # it needs pyarrow, whose absence gets a message first
     from decap.pipeline.worker import Report, Worker
-
-_SUMMARY = "summary.json"
 
 
 @dataclass
 class _Totals:
     summary: Summary = field(default_factory=Summary)
-    done: list[Shard] = field(default_factory=list)
+    done: dict[Shard, int] = field(default_factory=dict)  # each with the rows that were dropped from it
     broken: dict[str, str] = field(default_factory=dict)  # a shard's name: the cause
     skipped: int = 0
-    dropped: int = 0
+    not_downloaded: int = 0
+    fates: Counter[Fate] = field(default_factory=Counter)
 
     def add(self, report: "Report", shown: Path) -> None:
         if report.broken:
             self.broken[report.shard.name.as_posix()] = report.broken
             warn(f"{shown}: {report.broken}")
             return
-        self.done.append(report.shard)
-        self.summary.merge(report.counts)
+        footer = report.footer
+        self.done[report.shard] = report.fates[Fate.DROPPED]
+        self.summary.merge(footer["counts"])
         self.skipped += report.skipped
-        self.dropped += report.dropped
-        if report.first_problem:
-            warn(f"{shown}: {report.counts['statuses'][FAILED]} of its rows failed, first {report.first_problem}")
+        self.not_downloaded += footer.get("not_downloaded", 0)
+        self.fates += report.fates
+        if footer["first_problem"]:
+            warn(f"{shown}: {footer['counts']['statuses'][FAILED]} of its rows failed, first {footer['first_problem']}")
 
 
 def main(args: Namespace | None = None) -> None:
     args = args or flags.sample_arguments()
     _check_flags(args)
     found = shards.find(args.input, but=args.output_dir)
-    _check_installed(args, found)
-    _check_outputs(args, found)
+    if args.input.is_dir() and all(shard.is_unpacked for shard in found.shards):
+        _as_sidecars(args)
+        return
+    _check_installed(args)
 
-    from decap.pipeline import results
+    from decap.pipeline import folders
     from decap.pipeline.worker import Worker
 
-    for shard in found:
-        results.footer(shard.results_in(args.output_dir))  # refuses a file of the user's own
+    targets = folders.targets(found, args.output_dir, args.write_back)
+    _check_outputs(args, found, targets)
     worker = Worker(args)
-    _make_folders(args)
-    totals = _Totals()
-    folder = args.input if args.input.is_dir() else args.input.parent
+    folders.check_ours(found, worker, args.output_dir, args.write_back)
+    for folder in _folders(args):
+        guards.make_folder(folder, found.files)
+    guards.check_outputs([args.output_dir / folders.SUMMARY, *filter(None, [args.html])], [])
+
+    with folders.held(list(filter(None, [args.output_dir, args.write_back])), targets):
+        folders.keep_unclear_results(found, args.output_dir)
+        _conclude(args, found, worker, _run(args, found, worker))
+
+
+def _as_sidecars(args: Namespace) -> None:
+    """img2dataset's `files` layout has a .txt beside each photo. Its Parquet files only list them."""
+    args.output = args.output_dir / "results.csv"
+    warn(f"{args.input}: holds photos with sidecars, and no shards. Its results go to {args.output}")
+    guards.make_folder(args.output_dir, [args.input])
+    data_set.main(args)
+
+
+def _run(args: Namespace, found: Found, worker: "Worker") -> _Totals:
+    for file in found.unread:
+        warn(f"{file}: {shards.UNREAD}")
+    totals, count = _Totals(), len(found.shards)
     try:
-        with closing(_reports(args, worker, found)) as reports:
-            for report in tqdm(reports, total=len(found), unit="shard", mininterval=2, disable=len(found) == 1):
-                totals.add(report, folder / report.shard.name)
+        with closing(_reports(args, worker, found.shards)) as reports:
+            for report in tqdm(reports, total=count, unit="shard", mininterval=2, disable=count == 1):
+                totals.add(report, found.folder / report.shard.name)
     except KeyboardInterrupt:
-        warn(f"stopped after {len(totals.done)} of {len(found)} shards. The same command goes on from there")
+        warn(f"stopped after {len(totals.done)} of {count} shards. The same command goes on from there")
         raise
-    finally:
-        _remove_leftovers(args, found)
-    _conclude(args, worker, totals)
-    if totals.broken or totals.summary.statuses[FAILED]:
-        raise SystemExit(1)
+    if args.write_back:
+        _write_sizes(totals.done, args.write_back)
+    return totals
 
 
 def _reports(args: Namespace, worker: "Worker", found: list[Shard]) -> Generator["Report", None, None]:
@@ -92,23 +114,61 @@ def _reports(args: Namespace, worker: "Worker", found: list[Shard]) -> Generator
             yield Report(shard, f"its worker died each time ({report})") if isinstance(report, cluster.Lost) else report
 
 
-def _conclude(args: Namespace, worker: "Worker", totals: _Totals) -> None:
-    from decap.pipeline import suspects
+def _write_sizes(done: dict[Shard, int], write_back: Path) -> None:
+    dropped: dict[tuple[Path, Path], dict[str, int]] = defaultdict(dict)
+    for shard, count in done.items():
+        if shard.sizes:
+            dropped[shard.sizes, write_back / shard.name.parent][shard.path.name] = count
+    for (source, folder), by_name in dropped.items():
+        counts.write_sizes(source, folder, by_name)
 
-    count = len(totals.done) + len(totals.broken)
-    facts = dict(shards=count, broken=dict(sorted(totals.broken.items())), dropped=totals.dropped)
-    with cli.atomic(args.output_dir / _SUMMARY) as part:
-        part.write_text(json.dumps(totals.summary.as_json() | facts, indent=1) + "\n")
 
-    first = f"{count} {'shard' if count == 1 else 'shards'}: {len(totals.done) - totals.skipped} checked, "
-    first += f"{totals.skipped} done before, {len(totals.broken)} broken"
-    if args.drop_above is not None:
-        first += f". {totals.dropped} rows above {args.drop_above} were dropped from {args.write_back}"
-    lines = [first, *totals.summary.lines()]
-    if args.html:
-        suspects.write(args.html, sorted(totals.done, key=lambda shard: shard.name), worker, lines)
+# What was found
+
+
+def _conclude(args: Namespace, found: Found, worker: "Worker", totals: _Totals) -> None:
+    from decap.pipeline import folders, suspects
+
+    done = sorted(totals.done, key=lambda shard: shard.name)
+    holds = found.files + [shard.results_in(args.output_dir) for shard in done]
+    broken = dict(sorted(totals.broken.items()))
+    facts = totals.summary.as_json() | dict(shards=len(found.shards), broken=broken)
+    facts |= dict(dropped=totals.fates[Fate.DROPPED], held_back=totals.fates[Fate.HELD_BACK])
+    facts |= dict(not_downloaded=totals.not_downloaded)
+    with guards.atomic(args.output_dir / folders.SUMMARY, holds) as part:
+        part.write_text(json.dumps(facts, indent=1) + "\n")
+
+    lines = _about_shards(args, totals)
+    gone = "of a shard that is now gone or broken"
+    old_results = folders.left_over(found, done, args.output_dir, args.output_dir)
+    if old_results:
+        lines.append(f"{some(old_results)}: old results {gone}, left out of the summary")
+    old_copies = folders.left_over(found, done, args.write_back, args.output_dir) if args.write_back else []
+    lines += [f"{copy}: is an old copy {gone}. Remove it, or its rows will be read too" for copy in old_copies]
+    lines += totals.summary.lines()
     for line in lines:
         warn(line)
+
+    if args.html:
+        entries = suspects.entries(done, worker)
+        top = [*lines, *(f"{name}: {cause}" for name, cause in broken.items())]
+        with guards.make_way(args.html, found.folder):
+            page.write(args.html, entries, "", [*top, f"The {len(entries)} most suspect rows:"], read_only=True)
+        guards.make_private(args.html, holds)
+    if broken or old_copies or totals.summary.statuses[FAILED]:
+        raise SystemExit(1)
+
+
+def _about_shards(args: Namespace, totals: _Totals) -> list[str]:
+    count = len(totals.done) + len(totals.broken)
+    line = f"{count} {'shard' if count == 1 else 'shards'}: {len(totals.done) - totals.skipped} checked, "
+    line += f"{totals.skipped} done before, {len(totals.broken)} broken"
+    if args.write_back:
+        written = f"{len(totals.done)} written to {args.write_back}"
+        line = ". ".join([line, written, *fates.about(totals.fates, args.drop_above)])
+    if totals.not_downloaded:
+        return [line, f"failed downloads, which have no photo and count as unjudged: {totals.not_downloaded}"]
+    return [line]
 
 
 # Before any work
@@ -141,67 +201,29 @@ def _check_flags(args: Namespace) -> None:
         raise InputError("--drop-above goes by a careful edit's suspicion, so leave out --steps and --skip-existing")
 
 
-def _check_installed(args: Namespace, found: list[Shard]) -> None:
-    needed = {"pyarrow": True, "webdataset": any(shard.is_tar for shard in found), "ray": args.ray}
-    missing = [name for name, is_needed in needed.items() if is_needed and not find_spec(name)]
+def _check_installed(args: Namespace) -> None:
+    missing = [name for name in ["pyarrow", *(["ray"] if args.ray else [])] if not find_spec(name)]
     if missing:
         how = f"pip install {' '.join(missing)}" if cli.INSTALLED else 'pip install -e ".[scale]"'
         raise InputError(f"{args.input}: this needs {' and '.join(missing)}, of the extra `scale`. Run: {how}")
 
 
-def _targets(args: Namespace, found: list[Shard]) -> list[Path]:
-    """Every file that the run writes into its two folders."""
-    targets = [args.output_dir / _SUMMARY]
-    for shard in found:
-        targets.append(shard.results_in(args.output_dir))
-        if args.write_back:
-            targets.append(args.write_back / shard.name)
-        if args.write_back and shard.metadata:
-            targets.append(args.write_back / shard.name.with_suffix(".parquet"))
-    return targets
-
-
-def _check_outputs(args: Namespace, found: list[Shard]) -> None:
-    source = args.input if args.input.is_dir() else args.input.parent
+def _check_outputs(args: Namespace, found: Found, targets: list[Path]) -> None:
     for flag, folder in ("--output-dir", args.output_dir), ("--write-back", args.write_back):
         if folder and folder.exists() and not folder.is_dir():
             raise InputError(f"{folder}: is a file. For shards, {flag} takes a folder")
-        if folder and guards.same(folder, source):
+        if folder and guards.same(folder, found.folder):
             raise InputError(f"{folder}: holds the shards, which are never changed in place. Name another for {flag}")
     if args.write_back and guards.same(args.write_back, args.output_dir):
         raise InputError(f"{args.write_back}: is named for the results too. Name another for --write-back")
     if args.write_back and args.input.is_dir() and args.input.resolve() in args.write_back.resolve().parents:
         raise InputError(f"{args.write_back}: the copies would be taken for shards of {args.input}. Put it outside")
 
-    inputs = [cli.BUNDLED, cli.FLICKR8K, *(shard.path for shard in found)]
-    inputs += filter(None, [args.checkpoint, args.backbone_weights, *(shard.metadata for shard in found)])
-    taken = dict.fromkeys(map(os.path.realpath, inputs), "an input")  # a table, as there may be 100,000 of each
-    for target in filter(None, [*_targets(args, found), args.html]):
-        real = os.path.realpath(target)
-        if real in taken:
-            raise InputError(f"{target}: is {taken[real]}, and would be overwritten")
-        taken[real] = "another output"
+    models = [cli.BUNDLED, cli.FLICKR8K, *filter(None, [args.checkpoint, args.backbone_weights])]
+    guards.check_apart([*targets, *filter(None, [args.html])], [*found.files, *map(Path, models)])
     if args.html and not any(guards.same(args.html.parent, folder) for folder in _folders(args)):
         guards.check_outputs([args.html], [])
 
 
 def _folders(args: Namespace) -> list[Path]:
     return [folder for folder in (args.output_dir, args.write_back, args.cache_dir) if folder]
-
-
-def _make_folders(args: Namespace) -> None:
-    for folder in _folders(args):
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"{folder}: can't be made ({error.strerror})") from error
-    guards.check_outputs([args.output_dir / _SUMMARY, *filter(None, [args.html])], [])
-
-
-def _remove_leftovers(args: Namespace, found: list[Shard]) -> None:
-    """The half files of workers that were killed, as `cli.atomic` names them."""
-    ours = {(target.parent, f".{target.name[:40]}") for target in _targets(args, found)}
-    for folder in {folder for folder, _ in ours}:
-        for part in folder.glob(".*.????????.part"):
-            if (folder, part.name.rsplit(".", 2)[0]) in ours:
-                part.unlink(missing_ok=True)

@@ -15,6 +15,7 @@ from decap.cli import InputError
 
 _CORES = 4  # for a worker without a GPU, at most. Beyond that, more workers gain more than more threads
 _TRIES = 3  # for an item whose worker dies
+_UPLOAD = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"
 _LOCAL = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: listen on loopback, and look for no outside route
@@ -30,15 +31,18 @@ class Lost(Exception):
 def connected(address: str, **options: Any) -> Iterator[None]:
     """To the cluster at an address, or to a new one on this machine for "local". The options are `ray.init`'s."""
     import ray
+    from ray._private import ray_constants
 
     if ray.is_initialized():  # the caller's own, which stays
         yield
         return
     try:
-        if address == "local":
-            _start_here(options)
-        else:
-            ray.init(address, logging_level=logging.ERROR, **options)
+        # Under `uv run`, Ray would upload the current folder, with whatever photos and keys it holds.
+        with patch.dict(os.environ, {_UPLOAD: "0"}), patch.object(ray_constants, _UPLOAD, False, create=True):
+            if address == "local":
+                _start_here(options)
+            else:
+                ray.init(address, logging_level=logging.ERROR, **options)
     except (OSError, ValueError, RuntimeError) as error:
         raise InputError(f"--ray {address}: {_last_line(error)}") from error
     try:
@@ -54,8 +58,11 @@ def _start_here(options: dict[str, Any]) -> None:
     addresses where it is running. No option prevents that, so the server is left out. Looking for TPUs asks one too.
     """
     import ray
+    import torch
     from ray._private import node, ray_constants
 
+    if not torch.cuda.is_available():  # Ray counts the GPUs that the driver sees, even those that torch can't use
+        options = dict(num_gpus=0) | options
     with (
         patch.dict(os.environ, _LOCAL),
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),

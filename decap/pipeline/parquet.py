@@ -1,53 +1,75 @@
-"""A Parquet shard, with photos or their paths: its rows, and its copy with other captions. Both are streamed."""
+"""A Parquet shard's rows, with photos or their paths. It is streamed."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from decap.cli import atomic, some
+from decap.cli import some
 from decap.files import headers
-from decap.pipeline.rows import BATCH, KEYS, Row
-from decap.pipeline.shards import Broken, Columns, Shard, Verdict, reading
-
-_GROUP_BYTES = 32 * 2**20  # about the most that a copy holds in memory, as one row group
-
-Decide = Callable[[Any], list[Verdict | None]]  # a batch: what becomes of each of its rows
+from decap.pipeline.rows import BATCH, KEYS, SEVERAL, Row
+from decap.pipeline.shards import NOT_DOWNLOADED, Broken, Columns, Shard, reading
 
 
-def batches(path: Path, columns: list[str] | None = None, size: int = BATCH) -> Iterator[Any]:
-    """Unless it is told otherwise, pyarrow reads ahead through the whole file, and keeps what it has read."""
-    with reading("Parquet"), pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
+def batches(path: Path, columns: list[str] | None = None, size: int = BATCH, unit: str = "us") -> Iterator[Any]:
+    with reading("Parquet"), _opened(path, unit) as file:
         for batch in file.iter_batches(size, columns=columns, use_threads=False):
             yield batch
             pa.default_memory_pool().release_unused()
 
 
-def schema_of(path: Path) -> Any:
-    with reading("Parquet"), pq.ParquetFile(path) as file:
+def cells(path: Path, columns: list[str] | None = None) -> Iterator[dict[str, Any]]:
+    with reading("Parquet"):
+        for batch in batches(path, columns):
+            yield from batch.to_pylist()
+
+
+def schema_of(path: Path, unit: str = "us") -> Any:
+    with reading("Parquet"), _opened(path, unit) as file:
         return file.schema_arrow
 
 
-def key_type(shard: Shard) -> Any:
-    """A key keeps its type, so that the results join."""
-    schema = schema_of(shard.path)
-    key = _key_column(schema)
-    return _value_type(schema.field(key).type) if key else pa.string()
+def _opened(path: Path, unit: str) -> Any:
+    """Spark's INT96 timestamps are read in `unit`. Left alone, pyarrow reads ahead, and keeps what it has read."""
+    return pq.ParquetFile(
+        path, pre_buffer=False, buffer_size=2**20, coerce_int96_timestamp_unit=unit, page_checksum_verification=True
+    )
 
 
-def rows(shard: Shard, columns: Columns) -> Iterator[Row]:
-    schema = schema_of(shard.path)
-    image, caption, key = _image_column(schema, columns), _caption_column(schema, columns), _key_column(schema)
-    folder = columns.images or shard.path.parent
-    for batch in batches(shard.path, [name for name in dict.fromkeys([image, caption, key]) if name]):
+class Parquet:
+    """A shard, once its columns are known."""
+
+    def __init__(self, shard: Shard, columns: Columns) -> None:
+        self.shard = shard
+        if shard.is_unpacked:
+            raise Broken(f"only lists the photos in {shard.path.with_suffix('')}. Give that as --input, with --output")
+        self.folder = columns.images or shard.path.parent
+        schema = schema_of(shard.path)
+        self.image, self.caption = _image_column(schema, columns), _caption_column(schema, columns)
+        self.key = next((name for name in KEYS if name in schema.names), None)
+        self.error = "error_message" if {"url", "status", "error_message"} <= set(schema.names) else None  # img2dataset
+        used = [name for name in (self.image, self.caption, self.key, self.error) if name]
+        for name in used:
+            if schema.names.count(name) > 1:
+                raise Broken(f"has two columns called {name}")
+        self._used = list(dict.fromkeys(used))
+        self.key_type = _value_type(schema.field(self.key).type) if self.key else pa.string()  # so that results join
+
+    def __len__(self) -> int:
         with reading("Parquet"):
-            table = batch.to_pylist()
-        for cells in table:
-            photo = _photo(cells[image], folder)
-            problem = f"no photo under {image}" if photo is None else ""
-            yield Row(photo, cells.get(caption) or "", key=cells.get(key), problem=problem)
+            return pq.read_metadata(self.shard.path).num_rows
+
+    def rows(self) -> Iterator[Row]:
+        for row in cells(self.shard.path, self._used):
+            photo, problem = _photo(row[self.image], self.folder), ""
+            if photo is None and self.error and row[self.error]:
+                problem = f"{NOT_DOWNLOADED}: {row[self.error]}"
+            elif photo is None:
+                problem = f"no photo under {self.image}"
+            given = row[self.caption] if self.caption else None
+            yield Row(photo, given or "", key=row[self.key] if self.key else None, problem=problem)
 
 
 def _photo(cell: Any, folder: Path) -> Any:
@@ -65,18 +87,19 @@ def _value_type(kind: Any) -> Any:
     return kind.value_type if pa.types.is_dictionary(kind) else kind
 
 
-def _is_text(kind: Any) -> bool:
+def is_text(kind: Any) -> bool:
     return str(_value_type(kind)) in ("string", "large_string", "string_view", "null")
+
+
+def has_text(kind: Any) -> bool:
+    """At any depth."""
+    return is_text(kind) or any(has_text(kind.field(i).type) for i in range(kind.num_fields))
 
 
 def _holds_photos(kind: Any) -> bool:
     if pa.types.is_struct(kind):  # Hugging Face's Image
         return kind.get_field_index("bytes") >= 0
     return str(_value_type(kind)) in ("binary", "large_binary", "binary_view")
-
-
-def _key_column(schema: Any) -> str | None:
-    return next((name for name in KEYS if name in schema.names), None)
 
 
 def _meaning(schema: Any, columns: Columns) -> headers.Meaning:
@@ -89,12 +112,13 @@ def _meaning(schema: Any, columns: Columns) -> headers.Meaning:
 def _image_column(schema: Any, columns: Columns) -> str:
     """The one that is named; or else one that holds photos, before one that holds their paths."""
     found = _meaning(schema, columns)
+    kinds = {field.name: field.type for field in schema}
     named = [] if found.vague else list(found.photos)
     inside = [field.name for field in schema if _holds_photos(field.type)]
     choices = [name for name in named if name in inside]
     if not columns.image:
         choices += [name for name in inside if name in ("jpg", "jpeg", "png", "webp") or len(inside) == 1]
-    choices += [name for name in named if _is_text(schema.field(name).type)]
+    choices += [name for name in named if is_text(kinds[name])]
     if choices:
         return choices[0]
     if "url" in map(headers.plain, schema.names) and not columns.image:
@@ -111,54 +135,8 @@ def _caption_column(schema: Any, columns: Columns) -> str | None:
     if name is None:
         raise Broken(headers.ask_for_captions(schema.names))
     kind = schema.field(name).type
-    if not _is_text(kind):
+    if has_text(kind) and "list" in str(kind).partition("<")[0]:
+        raise Broken(f"its column {name} {SEVERAL}")
+    if not is_text(kind):
         raise Broken(f"its column {name} holds {kind}, not one caption a row. See --caption-column")
     return name
-
-
-# Writing back
-
-
-def write_back(shard: Shard, columns: Columns, verdicts: Iterator[Verdict], target: Path) -> None:
-    column = _caption_column(schema_of(shard.path), columns) or "caption"
-    copy(shard.path, target, column, lambda batch: [next(verdicts) for _ in range(len(batch))])
-
-
-def copy(path: Path, target: Path, column: str | None, decide: Decide) -> None:
-    """With every other column, and the schema's metadata. `column` takes the new captions, and is added if need be."""
-    schema = schema_of(path)
-    if column and column not in schema.names:
-        schema = schema.append(pa.field(column, pa.string()))
-    elif column and pa.types.is_null(schema.field(column).type):
-        schema = schema.set(schema.get_field_index(column), pa.field(column, pa.string()))
-    size, codec = _layout(path)
-    with atomic(target, like=path) as part, pq.ParquetWriter(part, schema, compression=codec) as writer:
-        for batch in batches(path, size=size):
-            verdicts = decide(batch)
-            arrays = []
-            for i, field in enumerate(schema):
-                array = batch.column(i) if i < batch.num_columns else pa.nulls(len(batch))
-                arrays.append(_with_captions(array, verdicts, field.type) if field.name == column else array)
-            kept = [not (verdict and verdict.dropped) for verdict in verdicts]
-            batch = pa.RecordBatch.from_arrays(arrays, schema=schema)
-            if any(kept):
-                writer.write_batch(batch if all(kept) else batch.filter(kept))
-
-
-def _layout(path: Path) -> tuple[int, str]:
-    """The rows in a row group of the copy, and its compression: as in the file's first row group."""
-    metadata = pq.read_metadata(path)
-    if not metadata.num_row_groups:
-        return BATCH, "SNAPPY"
-    group = metadata.row_group(0)
-    size = min(group.num_rows, _GROUP_BYTES * group.num_rows // max(group.total_byte_size, 1))
-    codec = group.column(0).compression
-    return max(size, BATCH), "NONE" if codec == "UNCOMPRESSED" else codec
-
-
-def _with_captions(array: Any, verdicts: list[Verdict | None], kind: Any) -> Any:
-    captions = array.to_pylist()
-    for i, verdict in enumerate(verdicts):
-        if verdict and verdict.caption is not None and verdict.repeated_by(captions[i]):
-            captions[i] = verdict.caption
-    return pa.array(captions, _value_type(kind)).cast(kind)

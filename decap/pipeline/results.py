@@ -2,50 +2,58 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from difflib import SequenceMatcher
 from itertools import islice
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from decap.cli import InputError, atomic
 from decap.commands.show import placed_doubts
+from decap.english.text import words
 from decap.pipeline import parquet
-from decap.pipeline.rows import Done
-from decap.pipeline.shards import Verdict
-from decap.pipeline.summary import Summary
-from decap.result import CHANGED, FAILED, UNJUDGED
+from decap.pipeline.rows import Row
+from decap.pipeline.shards import NOT_DOWNLOADED, Broken
+from decap.result import CHANGED, FAILED, UNJUDGED, Doubt, Result
+from noise import Edit
 
+FORMAT = 2  # Release 0.3 wrote 1, whose columns end at `problem`
 _FOOTER = b"decap"
 _GROUP = 1024  # rows that are held before they are written
+_TEXT, _NUMBER = pa.string(), pa.float64()
+_COLUMNS = dict(row=pa.int64(), key=_TEXT, original=_TEXT, caption=_TEXT, status=_TEXT, suspicion=_NUMBER)
+_COLUMNS |= dict(doubts=_TEXT, problem=_TEXT, proposal=_TEXT, remaining=_NUMBER, trace=_TEXT, photo_sha256=_TEXT)
+
+Cells = dict[str, Any]  # a row of a result file
 
 
-def write(path: Path, done: Iterable[Done], key_type: Any, made_from: dict[str, Any], like: Path) -> None:
-    """Whole or not at all. The footer gets `made_from`, the summary's `counts`, and the `first_problem` of a row."""
-    text = pa.string()
-    schema = pa.schema(
-        dict(row=pa.int64(), key=key_type, original=text, caption=text, status=text)
-        | dict(suspicion=pa.float64(), doubts=text, problem=text)
-    )
-    summary, problems = Summary(), list[str]()
+def cells_of(number: int, row: Row, result: Result, photo_sha256: str | None) -> Cells:
+    original = _original(row)
+    trace = dict(start=result.start, edits=result.edits, offered=result.offered, unjudged=result.unjudged)
+    cells = dict(row=number, key=row.key, original=original, photo_sha256=photo_sha256)
+    cells |= {name: getattr(result, name) for name in ("caption", "status", "suspicion", "problem")}
+    cells |= dict(proposal=result.proposal, remaining=result.remaining)
+    cells |= dict(doubts=json.dumps(placed_doubts(result, original)), trace=json.dumps(trace))
+    if row.problem:
+        cells["status"] = _status_with(row.problem)
+    return {name: _storable(cell) for name, cell in cells.items()}
 
-    def cells(number: int, each: Done) -> dict[str, Any]:
-        result = each.result
-        original = result.caption if result.status == FAILED else each.row.given
-        summary.add(original, result, each.unknown)
-        if result.problem and not problems:
-            problems.append(f"row {number}: {result.problem}")
-        doubts = json.dumps(placed_doubts(result, original))
-        values = number, each.row.key, original, result.caption, result.status, result.suspicion, doubts, result.problem
-        return dict(zip(schema.names, map(_storable, values), strict=True))
 
-    rows = (cells(number, each) for number, each in enumerate(done, 1))
-    with atomic(path, like) as part, pq.ParquetWriter(part, schema) as writer:
-        while group := list(islice(rows, _GROUP)):
-            writer.write_table(pa.Table.from_pylist(group, schema))
-        footer = made_from | dict(counts=summary.counts(), first_problem="".join(problems))
-        writer.add_key_value_metadata({_FOOTER: json.dumps(footer)})
+def is_about(cells: Cells, row: Row) -> bool:
+    """Whether a result is that of this row: by its key and caption, and not by its place alone."""
+    if row.problem and cells["status"] != _status_with(row.problem):
+        return False
+    return repr(cells["key"]) == repr(_storable(row.key)) and cells["original"] == _storable(_original(row))
+
+
+def _status_with(problem: str) -> str:
+    return UNJUDGED if problem.startswith(NOT_DOWNLOADED) else FAILED
+
+
+def _original(row: Row) -> str:
+    return row.given if isinstance(row.given, str) else ""
 
 
 def _storable(value: Any) -> Any:
@@ -53,28 +61,62 @@ def _storable(value: Any) -> Any:
     return value.encode(errors="replace").decode() if isinstance(value, str) else value
 
 
-def footer(path: Path) -> dict[str, Any]:
-    """Empty where there is no result file, or only a damaged one."""
+def result_of(cells: Cells) -> Result:
+    doubts = []
+    for doubt in json.loads(cells["doubts"]):
+        doubts.append(Doubt(doubt["at"], doubt["word"], doubt["suspicion"], doubt["alternatives"]))
+    result = Result([], [], cells["caption"], cells["suspicion"], cells["status"], doubts, problem=cells["problem"])
+    result.proposal, result.remaining = cells["proposal"], cells["remaining"]
+    if cells["trace"]:
+        trace = json.loads(cells["trace"])
+        result.start, result.unjudged = trace["start"], trace["unjudged"]
+        result.edits = [[Edit(*edit) for edit in edits] for edits in trace["edits"]]
+        result.offered = [[Edit(*edit) for edit in edits] for edits in trace["offered"]]
+    elif result.status != FAILED:
+        result.start = words(cells["original"])
+    return result
+
+
+# The file
+
+
+def write(path: Path, rows: Iterable[Cells], key_type: Any, footer: dict[str, Any]) -> None:
+    """`footer` is read after the last row."""
+    schema = pa.schema(_COLUMNS | dict(key=key_type))
+    waiting = iter(rows)
+    with pq.ParquetWriter(path, schema, write_page_checksum=True) as writer:
+        while group := list(islice(waiting, _GROUP)):
+            writer.write_table(pa.Table.from_pylist(group, schema))
+        writer.add_key_value_metadata({_FOOTER: json.dumps(footer)})
+
+
+def read(path: Path) -> Iterator[Cells]:
+    for cells in parquet.cells(path):
+        yield cells if "trace" in cells else _from_format_1(cells)
+
+
+def _from_format_1(cells: Cells) -> Cells:
+    """It has no suspicion for a mended caption. That is put together from the doubts on the words that stayed."""
+    cells = dict.fromkeys(_COLUMNS) | cells
+    if cells["status"] == CHANGED and cells["suspicion"] is not None:
+        matcher = SequenceMatcher(None, words(cells["original"]), words(cells["caption"]), autojunk=False)
+        stayed = {start + i for start, _, size in matcher.get_matching_blocks() for i in range(1, size + 1)}
+        all_right = prod(1 - doubt["suspicion"] for doubt in json.loads(cells["doubts"]) if doubt["at"] in stayed)
+        cells["remaining"] = min(cells["suspicion"], 1 - all_right)
+    return cells
+
+
+def footer(path: Path) -> dict[str, Any] | None:
+    """Empty for a Parquet file that is no result file. None where there is no file, or no footer can be read."""
     try:
-        metadata = pq.read_metadata(path).metadata or {}
-    except (OSError, pa.ArrowException):
-        return {}
-    if _FOOTER not in metadata:
-        raise InputError(f"{path}: is not a result file, and would be overwritten. Name another --output-dir")
-    return json.loads(metadata[_FOOTER])
+        return json.loads((pq.read_metadata(path).metadata or {}).get(_FOOTER, "{}"))
+    except (OSError, ValueError, pa.ArrowException):
+        return None
 
 
-def read(path: Path, columns: list[str] | None = None) -> Iterator[dict[str, Any]]:
-    for batch in parquet.batches(path, columns, _GROUP):
-        yield from batch.to_pylist()
-
-
-def is_judged(row: dict[str, Any]) -> bool:
-    return row["status"] not in (FAILED, UNJUDGED)
-
-
-def verdicts(path: Path, drop_above: float | None) -> Iterator[Verdict]:
-    for row in read(path, ["key", "original", "caption", "status", "suspicion"]):
-        caption = row["caption"] if row["status"] == CHANGED else None
-        dropped = drop_above is not None and is_judged(row) and (row["suspicion"] or 0) > drop_above
-        yield Verdict(row["key"], row["original"], caption, dropped)
+def is_intact(path: Path) -> bool:
+    """Whether every page can be read, and has its checksum."""
+    try:
+        return sum(map(len, parquet.batches(path, size=_GROUP))) == pq.read_metadata(path).num_rows
+    except Broken:
+        return False

@@ -28,7 +28,7 @@ _GPU_BATCH = 256
 KEYS = "uid", "key", "id"  # the columns that may hold the user's own name for a row, best first
 # The options that decide a row's result. Each is a keyword of `many` and `Checker`, and a flag of the same name.
 OPTIONS = "steps", "caution", "seed", "prefix", "skip_existing"
-SEVERAL = "holds several captions. Make a row for each caption"
+SEVERAL = "holds a list, not text. A row takes one caption, so make a row for each caption"
 
 _Photo = Path | InMemory
 

@@ -1,16 +1,24 @@
 """What the two kinds of shard have in common: how they are found, and how one is said to be broken."""
 
+import re
 import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from decap.cli import InputError, printable
 from decap.files.guards import same
 from decap.files.photo_ids import walk
+from decap.pipeline.counts import SIZES
 
 SUFFIXES = ".tar", ".parquet"
+UNREAD = "is not read. Unpack or convert it to a plain .tar or .parquet"
+NOT_DOWNLOADED = "not downloaded"  # starts the `problem` of a row whose photo img2dataset couldn't get
+_OTHER_KINDS = re.compile(
+    r"(?i)\.(tar|parquet)\.(gz|gzip|bz2|xz|zstd?|lz4|snappy)$|\.(tgz|zip|arrow|tfrecords?|parq|pq)$"
+)
+_SCRATCH = "_temporary", "_delta_log", "_spark_metadata", "__MACOSX"  # other programs' own folders
 
 
 class Broken(InputError):
@@ -32,6 +40,27 @@ class Shard:
         beside = self.path.with_suffix(".parquet")
         return beside if self.is_tar and beside.is_file() else None
 
+    @property
+    def stats(self) -> Path | None:
+        """The counts that img2dataset and DataComp keep beside it."""
+        beside = self.path.with_name(f"{self.path.stem}_stats.json")
+        return beside if beside.is_file() else None
+
+    @property
+    def sizes(self) -> Path | None:
+        beside = self.path.with_name(SIZES)
+        return beside if beside.is_file() else None
+
+    @property
+    def files(self) -> list[Path]:
+        """Those that its rows come from."""
+        return [self.path, *filter(None, [self.metadata])]
+
+    @property
+    def is_unpacked(self) -> bool:
+        """Whether it only lists the photos and sidecars in a folder of its name, as in img2dataset's `files` layout."""
+        return not self.is_tar and self.stats is not None and self.path.with_suffix("").is_dir()
+
     def results_in(self, folder: Path) -> Path:
         return folder / self.name.with_suffix(".parquet")
 
@@ -45,41 +74,49 @@ class Columns:
     images: Path | None = None  # the folder that paths start from, if not the shard's own
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """What becomes of a row when its shard is written back."""
+@dataclass
+class Found:
+    folder: Path  # that the shards' names start from
+    shards: list[Shard] = field(default_factory=list)
+    unread: list[Path] = field(default_factory=list)  # the files that look like shards of a kind that isn't read
+    is_all: bool = True  # or only one of the folder's shards was asked for
 
-    key: object
-    original: str
-    caption: str | None  # None where it stays as it is
-    dropped: bool
-
-    def repeated_by(self, cell: object) -> bool:
-        """Whether a cell holds the row's original caption."""
-        return isinstance(cell, str | None) and (cell or "").strip() == self.original.strip()
+    @property
+    def files(self) -> list[Path]:
+        return [file for shard in self.shards for file in shard.files]
 
 
-def find(path: Path, but: Path) -> list[Shard]:
+def find(path: Path, but: Path) -> Found:
     """A shard, or those under a folder, by name. The subfolder `but` is passed over."""
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     if not path.is_dir():
+        if _OTHER_KINDS.search(path.name):
+            raise InputError(f"{path}: {UNREAD}")
         if path.suffix.lower() not in SUFFIXES:
             raise InputError(f"{path}: --output-dir is for .parquet and .tar shards. For other files, give --output")
         if _is_metadata(path):
             raise InputError(f"{path}: is the metadata of {path.with_suffix('.tar')}. Give that as --input")
-        return [Shard(path.absolute(), Path(path.name))]
+        return Found(path.parent, [Shard(path.absolute(), Path(path.name))], is_all=False)
 
-    shards = []
-    for folder, names in sorted(walk(path)):
-        if any(same(each, but) for each in [folder, *folder.parents] if path in each.parents):
-            continue
-        for file in (folder / name for name in names):
-            if file.suffix.lower() in SUFFIXES and not _is_metadata(file):
-                shards.append(Shard(file.absolute(), file.relative_to(path)))
-    if not shards:
+    found = Found(path)
+    for file in files_under(path, but):
+        if file.suffix.lower() in SUFFIXES and not _is_metadata(file):
+            found.shards.append(Shard(file.absolute(), file.relative_to(path)))
+        elif _OTHER_KINDS.search(file.name):
+            found.unread.append(file)
+    if found.unread and not found.shards:
+        raise InputError(f"{found.unread[0]}: {UNREAD}")
+    if not found.shards:
         raise InputError(f"{path}: holds no .parquet or .tar shard. For a folder of photos, leave out --output-dir")
-    return shards
+    return found
+
+
+def files_under(path: Path, but: Path) -> Iterator[Path]:
+    for folder, names in sorted(walk(path)):
+        inner = [each for each in [folder, *folder.parents] if path in each.parents]
+        if not any(each.name in _SCRATCH or same(each, but) for each in inner):
+            yield from (folder / name for name in names)
 
 
 def _is_metadata(file: Path) -> bool:
@@ -93,7 +130,10 @@ def reading(kind: str) -> Iterator[None]:
 
     try:
         yield
-    except (OSError, ValueError, EOFError, tarfile.TarError, pyarrow.ArrowException) as error:
-        cause = getattr(error, "strerror", None) or (error.args[0] if error.args else error)
-        line = str(cause).strip().partition("\n")[0][:150]
-        raise Broken(f"can't be read as {kind} ({printable(line)})") from error
+    except (OSError, ValueError, EOFError, OverflowError, tarfile.TarError, pyarrow.ArrowException) as error:
+        raise Broken(f"can't be read as {kind} ({one_line(error)})") from error
+
+
+def one_line(error: Exception) -> str:
+    cause = getattr(error, "strerror", None) or error
+    return printable(str(cause).strip().partition("\n")[0][:150])

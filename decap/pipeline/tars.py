@@ -1,209 +1,257 @@
-"""A WebDataset shard: its samples as rows, and its copy with other captions. Both are streamed.
+"""A WebDataset shard's samples as rows. Only the members that a row needs are read.
 
-A sample is a run of members that share a key: 0007.jpg, 0007.txt, 0007.json. webdataset reads them. Its writer makes
-each member's header anew, so the copy is made with tarfile.
+A caption is in a .txt, in the .json or in the tar's metadata. A sample counts as blank only if no text could be its
+caption. Any other that can't be understood fails, with the cause.
 """
 
-import copy
-import io
-import json
 import posixpath
 import re
 import tarfile
+import unicodedata
 from collections.abc import Collection, Iterator
-from pathlib import Path
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import ftfy
 import pyarrow as pa
-from webdataset.tariterators import base_plus_ext, group_by_keys, tar_file_expander
 
-from decap.cli import atomic, printable, some
+from decap.cli import printable, some
 from decap.files import headers
+from decap.files.json_layouts import Document
 from decap.files.photo_ids import is_photo_name
-from decap.pipeline import parquet
+from decap.pipeline import metadata, samples
 from decap.pipeline.rows import Row
-from decap.pipeline.shards import Broken, Columns, Shard, Verdict, reading
+from decap.pipeline.samples import CAPTIONS, Member, Sample
+from decap.pipeline.shards import Columns, Shard, reading
 
-_CAPTIONS = "txt", "caption", "text"
-_LITTER = re.compile(r"__[^/]*__($|/)")  # webdataset's own notes
-_JSON_TEXT = r'"(?:[^"\\]|\\.)*"|null'
+MAX_PHOTO = 500 * 10**6  # bytes
+MAX_TEXT = 16 * 10**6  # bytes, of a .txt or a .json
+NO_LINKS = "Pack it again with tar --dereference --hard-dereference"
 
-
-def key_type(shard: Shard) -> Any:
-    return pa.string()
-
-
-def rows(shard: Shard, columns: Columns) -> Iterator[Row]:
-    with reading("a tar"), shard.path.open("rb") as file:
-        _check_whole(shard.path)
-        files = tar_file_expander([dict(url="", stream=file)], select_files=_key)
-        for sample in group_by_keys(files):
-            yield _row(sample, columns)
+_BOOKKEEPING = {"url", "key", "uid", "status", "error_message", "exif", "md5", "sha256", "sha512"}  # img2dataset's
+_TEXT_NAME = re.compile(r"(?i)cap|te?xt|descr|prompt|sentence|title|\balt")
+_PHRASE = re.compile(r"[^\W\d]\W*\s\W*[^\W\d]|[^\x00-\u024f]")  # two words, or a script that may have no spaces
+_TABLE = re.compile(r"(?i)\.(csv|tsv|jsonl|parquet)$|(^|/)[^/]*(metadata|caption|annotation)[^/]*\.(json|txt)$")
 
 
-def _key(name: str) -> str | None:
-    """None for a member of no sample, such as the ._0007.jpg that macOS adds."""
-    if posixpath.basename(name).startswith(".") or _LITTER.match(name):
+class _Unclear(Exception):
+    """Why a sample can't be a row."""
+
+
+@dataclass
+class Slot:
+    """Where a member holds a caption."""
+
+    caption: Any
+    note: str | None  # its key in a .json
+    before: str  # the member's text around it
+    after: str
+
+
+class Tar:
+    """A shard, once all its headers have been looked at."""
+
+    key_type = pa.string()
+
+    def __init__(self, shard: Shard, columns: Columns) -> None:
+        self.shard = shard
+        self.columns = columns
+        self.named = None if columns.caption == headers.NO_CAPTIONS else columns.caption
+        self.keys: list[str] = []
+        self.links: dict[str, str] = {}  # a member's path: the name of one that links to it
+        self._strays: dict[str, str] = {}  # the files of no photo that may hold captions, by `_folded` or as "table"
+        with reading("a tar"), tarfile.open(shard.path, "r:") as tar:
+            samples.check_whole(shard.path)
+            for member, sample in samples.owned(tar, columns):
+                if member.target:
+                    self.links[member.target] = member.name
+                if sample and sample.number > len(self.keys):
+                    self.keys.append(sample.key)
+                if not (sample and self._photo(sample)):
+                    self._note_stray(member)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def _note_stray(self, member: Member) -> None:
+        if member.name.lower().rpartition(".")[2] in (*CAPTIONS, "json"):
+            self._strays[_folded(member.name.rpartition(".")[0])] = member.name
+        if _TABLE.search(member.name) and member.stem:
+            self._strays["table"] = member.name
+
+    def rows(self) -> Iterator[Row]:
+        with reading("a tar"), tarfile.open(self.shard.path, "r:") as tar:
+            for sample in samples.samples_in(tar, self.columns):
+                row = Row(None, key=printable(sample.key))
+                try:
+                    row.given = self._caption(tar, sample)
+                    row.photo = _read(tar, sample.parts[self._needed_photo(sample)], MAX_PHOTO)
+                except _Unclear as error:
+                    row.problem = printable(f"{row.key}: {error}")
+                yield row
+
+    def _photo(self, sample: Sample) -> str | None:
+        if self.columns.image:
+            wanted = _extension(self.columns.image)
+            return wanted if wanted in sample.parts else None
+        photos = [name for name in sample.parts if is_photo_name(f".{name}")]
+        return min(photos, key=len, default=None)  # jpg, not mask.png
+
+    def _needed_photo(self, sample: Sample) -> str:
+        photo = self._photo(sample)
+        if photo is None:
+            raise _Unclear(f"no {_extension(self.columns.image or 'photo')} among {some(list(sample.parts))}")
+        return photo
+
+    # Where the caption is
+
+    def holders(self, sample: Sample) -> list[Member]:
+        """The members that may hold its caption: a .txt, and then a .json. Each may be named as a.jpg.txt is."""
+        found = []
+        for kinds in [_extension(self.named)] if self.named else CAPTIONS, ["json"]:
+            names = [name for kind in kinds for name in (f"{self._photo(sample)}.{kind}", kind)]
+            found += [sample.parts[name] for name in names if name in sample.parts][:1]
+        return list(dict.fromkeys(found))
+
+    def note_among(self, names: Collection[str]) -> str | None:
+        """The key of a .json, or the column of the metadata, that holds the caption or a copy of it."""
+        if self.named in names:
+            return self.named
+        if not self.named or _extension(self.named) in CAPTIONS:
+            return headers.columns(tuple(names)).get("caption")
         return None
-    return base_plus_ext(name)[0]
+
+    def slots(self, tar: tarfile.TarFile, sample: Sample) -> dict[Member, Slot]:
+        """Where it has its caption, and any copy of it."""
+        found = {}
+        for member in self.holders(sample):
+            try:
+                slot = self._slot(tar, member)
+            except _Unclear:
+                continue
+            if slot:
+                found[member] = slot
+        return found
+
+    def _slot(self, tar: tarfile.TarFile, member: Member) -> Slot | None:
+        if not member.name.lower().endswith(".json"):
+            text = ftfy.guess_bytes(_read(tar, member, MAX_TEXT))[0].lstrip("\ufeff")
+            caption = text.rstrip("\r\n")
+            return Slot(caption, None, "", text[len(caption) :])
+        bom, document = _document(tar, member)
+        note = self.note_among(document.content)
+        if note is None:
+            return None
+        if f"{note} " in document.content:
+            raise _Unclear(f"{member.name} has the key {note} twice")
+        start, end = document.span((note,))
+        caption = document.content[note]
+        return Slot("" if caption is None else caption, note, bom + document.text[:start], document.text[end:])
+
+    def _caption(self, tar: tarfile.TarFile, sample: Sample) -> Any:
+        self._check_its_own(sample)
+        has_slot = False
+        for member in self.holders(sample):
+            slot = self._slot(tar, member)
+            if slot and not _is_blank(slot.caption):
+                return slot.caption
+            has_slot = has_slot or slot is not None
+        if self.columns.caption == headers.NO_CAPTIONS or not self._photo(sample):
+            return ""
+
+        cells = self._metadata.get(sample.number, {})
+        note = self.note_among(cells)
+        if note and not _is_blank(cells[note]):
+            return cells[note]
+        if self.named and not (has_slot or note):
+            raise _Unclear(f"no {self.named} among {some([*sample.parts, *self._notes(tar, sample), *cells], 12)}")
+        place = None if has_slot else self._other_text(tar, sample, cells)
+        if place:
+            advice = f"Name it with --caption-column, or give --caption-column {headers.NO_CAPTIONS} to write one"
+            raise _Unclear(f"its caption may be in {place}. {advice}")
+        stray = None if has_slot else self._strays.get(_folded(sample.key)) or self._strays.get("table")
+        if stray:
+            raise _Unclear(f"its caption may be in {stray}. Unpack the tar, and give its folder as --input")
+        return ""
+
+    def _check_its_own(self, sample: Sample) -> None:
+        """A new caption would change, or be lost on, whatever shares the old one."""
+        for member in self.holders(sample):
+            if member.path in self.links:
+                raise _Unclear(f"{self.links[member.path]} is a link to {member.name}. {NO_LINKS}")
+        own = [name for name in sample.parts if re.search(rf"\.({'|'.join(CAPTIONS)})$", name)]
+        if not self.columns.image and len({name.rpartition(".")[0] for name in own} & sample.parts.keys()) > 1:
+            raise _Unclear(f"has several photos with captions, {some(own)}. Name one with --image-column")
+
+    @cached_property
+    def _metadata(self) -> dict[int, dict[str, Any]]:
+        return metadata.texts(self.shard.metadata, self.keys) if self.shard.metadata else {}
+
+    def _notes(self, tar: tarfile.TarFile, sample: Sample) -> dict[str, Any]:
+        found = [member for member in self.holders(sample) if member.name.lower().endswith(".json")]
+        return _document(tar, found[0])[1].content if found else {}
+
+    def _other_text(self, tar: Any, sample: Sample, cells: dict[str, Any]) -> str | None:
+        """The name of a key, a column or a member that holds text which isn't read."""
+        for name, value in [*self._notes(tar, sample).items(), *cells.items()]:
+            if name not in _BOOKKEEPING and _has_text(name, value):
+                return name
+        for name, member in sample.parts.items():
+            if is_photo_name(member.name) or member in self.holders(sample):
+                continue
+            if member.target or (member.header.size and _TEXT_NAME.search(name)):
+                return name
+            start = tar.extractfile(member.header).read(1024)
+            if re.search(rb"[A-Za-z\x80-\xff]", start) and not re.search(rb"[\x00-\x08]", start):
+                return name
+        return None
 
 
-def _members(tar: Any) -> Iterator[tarfile.TarInfo]:
-    while member := tar.next():
-        yield member
-        tar.members.clear()  # or tarfile keeps every header
+def _read(tar: Any, member: Member, most: int) -> bytes:
+    if member.target:
+        raise _Unclear(f"{member.name} is a link. {NO_LINKS}")
+    if member.header.size > most:
+        raise _Unclear(f"{member.name} is over the limit of {most // 10**6} MB")
+    return tar.extractfile(member.header).read()
 
 
-def _check_whole(path: Path) -> None:
-    """tarfile takes a header that is cut or damaged for the end, without a word. After the true end come only zeros."""
-    with tarfile.open(path, "r:") as tar, path.open("rb") as file:
-        count = sum(1 for _ in _members(tar))
-        file.seek(tar.offset)
-        rest = file.read(2**20)
-        if len(rest) < tarfile.BLOCKSIZE or rest.strip(b"\0") or file.read(1):
-            raise Broken(f"is cut off or damaged after {count} members")
+def _document(tar: tarfile.TarFile, member: Member) -> tuple[str, Document]:
+    """A .json's byte-order mark, and the object that it holds."""
+    try:
+        text = _read(tar, member, MAX_TEXT).decode()
+        body = text.lstrip("\ufeff")
+        document = Document(body)
+    except (ValueError, RecursionError) as error:
+        raise _Unclear(f"{member.name} is not valid JSON in UTF-8") from error
+    if not isinstance(document.content, dict):
+        raise _Unclear(f"{member.name} is not one JSON object")
+    return text[: len(text) - len(body)], document
 
 
-def _row(sample: dict[str, Any], columns: Columns) -> Row:
-    key = printable(sample["__key__"])
-    parts = {name: content for name, content in sample.items() if not name.startswith("__")}
-    notes = _notes(parts.get("json", b""))
-    member, note = _caption_member(parts, columns), _caption_note(notes, columns)
-    caption = _text(parts[member]).rstrip("\r\n") if member else notes.get(note)
-    row = Row(None, "" if caption is None else caption, key=key)
+def _has_text(name: str, value: Any) -> bool:
+    """Whether a value, or anything in it, may be a caption: by its name, or by being a phrase."""
+    waiting = [(name, value)]
+    while waiting:
+        name, value = waiting.pop()
+        if isinstance(value, dict):
+            waiting += [(f"{name} {key}", each) for key, each in value.items()]
+        elif isinstance(value, list):
+            waiting += [(name, each) for each in value]
+        elif isinstance(value, str) and value.strip() and (_TEXT_NAME.search(name) or _PHRASE.search(value)):
+            return True
+    return False
 
-    photos = [name for name in parts if is_photo_name(f".{name}")]
-    image = _extension(columns.image) if columns.image else min(photos, key=len, default="")  # jpg, not mask.png
-    if image in parts:
-        row.photo = parts[image]
-    else:
-        row.problem = f"{key}: no {image or 'photo'} among {some(list(parts))}"
-    if columns.caption not in (None, headers.NO_CAPTIONS) and not (member or note):
-        row.problem = f"{key}: no {columns.caption} among {some([*parts, *notes], 12)}"
-    return row
+
+def _is_blank(cell: Any) -> bool:
+    return isinstance(cell, str | None) and not (cell or "").strip()
 
 
 def _extension(column: str) -> str:
     return column.lower().lstrip(".")
 
 
-def _text(content: bytes) -> str:
-    return ftfy.guess_bytes(content)[0].lstrip("\ufeff")
-
-
-def _notes(content: bytes) -> dict[Any, Any]:
-    """What a sample's .json holds. One that isn't a JSON object holds nothing for us, and is copied as it is."""
-    try:
-        notes = json.loads(content)
-    except (ValueError, RecursionError):
-        return {}
-    return notes if isinstance(notes, dict) else {}
-
-
-def _caption_member(extensions: Collection[str], columns: Columns) -> str | None:
-    wanted = _CAPTIONS if columns.caption in (None, headers.NO_CAPTIONS) else [_extension(str(columns.caption))]
-    return next((name for name in wanted if name in extensions), None)
-
-
-def _caption_note(names: Collection[str], columns: Columns) -> str | None:
-    """The key of a .json, or the column of a tar's metadata, that holds the caption or a copy of it."""
-    if columns.caption in names:
-        return columns.caption
-    if columns.caption in (None, headers.NO_CAPTIONS) or _extension(str(columns.caption)) in _CAPTIONS:
-        return headers.columns(tuple(names)).get("caption")
-    return None
-
-
-# Writing back
-
-
-def write_back(shard: Shard, columns: Columns, verdicts: Iterator[Verdict], target: Path) -> None:
-    """Every member keeps its header, its place and, unless it holds a changed caption, its bytes."""
-    notable: dict[object, Verdict] = {}
-    with (
-        atomic(target, like=shard.path) as part,
-        tarfile.open(shard.path, "r:") as tar,
-        tarfile.open(part, "w") as out,
-    ):
-        for members in _samples(tar):
-            verdict = next(verdicts) if any(map(_sample_key, members)) else None
-            _copy_sample(tar, out, members, verdict, columns)
-            out.members.clear()  # type: ignore[attr-defined]
-            if shard.metadata and verdict and (verdict.dropped or verdict.caption is not None):
-                notable[verdict.key] = verdict
-        if shard.metadata:
-            _copy_metadata(shard.metadata, target.with_suffix(".parquet"), notable, columns)
-
-
-def _sample_key(member: tarfile.TarInfo) -> str | None:
-    return _key(member.name) if member.isreg() else None
-
-
-def _samples(tar: tarfile.TarFile) -> Iterator[list[tarfile.TarInfo]]:
-    """The members of each sample, with any members of no sample that follow them."""
-    key = None
-    members: list[tarfile.TarInfo] = []
-    for member in _members(tar):
-        if _sample_key(member) not in (None, key):
-            yield members
-            key, members = _sample_key(member), []
-        members.append(member)
-    yield members
-
-
-def _copy_sample(
-    tar: Any, out: tarfile.TarFile, members: list[tarfile.TarInfo], verdict: Verdict | None, columns: Columns
-) -> None:
-    own = {base_plus_ext(member.name)[1].lower(): member for member in members if _sample_key(member)}
-    new: dict[tarfile.TarInfo, bytes] = {}
-    if verdict and verdict.dropped:
-        members = [member for member in members if not _sample_key(member)]
-    elif verdict and verdict.caption is not None:
-        name = _caption_member(own, columns)
-        if name:
-            old = _text(tar.extractfile(own[name]).read())
-            new[own[name]] = (verdict.caption + old[len(old.rstrip("\r\n")) :]).encode(errors="replace")
-        if "json" in own and (notes := _with_caption(tar.extractfile(own["json"]).read(), verdict, columns)):
-            new[own["json"]] = notes
-        if not new:  # the sample had no caption
-            added = copy.copy(members[0])
-            added.name, added.pax_headers = f"{_sample_key(added)}.txt", {}
-            members = [*members, added]
-            new[added] = verdict.caption.encode(errors="replace")
-
-    for member in members:
-        if member in new:
-            member.size = len(new[member])
-            member.pax_headers = {name: value for name, value in member.pax_headers.items() if name != "size"}
-            out.addfile(member, io.BytesIO(new[member]))
-        else:
-            out.addfile(member, tar.extractfile(member) if member.isreg() else None)
-
-
-def _with_caption(content: bytes, verdict: Verdict, columns: Columns) -> bytes | None:
-    """A .json with the new caption in place of the old one, in its own layout. None if it doesn't hold the old one."""
-    notes = _notes(content)
-    name = _caption_note(notes, columns)
-    if name is None or not verdict.repeated_by(notes[name]):
-        return None
-    for found in re.finditer(rf'"{re.escape(name)}"\s*:\s*({_JSON_TEXT})'.encode(), content):
-        changed = content[: found.start(1)] + json.dumps(verdict.caption).encode() + content[found.end(1) :]
-        if _notes(changed).get(name) == verdict.caption:  # or it was a key of the same name, further in
-            return changed
-    return json.dumps(notes | {name: verdict.caption}).encode()
-
-
-def _copy_metadata(path: Path, target: Path, verdicts: dict[object, Verdict], columns: Columns) -> None:
-    """Its rows are in another order than the samples, and include the downloads that failed. So they go by key."""
-
-    def decide(batch: Any) -> list[Verdict | None]:
-        return [verdicts.get(key) for key in batch.column("key").to_pylist()]
-
-    try:
-        names = parquet.schema_of(path).names
-        if "key" not in names:
-            raise Broken("has no column key, by which its rows could follow the samples")
-        parquet.copy(path, target, _caption_note(names, columns), decide)
-    except Broken as error:
-        raise Broken(f"its metadata {path.name} {error}") from error
+def _folded(path: str) -> str:
+    """The same for images/A and captions/a.jpg."""
+    name = unicodedata.normalize("NFC", posixpath.basename(path)).lower()
+    return "/" + (name.rpartition(".")[0] if is_photo_name(name) else name)

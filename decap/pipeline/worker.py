@@ -1,24 +1,35 @@
 """All that is done for one shard: its results, unless they are there already, and its copy. Ray runs several."""
 
 import os
+import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
-from importlib import import_module
+from itertools import repeat, zip_longest
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from tqdm import tqdm
 
 from decap import cli
+from decap.files import guards
 from decap.images import cache
-from decap.pipeline import results
-from decap.pipeline.rows import OPTIONS, Row, Runner
+from decap.pipeline import counts, parquet_copies, results, tar_copies
+from decap.pipeline.copies import Copy, Verdict, Verdicts
+from decap.pipeline.parquet import Parquet
+from decap.pipeline.results import Cells
+from decap.pipeline.rows import BATCH, OPTIONS, Row, Runner
 from decap.pipeline.shards import Broken, Columns, Shard, reading
+from decap.pipeline.summary import Summary
+from decap.pipeline.tars import Tar
+from decap.result import FAILED
+from decap.review.fates import Fate, fate_of
 
-_FORMAT = 1  # of a result file. Those of another number are made again
+Reader = Tar | Parquet
+_CHANGED = "changed while it was being read"
 
 
 @dataclass
@@ -26,9 +37,8 @@ class Report:
     shard: Shard
     broken: str = ""  # the cause
     skipped: bool = False  # its results were there already
-    dropped: int = 0
-    counts: dict[str, dict[str, int]] = field(default_factory=dict)  # for a Summary
-    first_problem: str = ""
+    footer: dict[str, Any] = field(default_factory=dict)  # of its result file
+    fates: Counter[Fate] = field(default_factory=Counter)  # of its rows, in the copy
 
 
 class Worker:
@@ -41,52 +51,30 @@ class Worker:
         self.output_dir = args.output_dir.absolute()
         self.write_back = _absolute(args.write_back)
         self.drop_above = args.drop_above
+        self.pause = 60 if args.ray else 2  # seconds between reports of progress. Ray shows every worker's
         self.columns = Columns(args.image_column, args.caption_column, _absolute(args.images))
         self.options = {name: getattr(args, name) for name in OPTIONS}
-        # All that a shard's results depend on, other than the shard.
-        self.settings = self.options | dict(format=_FORMAT, model=cache.fingerprint(_checkpoint(args))["sha256"])
+        # All that a shard's results depend on, other than its rows.
+        self.settings = self.options | dict(model=guards.digest(_checkpoint(args)))
         self.settings |= {name: value and str(value) for name, value in vars(self.columns).items()}
 
     def __call__(self, shard: Shard) -> Report:
         """A broken shard is reported. What would stop every shard, such as a full disk, is raised."""
         file = shard.results_in(self.output_dir)
+        report = Report(shard)
         try:
-            skipped = self._check(shard, file)
-            dropped = self._write_back(shard, file, self.write_back) if self.write_back else 0
+            stamps = _stamps(shard)
+            report.skipped = self._check(shard, file, stamps)
+            guards.remember(file, shard.path.parent)
+            if self.write_back:
+                report.fates = self._write_back(shard, self.write_back, stamps)
         except Broken as error:
             return Report(shard, broken=str(error))
-        footer = results.footer(file)
-        return Report(shard, "", skipped, dropped, footer["counts"], footer["first_problem"])
+        report.footer = results.footer(file) or {}
+        return report
 
-    def rows(self, shard: Shard) -> Iterator[Row]:
-        return _format_of(shard).rows(shard, self.columns)
-
-    def _check(self, shard: Shard, file: Path) -> bool:
-        """Makes the shard's results, and says whether they were there already."""
-        footer = results.footer(file)
-        earlier = footer.get("shard", {})
-        with reading("a shard"):
-            stamp = cache.photo_stamp(shard.path)
-            now = cache.fingerprint(shard.path, earlier)
-        if footer.get("settings") == self.settings and earlier["sha256"] == now["sha256"]:
-            return True
-
-        def rows() -> Iterator[Row]:
-            yield from tqdm(self.rows(shard), shard.path.name, unit="row", leave=False, disable=None, delay=2)
-            if not shard.path.exists() or cache.photo_stamp(shard.path) != stamp:
-                raise Broken("changed while it was being read")
-
-        key_type = _format_of(shard).key_type(shard)
-        file.parent.mkdir(parents=True, exist_ok=True)
-        results.write(file, self.runner.over(rows()), key_type, dict(settings=self.settings, shard=now), shard.path)
-        return False
-
-    def _write_back(self, shard: Shard, file: Path, folder: Path) -> int:
-        """Gives the number of rows that it left out."""
-        target = folder / shard.name
-        target.parent.mkdir(parents=True, exist_ok=True)
-        _format_of(shard).write_back(shard, self.columns, results.verdicts(file, self.drop_above), target)
-        return sum(verdict.dropped for verdict in results.verdicts(file, self.drop_above))
+    def reader(self, shard: Shard) -> Reader:
+        return Tar(shard, self.columns) if shard.is_tar else Parquet(shard, self.columns)
 
     @cached_property
     def runner(self) -> Runner:
@@ -97,10 +85,150 @@ class Worker:
             captioner.compile()
         return Runner(captioner, cache_dir=self.cache_dir, **self.options)
 
+    # Results
 
-def _format_of(shard: Shard) -> ModuleType:
-    """Imported when needed, as webdataset brings torch."""
-    return import_module("decap.pipeline.tars" if shard.is_tar else "decap.pipeline.parquet")
+    def _check(self, shard: Shard, file: Path, stamps: list[bytes]) -> bool:
+        """Makes the shard's results, and says whether they were all there already."""
+        old = results.footer(file) or {}
+        with reading("a shard"):
+            now = dict(shard=cache.fingerprint(shard.path, old.get("shard")))
+            metadata = shard.metadata and guards.digest(shard.metadata)
+        is_current = bool(old) and old["shard"]["sha256"] == now["shard"]["sha256"] and self._agrees(old["settings"])
+        is_current = is_current and results.is_intact(file)
+        if is_current:
+            guards.make_private(file, shard.files)
+        if is_current and old.get("has_paths") is False and old["metadata"] == metadata:
+            return True
+
+        reader = self.reader(shard)
+        outdated = _outdated(reader, file) if is_current else None
+        if outdated is not None and not outdated:
+            return True
+
+        footer: dict[str, Any] = now | dict(metadata=metadata, folder=os.path.realpath(shard.path.parent))
+        footer["settings"] = self.settings | dict(format=results.FORMAT)
+        holds = dict(enumerate(shard.files))
+        guards.make_folder(file.parent, shard.files)
+        with guards.atomic(file, holds.values()) as part:
+            rows = self._with_progress(self._results(reader, file, outdated, holds), reader)
+            results.write(part, self._counted(rows, footer), reader.key_type, footer)
+            if _stamps(shard) != stamps:
+                raise Broken(_CHANGED)
+        return False
+
+    def _agrees(self, earlier: dict[str, Any]) -> bool:
+        """An option that an earlier release didn't have is one that the user hasn't changed."""
+        is_known = earlier["format"] <= results.FORMAT
+        return is_known and all(earlier.get(name, value) == value for name, value in self.settings.items())
+
+    def _results(
+        self, reader: Reader, file: Path, outdated: set[int] | None, holds: dict[Any, Path]
+    ) -> Iterator[Cells]:
+        """For each row. Only the `outdated` are checked, if those are given. Photos' files are added to `holds`."""
+        digests: dict[int, str | None] = {}
+
+        def wanted() -> Iterator[Row]:
+            for number, row in enumerate(reader.rows(), 1):
+                if isinstance(row.photo, Path) and os.path.isfile(row.photo):
+                    found = row.photo.stat()  # one photo stands for all that are as private
+                    holds[row.photo.resolve().parent, found.st_mode, found.st_gid] = row.photo
+                if outdated is None or number in outdated:
+                    digests[number] = _photo_digest(row)  # first, so that a change during the check is seen next time
+                    yield row
+
+        checked = self.runner.over(wanted())
+        earlier = results.read(file) if outdated else repeat({}, len(reader))
+        for number, cells in enumerate(earlier, 1):
+            if outdated is None or number in outdated:
+                done = next(checked, None)
+                if done is None:
+                    raise Broken(_CHANGED)
+                cells = results.cells_of(number, done.row, done.result, digests.pop(number))
+            yield cells
+
+    def _counted(self, rows: Iterable[Cells], footer: dict[str, Any]) -> Iterator[Cells]:
+        """Passes the rows on, and then puts into the footer what the summary needs of them."""
+        summary = Summary()
+        footer |= dict(first_problem="", not_downloaded=0, has_paths=False)
+        for cells in rows:
+            is_read = not cells["problem"]
+            unknown = self.runner.unknown(self.runner.typed_words(cells["original"])) if is_read else []
+            summary.add(cells["original"], results.result_of(cells), unknown)
+            if cells["status"] == FAILED:
+                footer["first_problem"] = footer["first_problem"] or f"row {cells['row']}: {cells['problem']:.500}"
+            elif cells["problem"]:
+                footer["not_downloaded"] += 1
+            footer["has_paths"] |= cells["photo_sha256"] is not None
+            yield cells
+        footer["counts"] = summary.counts()
+
+    def _with_progress(self, rows: Iterator[Cells], reader: Reader) -> Iterable[Cells]:
+        """On a terminal it stands under the shards' bar. A log file has no such place."""
+        place = None if sys.stderr.isatty() else 0
+        name, total = cli.printable(reader.shard.name), len(reader)
+        return tqdm(
+            rows, name, total, False, unit="row", mininterval=self.pause, position=place, disable=total <= BATCH
+        )
+
+    # The copy
+
+    def copies(self, shard: Shard, drop_above: float | None = None) -> tuple[list[Copy], Counter[Fate]]:
+        """What the shard's stored results make of its files, and of its rows."""
+        reader = self.reader(shard)
+        verdicts: Verdicts = {}
+        fates: Counter[Fate] = Counter()
+        for cells, row in zip_longest(results.read(shard.results_in(self.output_dir)), reader.rows()):
+            if not (cells and row and results.is_about(cells, row)):
+                raise Broken(f"{_CHANGED}: its rows are not those of its results")
+            fate = fate_of(cells["original"], results.result_of(cells), drop_above, self.options["prefix"])
+            fates[fate] += 1
+            if fate in (Fate.CHANGES, Fate.DROPPED):
+                verdicts[cells["row"]] = Verdict(row.given, cells["caption"] if fate == Fate.CHANGES else None)
+        if isinstance(reader, Tar):
+            return tar_copies.copies(reader, verdicts), fates
+        return parquet_copies.copies(reader, verdicts), fates
+
+    def _write_back(self, shard: Shard, folder: Path, stamps: list[bytes]) -> Counter[Fate]:
+        """A tar and its metadata take their names only once both have passed their checks."""
+        copies, fates = self.copies(shard, self.drop_above)
+        folder /= shard.name.parent
+        guards.make_folder(folder, shard.files)
+        with ExitStack() as stack:
+            for copy in copies:
+                copy.make(stack.enter_context(guards.atomic(folder / copy.source.name, shard.files)))
+            if _stamps(shard) != stamps:
+                raise Broken(_CHANGED)
+        for copy in copies:
+            guards.remember(folder / copy.source.name, shard.path.parent)
+        if shard.stats:
+            counts.write_stats(shard.stats, folder, fates[Fate.DROPPED])
+        return fates
+
+
+def _outdated(reader: Reader, file: Path) -> set[int] | None:
+    """The rows whose photo or caption, in another file, is not the one that was checked. None for all of them."""
+    numbers = set()
+    for cells, row in zip_longest(results.read(file), reader.rows()):
+        if not (cells and row):
+            return None
+        if not results.is_about(cells, row) or cells["photo_sha256"] != _photo_digest(row):
+            numbers.add(cells["row"])
+    return numbers
+
+
+def _photo_digest(row: Row) -> str | None:
+    """Of a photo that a row names by its path. It is empty for one that can't be read."""
+    if not isinstance(row.photo, Path):
+        return None
+    try:
+        return guards.digest(row.photo) if row.photo.is_file() else ""
+    except OSError:
+        return ""
+
+
+def _stamps(shard: Shard) -> list[bytes]:
+    with reading("a shard"):
+        return [cache.photo_stamp(file) for file in shard.files]
 
 
 def _absolute(path: str | Path | None) -> Any:
