@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from decap.pipeline import parquet
 from decap.pipeline.copies import Copy, Piece, Verdict, Verdicts
 from decap.pipeline.rows import BATCH
-from decap.pipeline.shards import Broken, one_line, reading
+from decap.pipeline.shards import reading
 
 _GROUP_BYTES = 32 * 2**20  # about the most that a copy holds in memory, as one row group
 _ARROW_TYPES = b"ARROW:schema"  # the footer's key for the types that Parquet has no name for
@@ -55,13 +55,6 @@ def _caption_field(path: Path, column: str, verdicts: Verdicts) -> Any:
 
 
 def _write(path: Path, field: Any, verdicts: Verdicts, target: Path) -> None:
-    try:
-        _write_rows(path, field, verdicts, target)
-    except pa.ArrowException as error:
-        raise Broken(f"is not written back, as pyarrow can't copy {path.name} ({one_line(error)})") from error
-
-
-def _write_rows(path: Path, field: Any, verdicts: Verdicts, target: Path) -> None:
     footer, unit = pq.read_metadata(path), _int96_unit(path)
     old = schema = parquet.schema_of(path, unit)
     if field is not None:
@@ -96,7 +89,8 @@ def _manner(footer: Any, schema: Any) -> dict[str, Any]:
         ),
         use_compliant_nested_type=False,  # which keeps the name of a list's items
     )
-    pq.write_table(schema.empty_table(), empty := io.BytesIO(), **options)  # to learn its name for each column
+    empty = io.BytesIO()
+    pq.ParquetWriter(empty, schema, **options).close()  # to learn its name for each column
     paths = [leaf.path for leaf in pq.read_metadata(empty).schema]
     codecs = [codec.replace("UNCOMPRESSED", "NONE") for codec in _codecs(footer)]
     return options | dict(compression=dict(zip(paths, [*codecs, *codecs[:1]], strict=False)))
@@ -192,7 +186,7 @@ def _layout(footer: Any, schema: Any, retyped: str | None) -> Iterator[Piece]:
 
 
 def _values(array: Any) -> list[Any]:
-    """Python values that are equal only where the stored ones are. Times and floats, with their NaN, are bytes."""
+    """Python values that are equal only where the stored ones are. Text, times and floats, with their NaN, are bytes."""
     kind = array.type
     if isinstance(kind, pa.BaseExtensionType):
         return _values(array.storage)
@@ -204,4 +198,6 @@ def _values(array: Any) -> list[Any]:
         return [_values(cell.values) if cell.is_valid else None for cell in array]
     if pa.types.is_temporal(kind) or pa.types.is_floating(kind):
         array = array.view(pa.binary(kind.byte_width))
+    elif pa.types.is_string(kind) or pa.types.is_large_string(kind):  # which may not be UTF-8
+        array = array.cast(pa.large_binary())
     return array.to_pylist()

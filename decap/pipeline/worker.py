@@ -12,6 +12,7 @@ from itertools import repeat, zip_longest
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 from tqdm import tqdm
 
 from decap import cli
@@ -22,7 +23,7 @@ from decap.pipeline.copies import Copy, Verdict, Verdicts
 from decap.pipeline.parquet import Parquet
 from decap.pipeline.results import Cells
 from decap.pipeline.rows import BATCH, OPTIONS, Row, Runner
-from decap.pipeline.shards import Broken, Columns, Shard, reading
+from decap.pipeline.shards import Broken, Columns, Shard, one_line, reading
 from decap.pipeline.summary import Summary
 from decap.pipeline.tars import Tar
 from decap.result import FAILED
@@ -70,6 +71,8 @@ class Worker:
                 report.fates = self._write_back(shard, self.write_back, stamps)
         except Broken as error:
             return Report(shard, broken=str(error))
+        except pa.ArrowException as error:  # a type that it can read, and not write
+            return Report(shard, broken=f"holds something that pyarrow can't write ({one_line(error)})")
         report.footer = results.footer(file) or {}
         return report
 
