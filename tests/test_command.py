@@ -294,7 +294,7 @@ def test_users_text_stays_text(run):
 
 def test_each_bad_row_is_named_by_its_line_and_the_rest_are_done(run, pages):
     Path("c.png").write_bytes(b"")
-    Path("in.csv").write_text(f"image,caption\n,a dog\n\nb.png,{'dog ' * 999}\nc.png,a dog\na.png,a cat\n")
+    Path("in.csv").write_text(f"image,caption\n,a dog\n\nb.png,{'dog ' * 2001}\nc.png,a dog\na.png,a cat\n")
     out, err, status = run("--input in.csv --html x.html")
     assert (out, status) == ("a.png\ta dog\n", 1)
     assert [line.split(": ")[:2] for line in err[:3]] == [["in.csv", f"line {number}"] for number in (2, 4, 5)]
@@ -333,7 +333,7 @@ def test_each_bad_row_is_named_by_its_line_and_the_rest_are_done(run, pages):
         ("--input in.csv --output old.csv --caption-column alt", "--caption-column"),
         ("--input in.csv --output old.csv --prefix 'a\nb'", "one line"),
         ("--image none.png --output old.csv", "no such photo"),
-        (f"--image a.png --output old.csv --caption '{'a ' * 101}'", "limit"),
+        (f"--image a.png --output old.csv --caption '{'a ' * 2001}'", "limit"),
         ("--image set --write-back set", "needs --input"),
         ("--input in.csv --reviewed decisions.json", "needs --write-back"),
         ("--input in.csv --reviewed decisions.json --output old.csv --json", "runs no model"),

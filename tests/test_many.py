@@ -100,7 +100,7 @@ def test_a_bad_row_fails_by_itself(captioner, rows, tmp_path, capsys, cached):
         (dict(bytes=b"text", path="b.jpg"), caption, "b.jpg: empty, or not an image"),
         (tmp_path / "gone.png", caption, "gone.png: No such file"),
         (tmp_path, caption, str(tmp_path)),
-        (photo, "red " * 999, "limit"),
+        (photo, "red " * 2001, "limit"),
         *((photo, odd, "not text") for odd in (7, b"a red square")),
         (photo, ["a red square"], "a row for each caption"),
     ]

@@ -153,6 +153,8 @@ def test_changes_that_clash_are_not_made_together():
         ("A <b>cat</b>, a dog, and a <i>fox</i>.", "dog", None, "A <b>cat</b> and a <i>fox</i>."),
         ("A cat and <ref>a dog</ref><box>(1,2),(3,4)</box>.", "dog", None, None),
         ("A photo of <bear> asleep.", "bear", "cat", None),
+        ("A photo of <bear> asleep.", "asleep", "kitten", None),
+        ("A photo of <sks> dog.", "dog", "cat", "A photo of <sks> cat."),
     ],
 )
 def test_markup_comes_back_as_it_was(text, word, new, left):
@@ -172,6 +174,8 @@ def test_markup_comes_back_as_it_was(text, word, new, left):
         ("A cat sleeps on a", "A cat sleeps"),
         ("A cat looks up, its green eyes are", "A cat looks up"),
         ("A cat looks up. It has green eyes", None),
+        ("A cat looks up. A dog sleeps", None),
+        ("A cat looks up. It has an orange", None),
         ("a cat with a hat on", None),
         ("a bottle of vitamin A", None),
         ("On the table, the table cloth is red.", None),

@@ -46,7 +46,13 @@ def marks(text: str) -> Marks:
     plain, places = prose(text)
     markup = frozenset(covered(text, [found.span() for found in MARKUP.finditer(text)]))
     held, aside, labels = (markup.union(places[at - 1] for at in found) for found in _marks(plain))
-    return Marks(held, aside, labels, markup)
+    return Marks(held | _said_of_triggers(text), aside, labels, markup)
+
+
+def _said_of_triggers(text: str) -> set[int]:
+    """Such as "asleep" in "a photo of <bear> asleep". A model that reads the rest would put the missing noun there."""
+    found = [tag for tag in _TRIGGER.finditer(text) if kinds_of(["it", tag["next"]], {})[1] in "vgea"]
+    return covered(text, [tag.span("next") for tag in found if tag["next"] not in FUNCTION_WORDS])
 
 
 def _marks(text: str) -> tuple[set[int], set[int], set[int]]:
@@ -106,6 +112,7 @@ _QUOTED = re.compile(
 _INTRODUCES = re.compile(
     r" (?:is|was) (?:an?|the|my|our) | , (?:my|our|(?:an?|the) [^,;]+ ,) | the \w+ (?:is|has|\w{3,}s)\b"
 )
+_TRIGGER = re.compile(r"(?<!\S)[<\[{][\w:.-]+[>\]}] (?P<next>[a-z]+)")
 _MASK = "quoted"  # stands for each quoted word, so that a sign's "no" denies nothing
 
 # The wording of a sign, or a name, that has neither quotes nor capitals to show for it.

@@ -20,7 +20,6 @@ def loops(text: str) -> Iterator[Change]:
     x = words(text)
     _, gaps = typed_words(text)
     said: dict[tuple[str, ...], int] = {}  # where each sentence ended
-    twice = doubled(text)
     for span in sentences(text, cut=False):
         sentence = tuple(x[span.start : span.stop])
         quotes = re.search('["“]', "".join(gaps[span.start + 1 : span.stop]))  # two signs may say the same
@@ -29,7 +28,7 @@ def loops(text: str) -> Iterator[Change]:
         else:
             yield from _loops_within(x, gaps, span)
         said[sentence] = span.stop
-    yield from (deletion(range(at, at + 1)) for at in twice)
+    yield from (deletion(range(at, at + 1)) for at in doubled(text))
 
 
 def _loops_within(x: list[str], gaps: list[str], span: range) -> Iterator[Change]:
@@ -78,7 +77,8 @@ def cut_off(text: str) -> Iterator[Change]:
     elif earlier and _has_a_stop(gaps[last.start]) and not gaps[-1].strip(" ,.…\r\n"):  # unlike the others
         starts_over = any(whole[span.start : span.stop - 1][: len(x)] == x for span in earlier)
         lacks_a_verb = x[0] in ("the", "its", "his", "her", "their") and not re.search("[vge]", kinds)
-        is_unfinished = starts_over or lacks_a_verb or _hangs(x, kinds) or bool(re.search("(?:dj*|[crv])$", kinds))
+        lacks_a_word = x[-1] in _SELDOM_LAST - {"on", "in"} or (re.search("(?:dj+|r)$", kinds) and x[-1] != "orange")
+        is_unfinished = bool(starts_over or lacks_a_verb or lacks_a_word or _hangs(x, kinds))
     else:
         is_unfinished = _hangs(x, kinds)
 

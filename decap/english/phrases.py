@@ -51,7 +51,7 @@ _KINDS = {
         e="seen found visible made worn held laid hung set built cut present taken",
         a="""also nearby together there here away overhead very just still further farther closer additionally not
         well outdoors indoors alone ahead upright moreover furthermore meanwhile however overall then now again yet
-        today yesterday sometimes almost even only forth""",
+        today yesterday sometimes almost even only forth asleep awake""",
         s="he she they we i you",
         o="it them him itself themselves himself herself others everyone everything nobody nothing something",
     ).items()
