@@ -1,28 +1,49 @@
-"""Data sets by name, in their real layouts: their splits, their downloads, and the drawn `shapes`.
+"""The data (paper, section 4.1): the named sets and the toys, captions as words, and photos as CLIP's features.
 
-python data.py coco_ee
+    python data.py coco_ee    # what to download
+
+The few helpers that all the scripts share come last. torch is imported only where it is needed, as scoring a file of
+captions does without it.
 """
 
 import argparse
+import gc
 import hashlib
+import json
+import os
 import random
+import re
 import shutil
-from dataclasses import replace
+import sys
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NoReturn
 
+import numpy as np
 from filelock import FileLock
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
+from tqdm import tqdm
 
-from decap import cli
-from decap.cli import InputError, atomic, some, warn
-from decap.files.downloads import bytes_left, download
-from decap.files.records import Record, find_photos, photo_key, read
 
-if TYPE_CHECKING:
-    import numpy as np
+@dataclass
+class Row:
+    image_id: int | str  # a COCO or Flickr number, or a file's name
+    caption: str = ""  # the right one: a GT-Cap
+    given: str = ""  # one to edit: a Ref-Cap
+    split: str = ""
+    sample_id: int | None = None  # in the editing sets, where rows share photos
 
-    from decap.images.vision import Backbone
+
+Tokens = dict[Any, np.ndarray]  # each image_id's visual tokens (V, C)
+
+
+# The named sets
 
 ECE = "https://raw.githubusercontent.com/baaaad/ECE/cb54b41c97a2aa86df534d569941648a073f2336/dataset"
 KARPATHY = "https://cs.stanford.edu/people/karpathy/deepimagesent/caption_datasets.zip"
@@ -35,25 +56,100 @@ SETS = {  # name: (its caption file, what can be downloaded)
     "flickr30k": ("dataset_flickr30k.json", [KARPATHY]),
     "flickr8k": ("dataset_flickr8k.json", [KARPATHY]),
 }
-_BYTES = {KARPATHY: 250_000_000, COCO[0]: 13_700_000_000, COCO[1]: 6_800_000_000}  # unpacked, rounded up
+EDITING_SETS = "coco_ee", "flickr30k_ee"  # a run on these is validated by editing, and any other by writing
+
+
+def add_arguments(parser: argparse.ArgumentParser, more: str = "") -> None:
+    parser.add_argument("--dataset", metavar="NAME", help=", ".join([*SETS, *TOYS]) + more)
+    parser.add_argument("--data-dir", metavar="DIR", type=Path, help="default: data/NAME")
+    parser.add_argument("--images", metavar="DIR", type=Path, help="the photos, if not beside the captions")
+    parser.add_argument("--cache-dir", metavar="DIR", type=Path, default=Path("cache"), help="features; default: cache")
+
+
+def load(args: argparse.Namespace, split: str) -> tuple[list[Row], Path]:
+    """The rows of one split of `args.dataset`, and the folder that holds the photos."""
+    name = args.dataset
+    folder = args.data_dir or Path("data") / name
+    if name in TOYS:
+        folder = args.cache_dir / name
+        rows = toy(name, folder)
+    elif name not in SETS:
+        needs_package(f"--dataset {name}, which is none of {', '.join([*SETS, *TOYS])},")
+    elif name == "flickr8k" and (folder / "Flickr8k.token.txt").exists():
+        rows = _original_flickr8k(folder)
+    else:
+        file = folder / SETS[name][0].format(split)
+        if not file.exists():
+            raise InputError(f"{file}: missing. Run: python data.py {name}")
+        rows = read(file)
+    return [row for row in rows if row.split in ("", split)], args.images or folder
+
+
+def read(file: Path) -> list[Row]:
+    """Karpathy's splits, COCO's annotations or results, or the rows of an editing set."""
+    try:
+        content = json.loads(file.read_bytes())
+        if "images" in content and "annotations" not in content:
+            return [row for image in content["images"] for row in _karpathy(image)]
+        rows = []
+        for entry in content["annotations"] if "annotations" in content else content:
+            caption = entry["GT-Cap"] if "GT-Cap" in entry else entry["caption"]
+            rows.append(Row(entry["image_id"], caption, entry.get("Ref-Cap", ""), sample_id=entry.get("sample_id")))
+        return rows
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{file}: not JSON in the layout of COCO, COCO-EE or Karpathy ({error})") from error
+
+
+def _karpathy(image: dict[str, Any]) -> list[Row]:
+    split = "train" if image["split"] == "restval" else image["split"]
+    return [Row(image.get("cocoid", image["filename"]), each["raw"], split=split) for each in image["sentences"]]
+
+
+def flickr8k_splits(folder: Path) -> dict[str, str]:
+    """Each photo's split, from the three lists of the original download."""
+    splits = {}
+    for split, their_name in zip(SPLITS, ("train", "dev", "test"), strict=True):
+        for photo in (folder / f"Flickr_8k.{their_name}Images.txt").read_text("utf-8-sig").split():
+            splits[photo] = split
+    return splits
+
+
+def _original_flickr8k(folder: Path) -> list[Row]:
+    splits = flickr8k_splits(folder)
+    lines = re.findall(r"(?m)^(\S+)#\d+\t(.*)", (folder / "Flickr8k.token.txt").read_text("utf-8-sig"))
+    return [Row(photo, caption, split=splits[photo]) for photo, caption in lines if photo in splits]
+
+
+def items(rows: Sequence[Row], editing: bool) -> tuple[list[Row], list[list[str]]]:
+    """What the model is asked, and the references of each: a row when editing, a photo when writing."""
+    if editing:
+        return list(rows), [[row.caption] for row in rows]
+    references = defaultdict(list)
+    for row in rows:
+        references[row.image_id].append(row.caption)
+    return [Row(image_id) for image_id in references], list(references.values())
+
+
+# The toys, which are drawn on the spot
+
 COLOURS = ["red", "green", "blue", "yellow", "purple", "black"]
 SHAPES = ["circle", "square", "triangle"]
 
 
-def shapes(folder: Path) -> list[Record]:
+def shapes(folder: Path) -> list[Row]:
     """One or two coloured shapes in the quarters of a picture, drawn into `folder` unless they are there already."""
     folder.mkdir(parents=True, exist_ok=True)
     rng = random.Random(0)
-    records: list[Record] = []
+    rows: list[Row] = []
     for split, count in zip(SPLITS, (4000, 200, 200), strict=True):
         for _ in range(count):
             image, caption = _scene(rng)
-            path = folder / f"{len(records)}.png"
+            path = folder / f"{len(rows)}.png"
             if not path.exists():
                 with atomic(path) as part:
                     image.save(part, "PNG")
-            records.append(Record(path.name, caption, split=split))
-    return records
+            rows.append(Row(path.name, caption, split=split))
+    return rows
 
 
 def _scene(rng: random.Random) -> tuple[Image.Image, str]:
@@ -81,138 +177,286 @@ def _draw_shape(image: Image.Image, cell: int, rng: random.Random) -> str:
     return f"a {colour} {shape}"
 
 
-def split_by_photo(records: list[Record]) -> list[Record]:
-    """Where a file names no validation photos, hold out a tenth of its training photos: always the same ones."""
-    records = _in_split(records, "train")
-    if any(record.split == "val" for record in records):
-        return records
-    photos = {photo_key(record.image_id) for record in records if record.split == "train"}
-    shuffled = sorted(photos, key=lambda key: hashlib.sha256(ascii(key).encode()).digest())
-    count = min(1000, max(2, len(photos) // 10))
-    held_out = set(shuffled[:count])
-    for i, record in enumerate(records):
-        if record.split == "train" and photo_key(record.image_id) in held_out:
-            records[i] = replace(record, split="val")
-    return records
+TOYS = {"shapes": shapes}
 
 
-def _in_split(records: list[Record], split: str) -> list[Record]:
-    """The records, with `split` for those that name none."""
-    return [record if record.split else replace(record, split=split) for record in records]
+def toy(name: str, folder: Path) -> list[Row]:
+    with FileLock(folder.with_suffix(".lock")):  # under torchrun, one process draws
+        return TOYS[name](folder)
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--dataset", metavar="NAME", help=f"{', '.join(SETS)}, shapes, or a caption file")
-    parser.add_argument("--data-dir", metavar="DIR", type=Path, help="default: data/NAME")
-    parser.add_argument("--images", metavar="DIR", type=Path, help="the photos, if not beside the captions")
-    parser.add_argument("--image-column", metavar="NAME", help="the column or key that names the photo")
-    parser.add_argument("--caption-column", metavar="NAME", help="the column or key that holds the caption")
-    parser.add_argument("--cache-dir", metavar="DIR", type=Path, default=Path("cache"), help="features; default: cache")
+# Captions as words
+
+MAX_WORDS = 100
+SPECIALS = ["<pad>", "[START]", "<random>", "<unk>"]  # only decap/ uses <random>
+PAD, START, RANDOM, UNKNOWN = range(len(SPECIALS))
+GLUE = {*SPECIALS, *"a an the and or is are in on of with at to by his her its their".split()}  # words without content
+
+# Accents typed apart from their letters, and the vowel signs of scripts such as Hindi's: `re` counts none as a letter.
+MARKS = "".join(mark for mark in map(chr, range(0x300, 0xAC00)) if unicodedata.category(mark) in ("Mn", "Mc"))
+LETTERS = rf"[^\W_]+(?:[{MARKS}]+[^\W_]*)*"
+_JOINED = rf"[-'’\u200c\u200d]{LETTERS}"  # t-shirt, dog's
+_DECIMAL = r"(?<=\d)[.,:]\d+"  # 3.5, 1,000, 10:30
+_LONE_S = r"(?<!\S)['’]s\b"  # Flickr writes: a dog 's ball
+WORD = re.compile(rf"({LETTERS}(?:{_JOINED}|{_DECIMAL})*|{_LONE_S})")
+SPACED_CLITIC = re.compile(r" (?='s\b|n't\b)")  # training closes that space
 
 
-def load(args: argparse.Namespace, *splits: str | None) -> tuple[list[list[Record]], Path]:
-    """The records of each split of `args.dataset` (of all of them, for None), and the folder that holds the photos."""
-    name = args.dataset
-    folder = args.data_dir or Path("data") / name
-    if name == "shapes":
-        folder = args.cache_dir / "shapes"
-        with FileLock(args.cache_dir / "shapes.lock"):  # under torchrun, one process draws
-            records = shapes(folder)
-    elif name not in SETS:
-        folder = Path(name) if Path(name).is_dir() else Path(name).parent
-        records = split_by_photo(read(Path(name), **_columns(args)))
-    elif name == "flickr8k" and (folder / "Flickr8k.token.txt").exists():
-        records = _original_flickr8k(folder)
-    else:
-        records = _named_set(name, folder, splits)
-
-    chosen = []
-    for split in splits:
-        chosen.append([record for record in records if split in (None, record.split)])
-        if not chosen[-1]:
-            raise InputError(f"{name}: no captions in its {split} split")
-    return chosen, args.images or folder
+def words(text: str) -> list[str]:
+    """The words as the model reads them: in lower case, without the punctuation around them."""
+    typed = " ".join(WORD.findall(text))
+    return unicodedata.normalize("NFC", typed).lower().replace("’", "'").split()
 
 
-def _columns(args: argparse.Namespace) -> dict[str, Any]:
-    """The columns that the user named. A caller's own Namespace may lack these flags."""
-    names = "image_column", "caption_column"
-    return {name: getattr(args, name) for name in names if getattr(args, name, None)}
+class Vocabulary:
+    def __init__(self, counts: dict[str, int]) -> None:
+        self.counts = counts  # how often training saw each word
+        self.words = [*SPECIALS, *counts]
+        self.ids = {word: i for i, word in enumerate(self.words)}
+
+    def grown(self, captions: Iterable[Sequence[str]], min_count: int) -> "Vocabulary":
+        """This vocabulary with the captions' new words at its end, so that the old words keep their numbers."""
+        counts = Counter(self.counts)
+        for caption in captions:
+            counts.update(caption)
+        kept = {word: count for word, count in counts.items() if count >= min_count or word in self.ids}
+        if not kept:
+            raise InputError(f"no word occurs {min_count} times: lower --min-count")
+        return Vocabulary(kept)
+
+    def encode(self, caption: Iterable[str]) -> list[int]:
+        return [self.ids.get(word, UNKNOWN) for word in caption]
 
 
-def _original_flickr8k(folder: Path) -> list[Record]:
-    """One file of captions, and a list of photos for each split."""
-    split_of = {}
-    for split, their_name in zip(SPLITS, ("train", "dev", "test"), strict=True):
-        listing = folder / f"Flickr_8k.{their_name}Images.txt"
-        for photo in listing.read_text("utf-8-sig").split():
-            split_of[photo] = split
-    records = read(folder / "Flickr8k.token.txt")
-    return [replace(record, split=split_of.get(str(record.image_id), "")) for record in records]
+def training_set(rows: Sequence[Row], tokens: Tokens) -> tuple[list[list[str]], list[np.ndarray]]:
+    """Each right caption's words, and its photo. Ref-Caps are never trained on, so rows that share a GT-Cap are one."""
+    captions, photos = [], []
+    for caption, image_id in dict.fromkeys((row.caption, row.image_id) for row in rows):
+        x0 = words(SPACED_CLITIC.sub("", caption))
+        if 0 < len(x0) <= MAX_WORDS:
+            captions.append(x0)
+            photos.append(tokens[image_id])
+    return captions, photos
 
 
-def _named_set(name: str, folder: Path, splits: tuple[str | None, ...]) -> list[Record]:
-    """The editing sets have a file for each split. Karpathy's one file names each photo's split."""
-    pattern = SETS[name][0]
-    files = {folder / pattern.format(split): split or "" for split in splits}
-    missing = [str(file) for file in files if not file.exists()]
-    if missing:
-        advice = f"Run: {cli.command_for('data')} {name} --data-dir {folder}"
-        raise InputError(f"{' and '.join(missing)}: missing. {advice}")
-    records = []
-    for file, split in files.items():
-        records += _in_split(read(file), split)
-    return records
+# Photos as features
+
+CLIP = "ViT-B-16-quickgelu"  # the paper's, by open_clip's name. Plain ViT-B-16 has the wrong activation for its weights
 
 
-def features_of(records: list[Record], folder: Path, backbone: "Backbone", cache_dir: Path) -> "dict[Any, np.ndarray]":
-    """A data set's cached tokens by image_id. A few missing photos are a warning, and most missing is an error."""
-    from decap.images.vision import cached  # needs torch, which reading and scoring captions don't
-
-    ids = list(dict.fromkeys(record.image_id for record in records))
-    paths = find_photos(records, folder)
-    if len(paths) < len(ids) / 2:  # or else it would fail only after a long wait
-        _report_lost(ids, paths, folder)
-    found = cached(backbone, list(paths.values()), cache_dir)
-    tokens = {image_id: found[path] for image_id, path in paths.items() if path in found}
-    _report_lost(ids, tokens, folder)
-    return tokens
+def clip_tokens(visual: Any, pixels: Any) -> tuple[Any, Any]:
+    """The last layer of CLIP's photo tower: its class token (B, C), and its patches (B, C, rows, columns)."""
+    out = visual.forward_intermediates(
+        pixels, indices=1, normalize_intermediates=True, intermediates_only=True, output_extra_tokens=True
+    )
+    patches = out["image_intermediates"][0]
+    prefix = out.get("image_intermediates_prefix")  # a ResNet has no class token
+    return prefix[0][:, 0] if prefix else patches.mean((2, 3)), patches
 
 
-def _report_lost(ids: list, present: dict, folder: Path) -> None:
-    lost = [image_id for image_id in ids if image_id not in present]
-    message = f"{len(lost)} of {len(ids)} photos are missing or broken in {folder}: {some(lost)}"
-    if len(lost) > len(ids) / 2:
-        advice = f"Name their folder with --images; `{cli.command_for('data')} NAME` downloads COCO's"
-        raise InputError(f"{message}. {advice}")
-    if lost:
-        warn(f"{message}. Going on without them")
+def pixel_tokens(pixels: Any) -> tuple[Any, Any]:
+    """The same for a toy, with no network: the whole picture at half size, and its four quarters."""
+    import torch.nn.functional as F
+
+    return F.avg_pool2d(pixels, 2).flatten(1), F.unfold(pixels, 16, stride=16).unflatten(2, (2, 2))
 
 
-def _check_room(urls: list[str], folder: Path) -> None:
-    need = sum(bytes_left(url, folder, _BYTES[url]) for url in urls if url in _BYTES)
-    free = shutil.disk_usage(folder).free
-    message = f"{folder}: this needs {need / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free"
-    if need > free:
-        raise InputError(f"{message}. See --data-dir")
-    if need > 0:
-        warn(message)
+def digest(weights: Iterable[tuple[str, Any]]) -> str:
+    """Tells one backbone's weights from another's, whatever kind of file they came in."""
+    import torch
+
+    sha256 = hashlib.sha256()
+    for name, weight in weights:
+        if name != "pos_embed":  # timm resizes it on loading, so its last bits differ between machines
+            sha256.update(weight.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    return sha256.hexdigest()
+
+
+class Backbone:
+    """CLIP, frozen, or `pixels`. It gives a token for the whole photo, then its patches, pooled to `grid` unless 0."""
+
+    def __init__(self, name: str, grid: int, weights: str | None = None, device: str = "cpu") -> None:
+        self.device = device
+        self.visual = None
+        self.spec: dict[str, Any] = dict(name=name, grid=grid, resize="squash")  # stored in the checkpoint
+        if name == "pixels":
+            self.spec.update(size=32, mean=[1.0] * 3, std=[1.0] * 3, sha256=digest([]))
+        elif name == CLIP:
+            import open_clip
+
+            try:
+                clip = open_clip.create_model_from_pretrained(name, weights or "openai", return_transform=False)
+            except Exception as error:  # each library has its own
+                raise InputError(f"no weights for {name} ({error}). Pass a file with --backbone-weights") from error
+            self.visual = clip.visual.eval().to(device)
+            self.spec.update(mean=list(open_clip.OPENAI_DATASET_MEAN), std=list(open_clip.OPENAI_DATASET_STD))
+            self.spec.update(size=224, sha256=digest(self.visual.state_dict().items()))
+        else:
+            needs_package(f"the backbone {name}")
+        self.spec["file"] = weights and os.path.abspath(weights)
+        self.spec["shape"] = list(self.tokens(np.zeros((1, self.spec["size"], self.spec["size"], 3))).shape[1:])
+
+    @classmethod
+    def of(cls, spec: dict[str, Any], weights: str | None, device: str) -> "Backbone":
+        """The very backbone that a model was trained with."""
+        if spec.get("joint"):
+            needs_package("a model that reads CLIP's text tower")
+        backbone = cls(spec["name"], spec["grid"], weights or spec["file"], device)
+        if backbone.spec["sha256"] != spec["sha256"]:
+            raise InputError(f"{weights or spec['name']}: not the weights that this model was trained with")
+        return backbone
+
+    def __call__(self, photos: Sequence[Path]) -> np.ndarray:
+        with ThreadPoolExecutor() as pool:
+            return self.tokens(np.stack(list(pool.map(self.pixels, photos))))
+
+    def pixels(self, path: Path) -> np.ndarray:
+        """Squashed, not cropped, so that the model sees all that a caption may name."""
+        try:
+            with Image.open(path) as file:
+                photo = ImageOps.exif_transpose(file).convert("RGBA")
+        except (OSError, Image.DecompressionBombError) as error:
+            raise InputError(f"{path}: not a photo that opens ({error})") from error
+        on_white = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo).convert("RGB")
+        return np.asarray(on_white.resize((self.spec["size"], self.spec["size"]), Image.Resampling.BICUBIC))
+
+    def tokens(self, pixels: np.ndarray) -> np.ndarray:
+        """(B, V, C) in float16, from (B, size, size, 3)."""
+        import torch
+
+        x = torch.from_numpy(pixels).float() / 255
+        x = (x - torch.tensor(self.spec["mean"])) / torch.tensor(self.spec["std"])
+        x = x.permute(0, 3, 1, 2).to(self.device)  # (B, 3, size, size)
+        with torch.no_grad():
+            whole, patches = clip_tokens(self.visual, x) if self.visual else pixel_tokens(x)
+        whole, patches = whole.cpu(), patches.cpu()
+        if 0 < self.spec["grid"] < patches.shape[-1]:
+            patches = torch.nn.functional.adaptive_avg_pool2d(patches, self.spec["grid"])
+        return torch.cat([whole[:, None], patches.flatten(2).mT], 1).half().numpy()
+
+
+def photo_key(image_id: int | str) -> str:
+    """COCO_val2014_000000000042.jpg, 000000000042.jpg and 42 are one photo."""
+    return re.sub(r"^(COCO_\w+_)?0*(?=\d+$)", "", Path(str(image_id)).stem)
+
+
+def with_features(rows: list[Row], folder: Path, backbone: Backbone, cache_dir: Path) -> tuple[list[Row], Tokens]:
+    """The rows whose photos are somewhere under the folder, and their features, which are computed once."""
+    present = {}
+    for parent, _, names in os.walk(folder, followlinks=True):
+        for name in names:
+            if name.lower().endswith((".jpg", ".jpeg", ".png")):
+                present[photo_key(name)] = Path(parent, name)
+    found = [row for row in rows if photo_key(row.image_id) in present]
+    if len(found) <= len(rows) / 2:
+        raise InputError(f"{folder}: it has the photos of {len(found)} of {len(rows)} rows. See --images")
+    if len(found) < len(rows):
+        warn(f"{folder}: going on without the {len(rows) - len(found)} rows whose photos are missing")
+
+    paths = {row.image_id: present[photo_key(row.image_id)] for row in found}
+    features = _cached(list(paths.values()), backbone, cache_dir)
+    return found, dict(zip(paths, features, strict=True))
+
+
+def _cached(paths: list[Path], backbone: Backbone, cache_dir: Path) -> np.ndarray:
+    """(photos, V, C), mapped from a file, as all of COCO's take 37 GB."""
+    stamps = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime) for path in paths]
+    file = cache_dir / f"{hashlib.sha256(ascii([backbone.spec, stamps]).encode()).hexdigest()[:16]}.npy"
+    with FileLock(file.with_suffix(".lock")):  # under torchrun, one process computes
+        if not file.exists():
+            with atomic(file) as part, part.open("wb") as out:
+                header = dict(descr="<f2", fortran_order=False, shape=(len(paths), *backbone.spec["shape"]))
+                np.lib.format.write_array_header_1_0(out, header)
+                for first in tqdm(range(0, len(paths), 32), "features", unit="batch", mininterval=2):
+                    out.write(backbone(paths[first : first + 32]).tobytes())
+    return np.asarray(np.load(file, mmap_mode="r"))
+
+
+# What the scripts share
+
+
+class InputError(Exception):
+    """Something that the user can put right. The message names the file and the cause."""
+
+
+def package(module: str) -> Any:
+    """That module of decap/, which extends the scripts. None in a copy of the seven files."""
+    is_there = __package__ == "decap" or (Path(__file__).parent / "decap" / "__init__.py").exists()
+    return import_module(f"decap.{module}") if is_there else None
+
+
+def needs_package(what: str) -> NoReturn:
+    raise InputError(f"{what} needs the package decap/ beside the scripts")
+
+
+def parsed(parser: argparse.ArgumentParser, flags: list[str] | None = None) -> argparse.Namespace:
+    args, others = parser.parse_known_args(flags)
+    if others:
+        needs_package(f"{others[0]} is not in --help. It is misspelt, or it")
+    return args
+
+
+def printable(text: object, but: str = "") -> str:
+    """Spell out control characters, so that a caption or a file name can't drive the terminal."""
+
+    def spelled(match: re.Match) -> str:
+        return match[0] if match[0] in but else ascii(match[0])[1:-1]
+
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", spelled, str(text))
+
+
+def warn(message: object) -> None:
+    tqdm.write(printable(message), sys.stderr)  # above any progress bar
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a path to write to. It takes the place of `path` only once it is whole and on the disk."""
+    part = path.with_name(f".{path.name}.part")
+    try:
+        yield part
+        with part.open("rb+") as file:
+            os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, part)
+        part.replace(path)
+    except OSError as error:
+        raise InputError(f"{path}: not written ({error.strerror or error})") from error
+    finally:
+        part.unlink(missing_ok=True)
+
+
+def run(main: Callable[[], None]) -> None:
+    """Run a command. Bad input ends with one line, and no traceback."""
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    gc.set_threshold(100_000)  # or the collector keeps going over a large data set while it loads
+    try:
+        main()
+    except (InputError, OSError) as error:
+        sys.exit(printable(f"error: {error}"))
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def hand_over(module: str) -> None:
+    """Beside the package, run its command of that name, which takes more flags and files, and exit."""
+    command = package(f"commands.{module}")
+    if command:
+        package("cli").run(command.main)
+        sys.exit(0)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Download what can be downloaded of a data set.")
+    parser = argparse.ArgumentParser(description="Say where to get a data set.")
     parser.add_argument("name", choices=SETS)
     parser.add_argument("--data-dir", type=Path, help="default: data/NAME")
-    args = parser.parse_args()
-    folder = args.data_dir or Path("data") / args.name
-    folder.mkdir(parents=True, exist_ok=True)
+    args = parsed(parser)
+    warn(f"Download these into {args.data_dir or Path('data') / args.name}, and unzip the archives:")
+    print("\n".join(SETS[args.name][1]))
     if args.name.startswith("flickr"):
-        warn(f"Flickr's photos come by request form or from Kaggle. Put them anywhere under {folder}")
-    urls = SETS[args.name][1]
-    _check_room(urls, folder)
-    for url in urls:
-        download(url, folder)
+        warn("Flickr's photos come by request form or from Kaggle. Put them anywhere under that folder")
 
 
 if __name__ == "__main__":
-    cli.run(main)
+    hand_over("download")
+    run(main)

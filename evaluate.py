@@ -8,19 +8,21 @@ An item is one candidate caption with its references. From Python:
     score(["a dog runs", "a cat"], [["a dog runs fast", "the dog"], ["a cat sleeps"]])["CIDEr"]
 """
 
-import functools
+import argparse
 import json
 import math
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from decap import cli
-from decap.commands import scoring
+import data
+from data import InputError
 from noise import common_length
 
 LONGEST_NGRAM = 4
@@ -28,12 +30,14 @@ LONGEST_NGRAM = 4
 
 def score(predictions: Sequence[str], references: Sequence[Sequence[str]]) -> dict[str, float]:
     """The six scores of N predictions that each have their own references: times 100, as papers print them."""
-    return _scores(predictions, references)[0]
+    return scores_by_item(predictions, references)[0]
 
 
-def _scores(predictions: Sequence[str], references: Sequence[Sequence[str]]) -> tuple[dict, dict]:
+def scores_by_item(predictions: Sequence[str], references: Sequence[Sequence[str]]) -> tuple[dict, dict]:
     """The scores of the whole, and each item's for the two metrics that are means over items."""
-    scoring.check_count(len(predictions))
+    if len(predictions) < 2:
+        cause = "CIDEr weighs words by their rarity across items, so it needs two or more"
+        raise InputError(f"{len(predictions)} item to score: {cause}")
     if len(references) != len(predictions) or not all(references):
         raise ValueError("each prediction needs its own list of one reference or more")
     corpus = Corpus(predictions, references)
@@ -205,6 +209,7 @@ _BRANCHES = [
     r"[^\w\s.,:;?!'\"`“”‘–—…-]",  # a symbol or a bracket
 ]
 TOKEN = re.compile("|".join(_BRANCHES))
+_TOKEN_WITH_MARKS = TOKEN.pattern.replace(r"\w+", rf"[\w{data.MARKS}\u200c\u200d]+")  # accents are part of their words
 BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 
 
@@ -212,34 +217,103 @@ def tokenize(caption: str) -> list[str]:
     text, pattern = caption.lower(), TOKEN
     if not text.isascii():
         text = unicodedata.normalize("NFC", text).replace("’", "'")
-        pattern = _token_with_marks()
+        pattern = re.compile(_TOKEN_WITH_MARKS)  # `re` remembers it
     if "'" in text or "nn" in text:  # only then can it match, and it is slow
         text = CLITIC.sub(r" \g<0>", text)
     return [BRACKETS.get(token, token) for token in pattern.findall(text)]
 
 
-@functools.cache
-def _token_with_marks() -> re.Pattern:
-    """TOKEN, with accents and vowel signs, such as Hindi's, as part of their words. To `re` they are not letters."""
-    characters = map(chr, range(0x300, 0xAC00))
-    marks = "".join(each for each in characters if unicodedata.category(each) in ("Mn", "Mc"))
-    return re.compile(TOKEN.pattern.replace(r"\w+", rf"[\w{marks}\u200c\u200d]+"))
-
-
 # The command
 
 
-def main() -> None:
-    args = scoring.arguments()
-    items = scoring.captions_to_score(args)
-    scores, by_item = _scores([item.prediction for item in items], [item.references for item in items])
+def report(samples: list[list[str]], references: list[list[str]], args: argparse.Namespace) -> dict[str, np.ndarray]:
+    """Print the scores of a list of predictions or, with --samples, their mean over several. Gives each item's too."""
+    tokens = sorted({token for caption in samples[0] for token in re.findall(r"</?\w+>|\[[A-Z]+\]", caption)})
+    if tokens:
+        data.warn(f"the predictions hold {' '.join(tokens[:5])}, which count as words, as they do in pycocoevalcap")
+    wholes, by_items = zip(*(scores_by_item(predictions, references) for predictions in samples), strict=True)
+    scores = {name: float(np.mean([whole[name] for whole in wholes])) for name in wholes[0]}
+    by_item = {name: np.mean([each[name] for each in by_items], 0) for name in by_items[0]}
     if args.json:
         print(json.dumps(scores))
     else:
         print("".join(f"{name:>9}" for name in scores))
         print("".join(f"{value:9.2f}" for value in scores.values()))
-    scoring.save(args, items, by_item)
+    return by_item
+
+
+def paired(predictions: list[data.Row], truths: list[data.Row]) -> list[list[str]]:
+    """Each prediction's references: by sample_id where both sides have one, and otherwise by photo."""
+    by_row = all(row.sample_id is not None for row in predictions + truths)
+
+    def key(row: data.Row) -> tuple[str, int | None]:
+        return data.photo_key(row.image_id), row.sample_id if by_row else None
+
+    references = defaultdict(list)
+    for row in truths:
+        references[key(row)].append(row.caption)
+    for row in predictions:
+        if key(row) not in references:
+            raise InputError(f"no references for photo {row.image_id}")
+    if len(set(map(key, predictions))) < len(predictions):
+        raise InputError("two predictions are for one item")
+    return [references[key(row)] for row in predictions]
+
+
+def by_task(args: argparse.Namespace) -> tuple[list[data.Row], list[list[str]], list[list[str]]]:
+    """The items of --dataset, each sample's predictions for them, and their references."""
+    import sample
+
+    rows, folder = data.load(args, args.split)
+    has_pairs = all(row.given for row in rows)
+    task = args.task or ("edit" if has_pairs else "generate")
+    if task != "generate" and not has_pairs:
+        raise InputError(f"{args.dataset}: --task {task} needs a Ref-Cap and a GT-Cap in each row")
+    if task == "copy":
+        return rows, [[row.given for row in rows]], [[row.caption] for row in rows]
+
+    captioner = sample.load(args.checkpoint, args.device, args.backbone_weights)
+    options = sample.options_for(args, captioner.model.settings)
+    rows, tokens = data.with_features(rows, folder, captioner.backbone, args.cache_dir)
+    rows, references = data.items(rows, editing=task == "edit")
+    seeds = range(args.seed, args.seed + args.samples)
+    samples = [sample.captions_for(captioner.model, rows, tokens, options, args.steps, seed) for seed in seeds]
+    return rows, samples, references
+
+
+def main() -> None:
+    import sample  # brings torch, which `score` does without
+
+    parser = argparse.ArgumentParser(description="Score a file of captions, or a model on a data set.")
+    add = parser.add_argument
+    add("--predictions", metavar="FILE", type=Path, help="captions to score, instead of a model's")
+    add("--references", metavar="FILE", type=Path, help="their right captions; default: --dataset's")
+    data.add_arguments(parser)
+    add("--split", choices=data.SPLITS, default="test", help="default: test")
+    add("--task", choices=["copy", "edit", "generate"], help="default: edit where there are Ref-Caps")
+    sample.add_arguments(parser)
+    add("--json", action="store_true", help="print one unrounded object")
+    add("--save-predictions", metavar="FILE", type=Path, help="a new file for what was scored, as COCO results")
+    args = data.parsed(parser)
+    if not args.dataset and not (args.predictions and args.references):
+        parser.error("give --dataset, or --predictions with --references or --dataset")
+    if args.save_predictions and args.save_predictions.exists():
+        raise InputError(f"{args.save_predictions}: it is there already. Remove it, or choose another name")
+
+    if args.predictions:
+        rows = data.read(args.predictions)
+        samples = [[row.caption for row in rows]]
+        references = paired(rows, data.read(args.references) if args.references else data.load(args, args.split)[0])
+    else:
+        rows, samples, references = by_task(args)
+    report(samples, references, args)
+    if args.save_predictions:
+        results = []
+        for row, caption in zip(rows, samples[0], strict=True):
+            results.append(dict(image_id=row.image_id, caption=caption, sample_id=row.sample_id))
+        args.save_predictions.write_text(json.dumps(results))
 
 
 if __name__ == "__main__":
-    cli.run(main)
+    data.hand_over("evaluate")
+    data.run(main)

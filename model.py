@@ -1,32 +1,88 @@
 """The network (paper, section 3.3): a Transformer encoder with Edit-FC and Language-FC.
 
-After it come captions and edits as tensors, and the checkpoint. `--recipe paper` sets `evidence`, `gist` and `local` to
-0, so you can pass over the lines that they guard.
+Its settings come before it, and the checkpoint after it.
 
 Shapes: B captions, L positions ([START] and the words), W words in the vocabulary, D the width, H heads;
-P photos of V visual tokens with C channels. Each photo serves B / P captions in a row, so that drafts can share it.
+P photos of V visual tokens with C channels. Each photo serves B / P captions in a row, so that they can share it.
 """
 
 import io
 import math
-from collections.abc import Collection, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from decap.cli import InputError, atomic, some
-from decap.english.text import GLUE, MAX_WORDS, PAD, RANDOM, SPECIALS, START, Vocabulary
-from decap.migrations.checkpoints import BEFORE_IT_EXISTED
-from decap.recipe.evidence import Evidence
-from decap.settings import Settings
-from noise import EFFECTS, KEEP, OPS, Edit
+from data import GLUE, MAX_WORDS, PAD, SPECIALS, InputError, Vocabulary, atomic, needs_package, package
+from noise import OPS, Noise
 
-FORMAT = 3  # of the checkpoint: docs/reference.md
+# The settings
+
+
+@dataclass
+class Settings(Noise):
+    """With T, α, β and γ from noise.py. Each is a flag of train.py, and is stored in the checkpoint."""
+
+    layers: int = 3
+    width: int = 256
+    mlp: int = 512  # the inner size of a block's MLP
+    dropout: float = 0.0  # on the photo's features
+    epochs: int = 30
+    batch_size: int = 64  # over all processes
+    lr: float = 2e-3  # at its peak
+    warmup: int = 100  # steps to reach it
+    decay: float = 0.0  # Adam's weight decay
+    min_count: int = 1  # rarer words are unknown
+    seed: int = 0  # of the weights, the order and the noise
+    length: int = 10  # the random words that writing starts from
+    # Without these three the model writes "a train train train". Each has its reason where it is used, and 0 is off.
+    frequent: int = 1  # draw random words as often as the captions use them: noise.random_words
+    paced: int = 1  # apply the surest edits first: sample.surest_first
+    repeat: float = 3.0  # the penalty on writing a word again: sample.penalise_repeats
+    sure: float = 1.0  # with `paced`, an edit that is more confident than this need not wait
+
+    LEAST: ClassVar[dict[str, float]] = dict(  # or else 0
+        T=1, alpha=0.01, layers=1, width=64, mlp=1, epochs=1, batch_size=1, warmup=1, min_count=1, length=1
+    )
+    MOST: ClassVar[dict[str, float]] = dict(
+        T=1000, dropout=0.9, seed=2**63 - 1, length=MAX_WORDS, frequent=1, paced=1, sure=1
+    )
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            least, most = self.LEAST.get(name, 0), self.MOST.get(name, math.inf)
+            if not least <= value <= most:
+                raise InputError(f"--{name.replace('_', '-')} must be from {least} to {most}")
+        if self.width % 64:
+            raise InputError("--width must be a multiple of 64")
+
+    @property
+    def heads(self) -> int:
+        return max(4, self.width // 64)
+
+
+# A run's settings are those above, then its size's, then its data set's, and last its flags.
+SIZES: dict[str, dict[str, Any]] = {
+    "tiny": dict(layers=2, width=128, mlp=256, lr=3e-3),
+    "small": dict(layers=3, width=256, mlp=512),
+    # The paper gives the depth, the learning rate and the epochs. Width, batch size and warm-up are ours.
+    "base": dict(layers=12, width=768, mlp=3072, lr=1e-4, epochs=50, batch_size=256, warmup=1000),
+}
+DATASETS: dict[str, dict[str, Any]] = {
+    "coco_ee": dict(size="base"),
+    "flickr30k_ee": dict(size="base", T=6),
+    "coco": dict(size="base"),
+    "flickr30k": dict(size="base"),
+    "flickr8k": dict(size="small", min_count=3, batch_size=128),
+    "shapes": dict(size="tiny", epochs=14),
+}
+
+
+# The network
 
 
 def sinusoid(n: Tensor, width: int) -> Tensor:
@@ -50,6 +106,7 @@ class Block(nn.Module):
 
     def __init__(self, s: Settings) -> None:
         super().__init__()
+        self.heads = s.heads
         self.norm1 = nn.LayerNorm(s.width)
         self.norm2 = nn.LayerNorm(s.width)
         self.qkv = nn.Linear(s.width, 3 * s.width, bias=False)
@@ -58,11 +115,10 @@ class Block(nn.Module):
         self.down = nn.Linear(s.mlp, s.width, bias=False)
 
     def forward(self, x: Tensor, photo_k: Tensor, photo_v: Tensor, bias: Tensor) -> Tensor:
-        heads = bias.shape[1]
         q, k, v = self.qkv(self.norm1(x)).chunk(3, -1)  # (B, L, D)
-        q = q.unflatten(-1, (heads, -1)).transpose(1, 2)  # (B, H, L, D/H)
-        k = _photo_then_words(photo_k, k, heads)
-        v = _photo_then_words(photo_v, v, heads)
+        q = q.unflatten(-1, (self.heads, -1)).transpose(1, 2)  # (B, H, L, D/H)
+        k = _photo_then_words(photo_k, k, self.heads)
+        v = _photo_then_words(photo_v, v, self.heads)
         if q.is_mps:  # its attention is reported to go wrong on short queries that aren't contiguous
             q, k, v = q.contiguous(), k.contiguous(), v.contiguous()
         y = F.scaled_dot_product_attention(q, k, v, bias)
@@ -75,9 +131,7 @@ class DECap(nn.Module):
         super().__init__()  # Adam's saved state goes by position, so new layers go last
         self.settings = s
         self.vocabulary = vocabulary
-        self.backbone = backbone
-        self.judge: dict[str, Tensor] | None = None  # the weights of decap/checking/judge.py, once they are fitted
-        self.heads = max(4, s.width // 64)
+        self.backbone = backbone  # what the features come from
         tokens, channels = backbone["shape"]
 
         self.visual = nn.Sequential(
@@ -86,9 +140,9 @@ class DECap(nn.Module):
             nn.Linear(channels, s.width),
             nn.ReLU(),
         )
-        self.visual_position = nn.Parameter(0.1 * torch.randn(tokens if s.regions else 1, s.width))
+        self.visual_position = nn.Parameter(0.1 * torch.randn(tokens, s.width))
         self.visual_norm = nn.LayerNorm(s.width)
-        self.visual_kv = nn.Linear(s.width, (2 * s.layers + 1) * s.width, bias=False)
+        self.visual_kv = nn.Linear(s.width, (2 * s.layers + 1) * s.width, bias=False)  # one D is spare, for `embed`
         self.segment = nn.Parameter(torch.zeros(s.width))  # the words'; the photo's is part of visual_position
         self.blocks = nn.ModuleList(Block(s) for _ in range(s.layers))
         self.norm = nn.LayerNorm(s.width)
@@ -97,255 +151,109 @@ class DECap(nn.Module):
 
         counts = torch.tensor([1] * len(SPECIALS) + list(vocabulary.counts.values()))
         self.log_frequency = nn.Buffer((counts / counts.sum()).log(), persistent=False)
-        self.content = nn.Buffer(torch.tensor([w not in GLUE for w in vocabulary.words]), persistent=False)
-        self.language_fc.bias.data.copy_(self.log_frequency)
-
-        self.evidence = Evidence(len(vocabulary.words), tokens, channels) if s.evidence else None
-        if self.evidence:
-            self.evidence_in = nn.Linear(1, s.width, bias=False)  # tells a word how well it suits the photo
-            self.evidence_out = nn.Linear(s.width, 1)  # how much the evidence counts in choosing a new word
-            nn.init.zeros_(self.evidence_out.weight)
-            nn.init.ones_(self.evidence_out.bias)
+        self.language_fc.bias.data.copy_(self.log_frequency)  # so that it starts out knowing which words are common
+        self.content = nn.Buffer(torch.tensor([word not in GLUE for word in vocabulary.words]), persistent=False)
 
     def see(self, features: Tensor) -> Tensor:
-        """The photos' side (P, V, ...), computed once for all steps.
+        """Each block's keys and values (P, V, ...) for the photos' features (P, V, C). They serve all the steps."""
+        tokens = self.visual_norm(self.visual(features.float()) + self.visual_position)  # (P, V, D)
+        return self.visual_kv(tokens)
 
-        A token holds each block's key and value, then the gist, then (with `evidence`) its own centred features.
-        """
-        features = features[:, : len(self.visual_position)].float()
-        if self.evidence:
-            features = self.evidence.centred_photos(features)
-        tokens = self.visual_norm(self.visual(features) + self.visual_position)  # (P, V, D)
-        seen = self.visual_kv(tokens)
-        if self.evidence:
-            seen = torch.cat([seen, features.to(seen.dtype)], -1)
-        return seen
+    def embed(self, photos: Tensor, ids: Tensor, t: Tensor) -> Tensor:
+        """The word tokens (B, L, D): the sum of the word's embedding, its position, its segment and the step t."""
+        width = self.settings.width
+        positions = torch.arange(ids.shape[1], device=ids.device)
+        x = F.embedding(ids, self.language_fc.weight) * width**0.5
+        return x + (sinusoid(positions, width) + self.segment) + self.embed_step(t)[:, None]
+
+    def embed_step(self, t: Tensor) -> Tensor:
+        """(B, D). It is flipped, or step 3 at word 5 would equal step 5 at word 3."""
+        return sinusoid(t, self.settings.width).flip(-1)
 
     def attention_bias(self, ids: Tensor) -> Tensor:
-        """(B, H, L, V + L). Hides the padding. With `local`, heads look left and right in turn, ever further."""
-        at = torch.arange(ids.shape[1], device=ids.device)
-        head = torch.arange(self.heads, device=ids.device)[:, None, None]
-        favourite = at[:, None] - 1 + 2 * (head % 2)  # (H, L, 1): the word before, or the word after
-        slope = self.settings.local * 0.2 ** (head // 2)
-        bias = -slope * (at - favourite).abs()  # (H, L, L)
-        bias = torch.where(ids[:, None, None] == PAD, -math.inf, bias)
-        return F.pad(bias, (len(self.visual_position), 0))
+        """(B, 1, 1, V + L), which hides the padding."""
+        hidden = torch.where(ids == PAD, -math.inf, 0.0)
+        return F.pad(hidden, (len(self.visual_position), 0))[:, None, None]
 
     def encode(self, photos: Tensor, ids: Tensor, t: Tensor) -> Tensor:
         """Hidden states (B, L, D) of the word ids (B, L) at the steps t (B), beside the photos that `see` gave."""
-        s = self.settings
-        *kv, gist = photos[..., : self.visual_kv.out_features].split(s.width, -1)
-        drafts = len(ids) // len(photos)
-        positions = torch.arange(ids.shape[1], device=ids.device)
-
-        x = F.embedding(ids, self.language_fc.weight) * s.width**0.5
-        if s.gist:
-            x = x + gist[:, :1].repeat_interleave(drafts, 0)
-        x = x + (sinusoid(positions, s.width) + self.segment)
-        if s.timed:
-            x = x + sinusoid(t, s.width).flip(-1)[:, None]  # flipped, or step 3 at word 5 would equal step 5 at word 3
-        if self.evidence:
-            centred = self._centred(photos).repeat_interleave(drafts, 0)
-            x = x + self.evidence_in(self.evidence.of(centred, ids))
-
+        x = self.embed(photos, ids, t)
         bias = self.attention_bias(ids)
-        for block, k, v in zip(self.blocks, kv[0::2], kv[1::2], strict=True):
-            x = block(x, k, v, bias)
+        kv = photos.split(self.settings.width, -1)
+        for i, block in enumerate(self.blocks):
+            x = block(x, kv[2 * i], kv[2 * i + 1], bias)
         return self.norm(x)
 
-    def _centred(self, photos: Tensor) -> Tensor:
-        return photos[:, 0, self.visual_kv.out_features :]  # (P, C)
-
-    def word_evidence(self, photos: Tensor) -> Tensor:
-        """(P, W): how well each word suits each photo. A model without `evidence` gives zeros, (P, 1)."""
-        if self.evidence:
-            return self.evidence(self._centred(photos))
-        return photos.new_zeros(len(photos), 1)
-
-    def word_logits(self, h: Tensor, evidence: Tensor) -> Tensor:
-        """Language-FC: (..., W), from hidden states (..., D) and the `word_evidence` of their photos."""
-        return self.with_evidence(self.language_fc(h), h, evidence)
-
-    def with_evidence(self, logits: Tensor, h: Tensor, evidence: Tensor) -> Tensor:
-        """Each position decides how much the evidence counts."""
-        return torch.addcmul(logits, self.evidence_out(h), evidence) if self.evidence else logits
+    def word_logits(self, h: Tensor, photos: Tensor, owners: Tensor) -> Tensor:
+        """Language-FC: (N, W) from hidden states (N, D). A subclass may look again at each one's photo, in `owners`."""
+        return self.language_fc(h)
 
     def forward(self, features: Tensor, ids: Tensor, t: Tensor, asked: Tensor) -> tuple[Tensor, Tensor]:
-        """Edit logits at all B·L positions, and word logits at those of them that are `asked`."""
+        """Figure 3: Edit-FC's logits at all B·L positions, and Language-FC's at those of them that are `asked`."""
         photos = self.see(features)
         h = self.encode(photos, ids, t).flatten(0, 1)  # (B·L, D)
-        evidence = self.word_evidence(photos).index_select(0, asked // ids.shape[1])
-        return self.edit_fc(h), self.word_logits(h.index_select(0, asked), evidence)
+        return self.edit_fc(h), self.word_logits(h.index_select(0, asked), photos, asked // ids.shape[1])
 
-
-# Captions and their edits as tensors: the state of sample.py, which can stay on the device.
-# Position 0 is [START], and <pad> fills a row after its last word.
-
-NOWHERE = math.inf
+    def stored(self) -> dict[str, Any]:
+        """What a checkpoint holds of it."""
+        facts = dict(settings=asdict(self.settings), vocabulary=self.vocabulary.counts, backbone=self.backbone)
+        return dict(facts, weights=self.state_dict())
 
 
 def padded(rows: list[list[int]], filler: int) -> Tensor:
+    """(B, L), from rows of any lengths."""
     longest = max(map(len, rows))
     filled = [row + [filler] * (longest - len(row)) for row in rows]
     return torch.from_numpy(np.array(filled, np.int64))
 
 
-def mask_of(positions: Sequence[Collection[int]], like: Tensor) -> Tensor:
-    """(B, L), true at each row's `positions`."""
-    mask = np.zeros(like.shape, bool)
-    for row, places in zip(mask, positions, strict=True):
-        row[list(places)] = True
-    return torch.from_numpy(mask).to(like.device)
-
-
-class Captions(NamedTuple):
-    """x_t. Each field is (B, L)."""
-
-    ids: Tensor
-    flagged: Tensor  # ours. Taken to be random: it must go, and the model isn't shown it
-    pinned: Tensor  # it must stay, as a control word does
-    favour: Tensor  # ours. Added to the logit of writing a flagged word back
-
-    @classmethod
-    def of(cls, xs: Sequence[Sequence[str]], vocabulary: Vocabulary, device: torch.device) -> "Captions":
-        """With no word flagged or pinned."""
-        ids = padded([[START, *vocabulary.encode(x)] for x in xs], PAD).to(device)
-        none = torch.zeros_like(ids, dtype=torch.bool)
-        return cls(ids, none, none, none.float())
-
-    def shown(self) -> Tensor:
-        """The ids that the model reads."""
-        return self.ids.masked_fill(self.flagged, RANDOM)
-
-    def is_word(self) -> Tensor:
-        return self.ids > START
-
-    def resized(self, length: int) -> "Captions":
-        """With more padding, or less."""
-        return Captions(*(F.pad(field, (0, length - field.shape[1])) for field in self))
-
-
-class Edits(NamedTuple):
-    """E_t and C_t: the operation and the content word at each position. Each field is (B, L)."""
-
-    ops: Tensor  # indices into OPS
-    words: Tensor  # used only where the operation writes a word
-    confidence: Tensor
-
-    def changing(self) -> Tensor:
-        return self.ops != OPS.index(KEEP)
-
-    def only(self, mask: Tensor) -> "Edits":
-        """These edits where the mask is true, and KEEP elsewhere."""
-        return self._replace(ops=self.ops.masked_fill(~mask, OPS.index(KEEP)))
-
-    def listed(self, vocabulary: Vocabulary) -> list[list[Edit]]:
-        """Each caption's edits, read back from the device. KEEP is left out."""
-        lists: list[list[Edit]] = [[] for _ in self.ops]
-        changing = self.changing()
-        ops, words, confidences = (field[changing].tolist() for field in self)
-        for i, (b, at) in enumerate(changing.nonzero().tolist()):
-            op = OPS[ops[i]]
-            word = None if EFFECTS[op].new is None else vocabulary.words[words[i]]
-            lists[b].append(Edit(op, at, word, confidences[i]))
-        return lists
-
-
-def likeliest_word(logits: Tensor) -> tuple[Tensor, Tensor]:
-    """Its chance and its id, from Language-FC's logits. <pad>, <unk> and their like are never written."""
-    chance, index = logits[..., len(SPECIALS) :].float().softmax(-1).max(-1)
-    return chance, index + len(SPECIALS)
-
-
-class Effects(NamedTuple):
-    """noise.EFFECTS as tensors, with an entry for each operation."""
-
-    old: Tensor
-    new: Tensor
-
-    @classmethod
-    def on(cls, device: torch.device) -> "Effects":
-        table = [[NOWHERE if place is None else place for place in effect] for effect in EFFECTS.values()]
-        return cls(*torch.tensor(table, device=device).T)
-
-
-def allowed(x: Captions, op_chances: Tensor, effects: Effects) -> Tensor:
-    """The chances (B, L, operations), with -1 for an operation that a position can't take."""
-    stays = effects.old == 0
-    goes = effects.old == NOWHERE
-    idle = stays & (effects.new == NOWHERE)
-    barred = x.flagged[..., None] & ~goes  # a flagged word must go
-    barred |= (x.pinned | (x.ids == START))[..., None] & ~stays  # a pinned one must stay, and so must [START]
-    closed = (x.ids == PAD) | ((x.ids == START) & x.pinned)  # to pin [START] is to allow no new first word
-    barred |= closed[..., None] & ~idle
-    return op_chances.masked_fill(barred, -1)
-
-
-def apply_edits(x: Captions, edits: Edits, effects: Effects, fixed: bool = False) -> tuple[Captions, Edits]:
-    """x_{t-1}, as noise.apply would give it, and the edits that were made. With `fixed`, L stays as it is."""
-    length = x.ids.shape[1]
-    limit = min(MAX_WORDS, length - 1) if fixed else MAX_WORDS
-
-    # Where the caption would be left empty or too long, only its replacements are made.
-    growth = (effects.new != NOWHERE).long() - (effects.old == NOWHERE).long()
-    count = x.is_word().sum(1) + growth[edits.ops].sum(1)
-    fits = (count > 0) & (count <= limit)
-    edits = edits.only(fits[:, None] | (growth[edits.ops] == 0))
-
-    # Put the old words and the new ones side by side, (B, 2L), and sort them by where each lands.
-    written_back = x.flagged & (edits.words == x.ids)  # doubted once is enough, so it is pinned
-    new = Captions(edits.words, torch.zeros_like(x.flagged), written_back, torch.zeros_like(x.favour))
-    at = torch.arange(length, device=x.ids.device)
-    old_places = (at + effects.old[edits.ops]).masked_fill(x.ids == PAD, NOWHERE)
-    new_places = at + effects.new[edits.ops]
-    places, order = torch.cat([old_places, new_places], 1).sort(1)
-    there = places != NOWHERE
-    if not fixed:
-        length = int(there.sum(1).max())
-    order, there = order[:, :length], there[:, :length]
-    fields = [torch.cat(pair, 1).gather(1, order) * there for pair in zip(x, new, strict=True)]
-    return Captions(*fields), edits
+def best_device(device: str | None = None) -> str:
+    if device is None:
+        return "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
+    try:
+        chosen = torch.device(device)
+        if chosen.type == "cuda":  # asked without opening it: under torchrun, each process may open only its own
+            assert (chosen.index or 0) < torch.cuda.device_count()
+        else:
+            torch.zeros(1, device=chosen)
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"--device {device}: there is none here") from error
+    return device
 
 
 # The checkpoint
 
+FORMAT = 4
+PLAIN = dict(timed=1, regions=1, local=0, gist=0, evidence=0, told=0)  # at these settings, decap/ builds this network
+
 
 def save_checkpoint(path: Path, model: DECap, **training: Any) -> None:
-    state = dict(
-        format=FORMAT,
-        settings=asdict(model.settings),
-        vocabulary=model.vocabulary.counts,
-        backbone=model.backbone,
-        weights=model.state_dict(),
-        judge=model.judge,
-        training=training,
-    )
     buffer = io.BytesIO()  # so that a full disk is an OSError, which torch.save would disguise
-    torch.save(state, buffer)
+    torch.save(dict(format=FORMAT, **model.stored(), training=training), buffer)
     with atomic(path) as part:
         part.write_bytes(buffer.getbuffer())
 
 
-def _model_of(state: dict[str, Any], path: Path) -> DECap:
-    if state["format"] > FORMAT:
-        raise InputError(f"{path}: checkpoint format {state['format']} needs a newer DECap")
-    foreign = [name for name in state["settings"] if name not in Settings.__dataclass_fields__]
-    if foreign:
-        raise InputError(f"{path}: has the setting {some(foreign)}, which this DECap lacks. Is it from a fork?")
-    settings = Settings(**BEFORE_IT_EXISTED | state["settings"])
-    model = DECap(settings, Vocabulary(state["vocabulary"]), state["backbone"])
-    model.load_state_dict(state["weights"])
-    model.judge = state.get("judge")
-    return model.eval()
-
-
-def load_checkpoint(path: Path) -> tuple[DECap, dict[str, Any]]:
-    """The model, on the CPU, and what training stored with it."""
-    with path.open("rb") as file:
+def load_checkpoint(path: str | Path) -> tuple[Any, dict[str, Any]]:
+    """The model, on the CPU, and what training stored with it. Beside the package, it is of the package's subclass."""
+    ours = package("recipe.network")
+    with open(path, "rb") as file:
         try:
             state = torch.load(file, map_location="cpu", weights_only=True)
-            return _model_of(state, path), state["training"]
+            if state["format"] > FORMAT:
+                raise InputError(f"{path}: checkpoint format {state['format']} needs a newer DECap")
+            model = ours.model_of(state, path) if ours else _model_of(state, path)
+            model.load_state_dict(state["weights"])
+            return model.eval(), state["training"]
         except InputError:
             raise
         except Exception as error:  # a damaged file can raise nearly anything
             raise InputError(f"{path}: damaged, or not a DECap checkpoint ({type(error).__name__})") from error
+
+
+def _model_of(state: dict[str, Any], path: str | Path) -> DECap:
+    stored = dict(frequent=0) | state["settings"]  # before format 4, random words were drawn evenly
+    if any(stored.get(name, value) != value for name, value in PLAIN.items()):
+        needs_package(f"{path} is not of the paper's recipe, so it")
+    s = Settings(**{field.name: stored[field.name] for field in fields(Settings) if field.name in stored})
+    return DECap(s, Vocabulary(state["vocabulary"]), state["backbone"])

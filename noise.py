@@ -8,13 +8,10 @@ A noised caption x_t is a list in which a number i stands for the original word 
 import argparse
 import random
 import sys
-from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
-
-from decap import cli
-from decap.settings import Settings
 
 Noised = list[int | str]
 Draw = Callable[[str, str, random.Random], str]  # (word on the left, word on the right, rng) -> a random word
@@ -61,11 +58,19 @@ def apply(x: Sequence, edits: Sequence[Edit]) -> list:
     return [placed[place] for place in sorted(placed)]
 
 
+@dataclass
+class Noise:
+    T: int = 10  # noising steps
+    alpha: float = 0.8  # REPLACE's share of the noise
+    beta: float = 0.1  # DELETE's share
+    gamma: float = 0.1  # INSERT's share
+
+
 def spell(x: Noised, x0: Sequence[str]) -> list[str]:
     return [x0[w] if isinstance(w, int) else w for w in x]
 
 
-def schedule(t: int, k: int, s: Settings) -> tuple[float, float, float]:
+def schedule(t: int, k: int, s: Noise) -> tuple[float, float, float]:
     """Equation 5: α, β and γ at step t, for a caption of k words.
 
     Step 1 takes away one original word on average, and the other steps share the rest evenly. INSERT takes none
@@ -84,7 +89,7 @@ def schedule(t: int, k: int, s: Settings) -> tuple[float, float, float]:
     return alpha, beta, gamma
 
 
-def noising_edits(x: Noised, x0: Sequence[str], t: int, s: Settings, draw: Draw, rng: random.Random) -> list[Edit]:
+def noising_edits(x: Noised, x0: Sequence[str], t: int, s: Noise, draw: Draw, rng: random.Random) -> list[Edit]:
     """Equation 4: draw an edit for each word of x_{t-1}. Applying them gives x_t."""
     alpha, beta, gamma = schedule(t, len(x0), s)
     spelled = ["", *spell(x, x0), ""]
@@ -102,7 +107,7 @@ def noising_edits(x: Noised, x0: Sequence[str], t: int, s: Settings, draw: Draw,
     return edits
 
 
-def noise(x0: Sequence[str], t: int, s: Settings, draw: Draw, rng: random.Random) -> Noised:
+def noise(x0: Sequence[str], t: int, s: Noise, draw: Draw, rng: random.Random) -> Noised:
     """x_t: the caption after t steps of equation 4."""
     x: Noised = list(range(len(x0)))
     for step in range(1, t + 1):
@@ -136,6 +141,20 @@ def targets(x: Noised, k: int) -> list[Edit]:
     return edits
 
 
+def random_words(captions: Sequence[Sequence[str]], frequent: bool) -> Draw:
+    """Draws each word as often as the captions use it or, without `frequent`, all words evenly.
+
+    The paper doesn't say how. Drawn evenly they are nearly all rare, so the model never learns that a common word can
+    be wrong.
+    """
+    words = [word for caption in captions for word in caption]
+    return partial(_draw, words if frequent else sorted(set(words)))
+
+
+def _draw(words: list[str], left: str, right: str, rng: random.Random) -> str:
+    return rng.choice(words)
+
+
 def common_length(a: Sequence[str], b: Sequence[str]) -> int:
     """The length of the longest common subsequence, with a row of the usual table held in the bits of one integer."""
     places: dict[str, int] = {}
@@ -156,41 +175,6 @@ def ratio(a: Sequence[str], b: Sequence[str]) -> float:
     return (total - ldist) / total if total else 1.0
 
 
-# Where random words come from. The paper draws them evenly; `plausible` is ours.
-
-
-def sample_of(captions: Sequence[Sequence[str]]) -> Sequence[Sequence[str]]:
-    """At most some 100,000 of them, which is plenty to draw words from."""
-    return captions[:: len(captions) // 100_000 + 1]
-
-
-def random_words(captions: Sequence[Sequence[str]], plausible: bool) -> Draw:
-    """Draws evenly from all words or, if `plausible`, as the captions use them beside the same neighbours.
-
-    Even noise teaches a model that a rare or clumsy word is a wrong one. Real mistakes read well.
-    """
-    if not plausible:
-        words = sorted({word for caption in captions for word in caption})
-        return partial(_draw_evenly, words)
-
-    seen: dict[tuple, list[str]] = defaultdict(list)
-    for caption in sample_of(captions):
-        edged = ["", *caption, ""]
-        for left, word, right in zip(edged, edged[1:], edged[2:], strict=False):
-            for context in (left, right), (left,), ():
-                seen[context].append(word)
-    return partial(_draw_beside, seen)
-
-
-def _draw_evenly(words: list[str], left: str, right: str, rng: random.Random) -> str:
-    return rng.choice(words)
-
-
-def _draw_beside(seen: dict[tuple, list[str]], left: str, right: str, rng: random.Random) -> str:
-    context = rng.choice([(left, right), (left, right), (left, right), (left,), ()])
-    return rng.choice(seen.get(context) or seen.get((left,)) or seen[()])
-
-
 # Looking at it.
 
 ANSI = {REPLACE: 34, DELETE: 31, INSERT: 35}  # blue, red and purple, as in the paper
@@ -198,10 +182,9 @@ ANSI = {REPLACE: 34, DELETE: 31, INSERT: 35}  # blue, red and purple, as in the 
 
 def marked(x: Sequence[str], edits: Sequence[Edit]) -> str:
     """A caption with its edits, as in: a [cat>dog] [-sleeps] runs [+fast]."""
-    shown = ["", *map(cli.printable, x)]
-    for op, at, word, _ in edits:
+    shown = ["", *x]
+    for op, at, new, _ in edits:
         old = shown[at]
-        new = cli.printable(word)
         marks = {REPLACE: f"[{old}>{new}]", DELETE: f"[-{old}]", INSERT: f"[+{new}]"}
         mark = marks.get(op, f"[{op} {old}]")
         if sys.stdout.isatty():
@@ -210,21 +193,32 @@ def marked(x: Sequence[str], edits: Sequence[Edit]) -> str:
     return " ".join(shown).strip()
 
 
+def shown(x: Sequence[str], trace: Trace) -> str:
+    """A line for the start, and one for each step's edits."""
+    lines = [f"start   {marked(x, [])}"]
+    for number, edits in enumerate(trace, 1):
+        lines.append(f"step {number:<2} {marked(x, edits)}")
+        x = apply(x, edits)
+    return "\n".join(lines)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Print a caption's noising, and the targets that undo it.")
     parser.add_argument("caption")
-    parser.add_argument("--alpha", type=float, default=Settings.alpha, help="REPLACE's share of the noise")
-    parser.add_argument("--beta", type=float, default=Settings.beta, help="DELETE's share")
-    parser.add_argument("--gamma", type=float, default=Settings.gamma, help="INSERT's share")
-    parser.add_argument("--T", type=int, default=Settings.T, help="noising steps")
+    parser.add_argument("--alpha", type=float, default=Noise.alpha, help="REPLACE's share of the noise")
+    parser.add_argument("--beta", type=float, default=Noise.beta, help="DELETE's share")
+    parser.add_argument("--gamma", type=float, default=Noise.gamma, help="INSERT's share")
+    parser.add_argument("--T", type=int, default=Noise.T, help="noising steps")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     x0 = args.caption.split()
-    if not x0:
-        parser.error("the caption is empty")
-    s = Settings(alpha=args.alpha, beta=args.beta, gamma=args.gamma, T=args.T)
+    if not x0 or not "".join(x0).isprintable():
+        parser.error("the caption must be plain words")
+    if not (1 <= args.T <= 1000 and args.alpha > 0 and args.beta >= 0 and args.gamma >= 0):
+        parser.error("--T must be from 1 to 1000, --alpha above 0, and --beta and --gamma at least 0")
+    s = Noise(args.T, args.alpha, args.beta, args.gamma)
     rng = random.Random(args.seed)
-    draw = random_words(["apple blue boat chair cloud jumps old quietly seven under window".split()], plausible=False)
+    draw = random_words(["apple blue boat chair cloud jumps old quietly seven under window".split()], frequent=False)
 
     x: Noised = list(range(len(x0)))
     for t in range(1, s.T + 1):
@@ -242,4 +236,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    cli.run(main)
+    main()

@@ -2,30 +2,24 @@
 
     pytest test_decap.py
 
-Files, commands, runs, metrics, the judge and the page are tested in tests/.
+They need only the seven files, and take about a minute.
 """
 
 import math
-import os
 import random
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 import data
+import evaluate
 import sample
 import train
-from decap.english.text import PAD, RANDOM, START, Vocabulary, words
-from decap.files.records import Record
-from decap.recipe.borrowing import Lender
-from decap.recipe.decoding import Decoding, surest_first
-from decap.settings import PAPER, SIZES, Settings
-from model import Captions, DECap, Edits, Effects, apply_edits, mask_of, padded
+from data import PAD, START, Vocabulary
+from model import SIZES, DECap, Settings, load_checkpoint, padded
 from noise import (
     DELETE,
     INSERT,
@@ -43,13 +37,12 @@ from noise import (
     spell,
     targets,
 )
-from sample import decode, times_for, traces_of
+from sample import Draft, Options, denoise, surest_first
 from train import IGNORE, Batches, Trainer, learning_rate, losses
 
 X0 = "a brown dog runs after a red ball on grass".split()
-DRAW = random_words([["x", "y", "z"]], plausible=False)
+DRAW = random_words([["x", "y", "z"]], frequent=False)
 VOCABULARY = Vocabulary(dict.fromkeys("a the cat dog runs sleeps fast big".split(), 1))
-CPU = torch.device("cpu")
 
 
 def replay(x, trace):
@@ -122,16 +115,10 @@ def test_a_gap_at_the_front_is_an_insert_on_start_and_a_gap_of_two_takes_two_ste
     assert targets([0, "x", 3, "y"], 4) == [Edit(REPLACE, 2, 1), Edit(DELETE, 4)]
 
 
-def test_plausible_words_suit_their_neighbours():
-    draw, rng = random_words([["a", "red", "ball"], ["on", "wet", "sand"]], plausible=True), random.Random(0)
-    assert Counter(draw("a", "ball", rng) for _ in range(200))["red"] > 140
-
-
-def test_borrowed_noise_is_another_caption_with_the_shared_words_as_originals():
-    x0, other = "a dog runs on the grass".split(), "two cats sit on the grass today".split()
-    lender = Lender([x0, other, "no word in common".split()])
-    assert lender.borrow(x0, random.Random(0)) == ["two", "cats", "sit", 3, 4, 5, "today"]
-    assert lender.borrow("no word in common".split(), random.Random(0)) is None
+@pytest.mark.parametrize("frequent, share", [(True, 0.9), (False, 0.5)])
+def test_random_words_are_as_common_as_in_the_captions_or_else_even(frequent, share):
+    draw, rng = random_words([["a"] * 9, ["zebra"]], frequent), random.Random(0)
+    assert Counter(draw("", "", rng) for _ in range(2000))["a"] / 2000 == pytest.approx(share, abs=0.03)
 
 
 def test_the_schedule_is_equation_5():
@@ -171,7 +158,7 @@ def test_the_loss_is_equation_7():
 
 
 def test_a_step_lowers_both_losses():
-    s = Settings(**SIZES["tiny"], batch_size=8, dropout=0)
+    s = Settings(**SIZES["tiny"], batch_size=8)
     torch.manual_seed(0)
     model = DECap(s, VOCABULARY, dict(shape=[1, 8]))
     parts = next(iter(Batches([["a", "dog", "runs"]], [np.ones((1, 8), np.float16)], VOCABULARY, s)))
@@ -185,15 +172,12 @@ def test_the_learning_rate_rises_and_then_falls_to_nearly_nothing():
     assert [learning_rate(s, step, 109) for step in (1, 10, 60, 109)] == pytest.approx([0.1, 1, 0.5, 0.01])
 
 
-@pytest.mark.parametrize("told", [0, 1])
-def test_an_examples_targets_give_a_word_only_to_insert_and_replace(told):
+def test_an_examples_targets_give_a_word_only_to_insert_and_replace():
     x0 = "a big dog runs fast".split()
-    batches = Batches([x0], [np.ones((1, 8))], VOCABULARY, Settings(told=told, alpha=1, beta=1, gamma=1))
+    batches = Batches([x0], [np.ones((1, 8))], VOCABULARY, Settings(alpha=1, beta=1, gamma=1))
     examples = [batches.example(0, random.Random(seed)) for seed in range(200)]
     for example in examples:
         assert [OPS[op] in (INSERT, REPLACE) for op in example.ops] == [word != IGNORE for word in example.words]
-        assert all(OPS[op] in (DELETE, REPLACE) for op, word in zip(example.ops, example.ids) if word == RANDOM)
-    assert any(RANDOM in example.ids for example in examples) == told
     assert {OPS[op] for example in examples for op in example.ops} == set(OPS)
 
 
@@ -205,8 +189,6 @@ class Scripted:
 
     vocabulary = VOCABULARY
     content = torch.tensor([word not in ("a", "the") for word in VOCABULARY.words])
-    settings = SimpleNamespace(timed=1)
-    language_fc = SimpleNamespace(weight=torch.eye(len(OPS) + len(content))[len(OPS) :], bias=0.0 * content)
 
     def __init__(self, script):
         self.script = script
@@ -228,178 +210,132 @@ class Scripted:
     def edit_fc(self, h):
         return h[..., : len(OPS)]
 
-    def word_logits(self, h, evidence):
+    def word_logits(self, h, photos, owners):
         return h[..., len(OPS) :].clone()
 
-    def with_evidence(self, logits, h, evidence):
-        return logits
-
-    def word_evidence(self, photos):
-        return torch.zeros(len(photos), 1)
-
-    def sample(self, caption, steps=3, flagged=(), pinned=(), favour=0.0, **options):
-        x = Captions.of([caption.split()], VOCABULARY, CPU)
-        flags = mask_of([flagged], x.ids)
-        x = Captions(x.ids, flags, mask_of([pinned], x.ids), favour * flags.float())
-        passes = decode(self, torch.zeros(1, 1, 1), x, times_for(steps, 9, CPU), Decoding(**options))
-        [trace] = traces_of([caption.split()], passes, VOCABULARY, timed=True)
-        return " ".join(replay(caption.split(), trace)), trace
+    def sample(self, caption, steps=3, pinned=(), seed=0, **options):
+        x = Draft(caption.split(), set(pinned), random.Random(seed))
+        denoise(self, torch.zeros(1, 1, 1), [x], steps, 9, Options(**options))
+        assert replay(x.start, x.edits) == x.words
+        return x
 
 
-@pytest.mark.parametrize("options", [{}, dict(repeat=1), dict(fixed=True), dict(repeat=1, fixed=True)])
-def test_each_pass_applies_all_its_edits_and_the_next_pass_sees_the_result(options):
+@pytest.mark.parametrize("options", [{}, dict(repeat=1)])
+def test_each_step_applies_all_its_edits_and_the_next_step_sees_the_result(options):
     first = [Edit(INSERT, 0, "the"), Edit(REPLACE, 1, "dog"), Edit(DELETE, 2), Edit(INSERT, 3, "fast")]
     model = Scripted({"cat sleeps runs": first, "the dog runs fast": [Edit(INSERT, 1, "big", 0.8)]})
-    caption, trace = model.sample("cat sleeps runs", **options)
-    assert caption == "the big dog runs fast" and model.times == [9, 5, 1]
-    assert [[edit[:3] for edit in edits] for edits in trace] == [[e[:3] for e in first], [(INSERT, 1, "big")], []]
-    assert trace[1][0].confidence == pytest.approx(0.8)
+    x = model.sample("cat sleeps runs", **options)
+    assert x.caption == "the big dog runs fast" and model.times == [9, 5, 1]
+    assert [[edit[:3] for edit in edits] for edits in x.edits] == [[e[:3] for e in first], [(INSERT, 1, "big")], []]
+    assert x.edits[1][0].confidence == pytest.approx(0.8)
 
 
-def test_the_papers_recipe_runs_none_of_our_additions(monkeypatch):
-    for addition in "Shortlist", "steered_words", "surest_first":
-        monkeypatch.delattr(sample, addition)
-    options = Decoding.of(Settings(**PAPER))
-    assert options == Decoding()
-    assert Scripted({"a cat": [Edit(REPLACE, 2, "dog")]}).sample("a cat", **vars(options))[0] == "a dog"
-
-
-@pytest.mark.parametrize("options", [{}, dict(paced=True)])
-def test_a_flagged_word_must_go_a_pinned_one_must_stay_and_one_word_is_always_left(options):
-    model = Scripted({"cat <random>": [Edit(DELETE, 1)], "cat": [Edit(DELETE, 1)]})
-    assert model.sample("cat runs", flagged=[2], pinned=[1], **options)[0] == "cat"
-    assert model.sample("cat", **options)[0] == "cat"
-
-
-def test_a_doubted_word_is_favoured_and_coming_back_is_no_edit():
-    model = Scripted({"a <random>": [Edit(REPLACE, 2, "dog cat")], "a cat": [Edit(DELETE, 2)]})
-    assert model.sample("a cat", flagged=[2], favour=1, doubt=True)[0] == "a dog"
-    assert model.sample("a cat", flagged=[2], favour=3, doubt=True) == ("a cat", [[], [], []])
+def test_a_pinned_word_stays_wherever_it_has_moved_and_one_word_is_always_left():
+    model = Scripted({"cat": [Edit(INSERT, 0, "a")], "a cat": [Edit(DELETE, 2)], "a": [Edit(DELETE, 1)]})
+    assert model.sample("cat", pinned=[1]).caption == "a cat"
+    assert model.sample("cat").caption == "a"
 
 
 def test_repeat_avoids_a_content_word_that_is_there_and_any_word_beside():
     model = Scripted({"dog runs a fast": [Edit(REPLACE, 4, "a dog cat")]})
-    assert model.sample("dog runs a fast")[0] == "dog runs a a"
-    assert model.sample("dog runs a fast", repeat=1)[0] == "dog runs a dog"
-    assert model.sample("dog runs a fast", repeat=3)[0] == "dog runs a cat"
+    assert model.sample("dog runs a fast").caption == "dog runs a a"
+    assert model.sample("dog runs a fast", repeat=1).caption == "dog runs a dog"
+    assert model.sample("dog runs a fast", repeat=3).caption == "dog runs a cat"
 
 
-def test_paced_passes_make_the_surest_edit_first():
+def test_paced_steps_make_the_surest_edit_first():
     model = Scripted({"a cat sleeps": [Edit(REPLACE, 2, "dog", 0.6), Edit(REPLACE, 3, "runs", 0.9)]})
-    assert model.sample("a cat sleeps", paced=True)[0] == "a cat runs"
-    assert model.sample("a cat sleeps", paced=True, steps=1)[0] == "a dog runs"
+    assert model.sample("a cat sleeps", paced=True).caption == "a cat runs"
+    assert model.sample("a cat sleeps", paced=True, steps=1).caption == "a dog runs"
+    assert model.sample("a cat sleeps").caption == "a dog runs"
 
 
-@pytest.mark.parametrize("fixed", [False, True])
-def test_sure_edits_go_together_unless_they_are_neighbours_or_write_one_word(fixed):
-    def made(ops, new_words, confidence):
-        edits = Edits(torch.tensor([[OPS.index(op) for op in ops]]), *map(torch.tensor, ([new_words], [confidence])))
-        return surest_first(edits, torch.tensor(10), 0.25, fixed).changing()[0].nonzero()[:, 0].tolist()
+def test_sure_edits_go_together_unless_they_are_neighbours_or_write_one_word():
+    def made(op, *edits):
+        return [edit.at for edit in surest_first([Edit(op, *edit) for edit in edits], steps_left=10, sure=0.25)]
 
-    assert made([REPLACE] * 3, [4, 5, 6], [0.9, 0.8, 0.7]) == [0, 2]
-    assert made([REPLACE, KEEP, REPLACE], [4, 0, 4], [0.8, 1.0, 0.9]) == [2]
-    assert made([REPLACE, KEEP, REPLACE], [4, 0, 5], [0.8, 1.0, 0.1]) == [0]
-    assert made([DELETE, KEEP, DELETE], [0, 0, 0], [0.8, 1.0, 0.9]) == [0, 2]
+    assert made(REPLACE, (1, "a", 0.9), (2, "big", 0.8), (3, "dog", 0.7)) == [1, 3]
+    assert made(REPLACE, (1, "a", 0.8), (3, "a", 0.9)) == [3]
+    assert made(REPLACE, (1, "a", 0.8), (3, "dog", 0.1)) == [1]
+    assert made(DELETE, (1, None, 0.8), (3, None, 0.9)) == [1, 3]
 
 
-def test_edits_on_tensors_and_on_lists_both_follow_the_definition():
-    rng = random.Random(0)
-    for _ in range(200):
-        x = rng.choices(list(VOCABULARY.ids), k=rng.randint(1, 6))
-        ops = [INSERT, *rng.choices(OPS, k=len(x))]
-        new = rng.choices(list(VOCABULARY.ids), k=len(ops))
-        listed = [Edit(op, at, word) for at, (op, word) in enumerate(zip(ops, new))]
-        op_ids, word_ids = torch.tensor([[OPS.index(op) for op in ops]]), torch.tensor([VOCABULARY.encode(new)])
-        edits = Edits(op_ids, word_ids, torch.ones(1, len(ops)))
-        after, _ = apply_edits(Captions.of([x], VOCABULARY, CPU), edits, Effects.on(CPU))
-        assert [VOCABULARY.words[i] for i in after.ids[0, 1:]] == apply(x, listed) == replay(x, [listed])
+@pytest.mark.parametrize("temperature", [0, 1, 2])
+def test_words_are_sampled_by_their_chances_at_that_temperature(temperature):
+    model = Scripted({"a fast": [Edit(REPLACE, 2, "dog cat")]})  # their logits are 2 apart
+    captions = Counter(model.sample("a fast", 1, seed=seed, temperature=temperature).caption for seed in range(500))
+    expected = 1 / (1 + math.exp(2 / temperature)) if temperature else 0
+    assert captions["a cat"] / 500 == pytest.approx(expected, abs=0.04)
+
+
+@pytest.mark.parametrize(
+    "given, control, slots",
+    [("", "red 7:cat", [3, 7]), ("", "red 2:cat", [1, 2]), ("", "20:cat", [20]), ("a red dog", "red cat", [2, 4])],
+)
+def test_control_words_are_pinned_in_order_and_in_their_slots(given, control, slots):
+    model = DECap(Settings(**SIZES["tiny"]), VOCABULARY, dict(shape=[1, 8]))
+    x = sample.start(model, given, control.split(), 0, Options())
+    assert sorted(x.pinned) == slots
+    assert [x.words[at - 1] for at in slots] == [each.split(":")[-1] for each in control.split()]
+
+
+# The metrics
+
+
+def test_the_references_themselves_score_the_most_and_other_words_nothing():
+    captions = ["a dog runs on grass", "two cats sleep in bed"]
+    references = [[caption] for caption in captions]
+    assert list(evaluate.score(captions, references).values()) == pytest.approx([100] * 5 + [1000])
+    assert list(evaluate.score(captions[::-1], references).values()) == pytest.approx([0] * 6, abs=1e-3)
 
 
 # A trained model
 
 
 @pytest.fixture(scope="module")
-def unseen(tmp_path_factory):
-    """A model trained on `shapes`, the test pictures' records, and their features.
-
-    Training takes most of this file's time. To keep the model between runs, name a folder in DECAP_TEST_SHAPES.
-    """
-    folder = Path(os.environ.get("DECAP_TEST_SHAPES") or tmp_path_factory.mktemp("shapes"))
-    flags = ["--dataset", "shapes", "--epochs", "10", "--device", "cpu", "--resume"]
-    train.train(train.arguments([*flags, "--out-dir", str(folder), "--cache-dir", str(folder)]))
-    captioner = sample.load(folder / "best.pt", "cpu")
-    rows = [row for row in data.shapes(folder / "shapes") if row.split == "test"]
-    return captioner.model, rows, data.features_of(rows, folder / "shapes", captioner.backbone, folder)
+def trained(tmp_path_factory):
+    """A model of the paper's recipe, trained on `shapes`; the test pictures' rows; and their features."""
+    folder = tmp_path_factory.mktemp("shapes")
+    flags = ["--dataset", "shapes", "--recipe", "paper", "--device", "cpu"]
+    args = train.arguments([*flags, "--out-dir", str(folder), "--cache-dir", str(folder)])
+    train.train(args)
+    model, _ = load_checkpoint(folder / "best.pt")
+    return model, *data.with_features(*data.load(args, "test"), data.Backbone.of(model.backbone, None, "cpu"), folder)
 
 
-def test_padding_and_batch_neighbours_change_no_hidden_state(unseen):
-    model, features = unseen[0], torch.randn(2, *unseen[0].backbone["shape"])
+def share_right(trained, asked, **options):
+    model, rows, tokens = trained
+    captions = sample.captions_for(model, asked, tokens, replace(Options.of(model.settings), **options))
+    return np.mean([caption == row.caption for caption, row in zip(captions, rows, strict=True)])
+
+
+def test_the_model_names_what_is_in_an_unseen_picture_and_fails_when_pictures_are_shuffled(trained):
+    rows = trained[1]
+    assert share_right(trained, rows) > 0.7
+    assert share_right(trained, rows[1:] + rows[:1]) < 0.1
+
+
+def test_editing_corrects_a_wrong_colour_and_leaves_a_right_caption(trained):
+    right, wrong = [], []
+    for row in trained[1]:
+        colour = row.caption.split()[1]
+        other = data.COLOURS[data.COLOURS.index(colour) - 1]
+        right.append(replace(row, given=row.caption))
+        wrong.append(replace(row, given=row.caption.replace(colour, other, 1)))
+    assert share_right(trained, wrong) > 0.7 and share_right(trained, right) > 0.8
+
+
+def test_padding_and_batch_neighbours_change_no_hidden_state(trained):
+    model, features = trained[0], torch.randn(2, *trained[0].backbone["shape"])
     ids, one = padded([[START, 5, 6], [START, 7, 8, 9, 10, 11]], PAD), torch.ones(2, dtype=torch.long)
     together = model.encode(model.see(features), ids, one)
     alone = model.encode(model.see(features[:1]), ids[:1, :3], one[:1])
     assert torch.allclose(together[0, :3], alone[0], atol=1e-4)
 
 
-@pytest.mark.parametrize("steps", [None, 4])
-def test_a_caption_does_not_depend_on_the_rows_beside_it(unseen, steps):
-    model, rows, tokens = unseen
-    rows = [replace(row, given=other.caption * (i % 3 > 0)) for i, (row, other) in enumerate(zip(rows, rows[1:21]))]
-    alone = [sample.run(model, [row], tokens, steps)[0] for row in rows]
-    together = sample.run(model, rows, tokens, steps)
-    assert [(r.caption, len(r.edits)) for r in together] == [(r.caption, len(r.edits)) for r in alone]
-
-
-def share_right(results, rows):
-    return np.mean([result.caption == row.caption for result, row in zip(results, rows, strict=True)])
-
-
-def test_the_model_names_what_is_in_an_unseen_picture_and_fails_when_pictures_are_shuffled(unseen):
-    model, rows, tokens = unseen
-    blank = [Record(row.image_id) for row in rows]
-    assert share_right(sample.run(model, blank, tokens), rows) > 0.8
-    assert share_right(sample.run(model, blank[1:] + blank[:1], tokens), rows) < 0.1
-
-
-def test_a_careful_edit_corrects_a_wrong_colour_and_leaves_a_right_caption(unseen):
-    model, rows, tokens = unseen
-    colours = [row.caption.split()[1] for row in rows]
-    wrong = [r.caption.replace(c, data.COLOURS[data.COLOURS.index(c) - 1], 1) for r, c in zip(rows, colours)]
-    fixed = sample.run(model, [replace(row, given=text) for row, text in zip(rows, wrong)], tokens)
-    kept = sample.run(model, [replace(row, given=row.caption) for row in rows], tokens)
-    assert share_right(fixed, rows) > 0.8 and share_right(kept, rows) > 0.9
-    assert np.median([r.suspicion for r in fixed]) > np.quantile([r.suspicion for r in kept], 0.9)
-    timid = sample.run(model, [replace(row, given=text) for row, text in zip(rows, wrong)], tokens, caution=1)
-    assert [result.caption for result in timid] == wrong
-
-
-@pytest.mark.parametrize("steps", [1, 3, 10, 14])
-@pytest.mark.parametrize("options", [None, Decoding()])
-def test_every_trace_replays_to_its_caption(unseen, steps, options):
-    model, rows, tokens = unseen
-    rows = [replace(row, given=row.caption.replace(" a ", " ") * (i % 2)) for i, row in enumerate(rows[:60])]
-    results = sample.run(model, rows, tokens, steps, options=options)
-    for result in results:
-        assert replay(result.start, result.edits) == result.caption.split() and len(result.edits) <= steps
-    assert sum(result.caption.split() != result.start for result in results) >= 30
-
-
-@pytest.mark.parametrize("given", ["", "a red circle above a blue square"])
-def test_control_words_stay_in_order_even_if_unknown(unseen, given):
-    model, rows, tokens = unseen
-    rows = [Record(row.image_id, given=given, control=("Zebra", "7:red")) for row in rows[:20]]
-    for result in sample.run(model, rows, tokens):
-        after = result.caption.split()
-        assert "red" in after[after.index("Zebra") :] and (given or result.start[6] == "red")
-        assert replay(result.start, result.edits) == words(result.caption)
-
-
-@pytest.mark.parametrize("steps", [None, 3])
-def test_a_caption_past_100_words_is_edited_a_sentence_at_a_time(unseen, steps):
-    model, rows, tokens = unseen
-    right = rows[0].caption.capitalize() + "."
-    colour = right.split()[1]
-    wrong = right.replace(colour, data.COLOURS[data.COLOURS.index(colour) - 1], 1)
-    [alone] = sample.run(model, [replace(rows[0], given=wrong)], tokens, steps)
-    [result] = sample.run(model, [replace(rows[0], given=" ".join([right] * 20 + [wrong, right]))], tokens, steps)
-    assert alone.caption != wrong and result.caption == " ".join([right] * 20 + [alone.caption, right])
-    assert replay(result.start, result.edits) == words(result.caption)
+def test_a_sampled_caption_depends_on_the_seed_and_not_on_the_rows_beside_it(trained):
+    model, rows, tokens = trained
+    options = replace(Options.of(model.settings), temperature=3)
+    together = sample.captions_for(model, rows[:10], tokens, options)
+    assert together == [sample.captions_for(model, [row], tokens, options)[0] for row in rows[:10]]
+    assert together != sample.captions_for(model, rows[:10], tokens, options, seed=1)

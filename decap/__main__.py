@@ -1,10 +1,10 @@
 """The command `decap`, or `python -m decap`: `decap sample ...` is `python sample.py ...`."""
 
 import argparse
-import runpy
 import sys
+from importlib import import_module
 
-from decap import cli
+from decap import INSTALLED, ROOT
 
 _COMMANDS = {
     "sample": "write or correct captions, of one photo or of a data set",
@@ -25,10 +25,13 @@ def launch() -> None:
         commands.add_parser(name, help=job)
     command = parser.parse_args(sys.argv[1:2]).command
     del sys.argv[1]
+    if not INSTALLED:
+        sys.path.insert(0, str(ROOT))  # as Python does for a script
+    from decap import cli
+
     cli.launched = True
-    if not cli.INSTALLED:
-        sys.path.insert(0, str(cli.ROOT))  # as Python does for a script
-    runpy.run_path(str(cli.ROOT / f"{command}.py"), run_name="__main__")
+    sys.argv[0] = f"decap {command}"
+    cli.run(import_module(f"decap.commands.{'download' if command == 'data' else command}").main)
 
 
 if __name__ == "__main__":

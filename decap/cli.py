@@ -1,44 +1,28 @@
 """What the commands share: one-line errors, warnings, and whole files or none."""
 
 import argparse
-import gc
 import os
-import re
 import stat
 import string
-import sys
 import tempfile
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from tqdm import tqdm
-
+from data import InputError as InputError
+from data import printable as printable
+from data import run as run
+from data import warn as warn
 from decap import INSTALLED, ROOT
 
 FLICKR8K = ROOT / "assets" / "flickr8k.pt"
 BUNDLED = ROOT / "assets" / "everyday.pt"
 CAUTION = 0.82
 MAX_STEPS = 1000
+DECODING = dict(paced=(0, 1), repeat=(0, 1000), drafts=(1, 9), temperature=(0, 1000))  # each flag, and its range
 launched = False  # by the command `decap`
-
-
-class InputError(Exception):
-    """Something that the user can put right. The message names the file and the cause."""
-
-
-def printable(text: object, but: str = "") -> str:
-    """Spell out control characters, so that a caption or a file name can't drive the terminal."""
-
-    def spelled(match: re.Match) -> str:
-        return match[0] if match[0] in but else ascii(match[0])[1:-1]
-
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", spelled, str(text))
-
-
-def warn(message: object) -> None:
-    tqdm.write(printable(message), sys.stderr)  # above any progress bar
 
 
 def some(names: list, most: int = 5) -> str:
@@ -98,9 +82,29 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add("--checkpoint", metavar="FILE", type=Path, help="default: the bundled model")
     add("--steps", metavar="N", type=int, help="passes; without it, T to write and a careful edit to correct")
     add("--caution", metavar="P", type=float, default=CAUTION, help=f"how sure a careful edit must be ({CAUTION})")
-    add("--seed", metavar="N", type=int, default=0, help="of the random starting words")
+    add("--seed", metavar="N", type=int, default=0, help="of the starting words, and of the sampling")
     add("--device", help="default: the best one present")
     add("--backbone-weights", metavar="FILE", help="a local copy of the backbone's weights")
+
+
+def add_decoding_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--temperature", metavar="X", type=float, help="sample the words; default: 0, the likeliest")
+    add("--samples", metavar="N", type=int, default=1, help="captions of each photo, from so many seeds")
+    add("--paced", metavar="0|1", type=int, help="1: the surest edits first; 0: all at once")
+    add("--repeat", metavar="X", type=float, help="the penalty on writing a word again; 0: none")
+    add("--drafts", metavar="N", type=int, help="starting lengths to try; the surest wins")
+
+
+def call_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The keywords of a Captioner's call that those flags give."""
+    return {name: getattr(args, name) for name in ("steps", "caution", "seed", *DECODING)}
+
+
+def check_decoding(options: Mapping[str, Any]) -> None:
+    for name, (least, most) in (DECODING | dict(samples=(1, 1000))).items():
+        if options.get(name) is not None and not least <= options[name] <= most:
+            raise InputError(f"--{name} must be from {least} to {most}")
 
 
 def check_options(steps: int | None, caution: float) -> None:
@@ -113,14 +117,3 @@ def check_options(steps: int | None, caution: float) -> None:
 def command_for(script: str) -> str:
     """What this user types to run a script, such as "data"."""
     return f"decap {script}" if INSTALLED or launched else f"python {script}.py"
-
-
-def run(main: Callable[[], None]) -> None:
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    gc.set_threshold(100_000)  # or the collector keeps going over a large data set while it loads
-    try:
-        main()
-    except (InputError, OSError) as error:
-        sys.exit(printable(f"error: {error}"))
-    except KeyboardInterrupt:
-        sys.exit(130)

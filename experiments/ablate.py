@@ -15,21 +15,23 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-import data
 import evaluate
 import sample
 import train
-from decap import cli
+from decap import cli, dataset
+from decap.captioner import run_rows
 from decap.files import pairing
 from decap.files.records import Record, read
+from decap.recipe.network import OurDECap
 from decap.settings import PAPER, Settings
 from decap.training import corpus
+from decap.training.batches import OurBatches
 from experiments.paper import repeats, table
-from model import DECap
-from train import Batches, collate
+from train import collate
 
 DECODING = "paced", "repeat", "drafts"  # these need no run of their own
-LADDER = [[name] for name in PAPER if name != "judged"]  # the additions, each left out by itself
+OFF = dict(paced=0, repeat=0) | PAPER
+LADDER = [[name] for name in OFF if name != "judged"]  # the additions, each left out by itself
 VARIANTS: dict[str, dict[str, Any]] = {
     "default": {},
     "seed1": dict(seed=1),
@@ -42,11 +44,11 @@ VARIANTS: dict[str, dict[str, Any]] = {
 
 
 @torch.no_grad()
-def _word_loss(model: DECap, records: list[Record], tokens: dict) -> float:
+def _word_loss(model: OurDECap, records: list[Record], tokens: dict) -> float:
     """Nats for each flagged word, under the same noise for every model. It varies far less by chance than CIDEr."""
     captions, image_ids = corpus.training_set(records)
     s = Settings(told=1, blind=0, borrowed=0, plausible=0)
-    batches = Batches(captions, [tokens[image_id] for image_id in image_ids], model.vocabulary, s)
+    batches = OurBatches(captions, [tokens[image_id] for image_id in image_ids], model.vocabulary, s)
     rng = random.Random(0)
     examples = [batches.example(i, rng) for i in range(min(2000, len(captions)))]
     total, count = 0.0, 0
@@ -58,13 +60,13 @@ def _word_loss(model: DECap, records: list[Record], tokens: dict) -> float:
 
 
 def main() -> None:
-    variants = VARIANTS | {name: {name: PAPER[name]} for [name] in LADDER}
+    variants = VARIANTS | {name: {name: OFF[name]} for [name] in LADDER}
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("edits", type=Path)
     parser.add_argument("--only", nargs="+", choices=variants, default=list(variants))
     own, flags = parser.parse_known_args()
     edits = read(own.edits)
-    [records], folder = data.load(train.arguments(flags), "val")
+    [records], folder = dataset.load(train.arguments(flags), "val")
     photos, truths = pairing.items(records, "generate")
 
     rows = []
@@ -78,9 +80,9 @@ def main() -> None:
         captioner = sample.load(args.out_dir / "last.pt", args.device, args.backbone_weights)
         model = captioner.model
         model.settings = replace(model.settings, **changes)
-        tokens = data.features_of(records + edits, folder, captioner.backbone, args.cache_dir)
-        written = [result.caption for result in sample.run(model, photos, tokens)]
-        edited = [result.caption for result in sample.run(model, edits, tokens, 6)]
+        tokens = dataset.features_of(records + edits, folder, captioner.backbone, args.cache_dir)
+        written = [result.caption for result in run_rows(model, photos, tokens)]
+        edited = [result.caption for result in run_rows(model, edits, tokens, 6)]
         row: dict[str, Any] = {"": title, "Writing": evaluate.score(written, truths)["CIDEr"]}
         row["Word twice in a row, %"] = repeats(written)
         row["Editing"] = evaluate.score(edited, [[edit.caption] for edit in edits])["CIDEr"]

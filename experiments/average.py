@@ -12,11 +12,12 @@ from pathlib import Path
 import torch
 
 from decap import cli
+from decap.recipe.network import OurDECap
 from decap.settings import RECIPES
-from model import DECap, load_checkpoint, save_checkpoint
+from model import load_checkpoint, save_checkpoint
 
 
-def averaged(models: list[DECap]) -> DECap:
+def averaged(models: list[OurDECap]) -> OurDECap:
     """The last model, with the mean of them all as its weights."""
     last = models[-1]
     for model in models:

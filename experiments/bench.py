@@ -26,23 +26,23 @@ import numpy as np
 import torch
 from PIL import Image
 
-import data
 import evaluate
 import sample
-from decap import cli
+from decap import cli, dataset
+from decap.captioner import run_rows
 from decap.files import pairing
 from decap.files.records import Record, find_photos, photo_key, read
 from decap.images import cache, vision
 from decap.recipe.decoding import Decoding
 from decap.review.batch import stream
-from decap.settings import SIZES, Settings
+from decap.settings import Settings
 from decap.training import corpus
 from decap.training.runs import new_model
 from experiments import gpu, wrong_captions, yardstick
 from experiments.gpu import timed
 from experiments.gpu import useful_flops as useful_flops
 from experiments.plot import draw
-from model import load_checkpoint
+from model import SIZES, load_checkpoint
 
 
 def python(*args: object) -> Callable[[], subprocess.CompletedProcess[bytes]]:
@@ -80,10 +80,10 @@ class Bench:
         self.args = args
         self.scratch = scratch
         self.captioner = sample.load(args.checkpoint, "cpu")
-        (self.records, self.val), self.photos = data.load(args, "train", "val")
+        (self.records, self.val), self.photos = dataset.load(args, "train", "val")
         self.rows, self.truths = pairing.items(self.val, "generate")
         self.paths = [path.resolve() for path in find_photos(self.rows, self.photos).values()]
-        self.tokens = data.features_of(self.rows, self.photos, self.captioner.backbone, args.cache_dir)
+        self.tokens = dataset.features_of(self.rows, self.photos, self.captioner.backbone, args.cache_dir)
         self.captions = corpus.training_set(self.records)[0]
         self.sample = ["sample.py", "--checkpoint", Path(args.checkpoint).resolve()]
 
@@ -182,7 +182,7 @@ class Bench:
             return yardstick.captions_by(peer, [self.tokens[row.image_id] for row in rows], beam, default.repeat)
 
         def by_decap(rows: list[Record], steps: int, drafts: int) -> list[str]:
-            results = sample.run(model, rows, self.tokens, steps, options=replace(default, drafts=drafts))
+            results = run_rows(model, rows, self.tokens, steps, options=replace(default, drafts=drafts))
             return [result.caption for result in results]
 
         def against_beam_3(captions: Callable[[list[Record]], list[str]]) -> list[float]:
@@ -247,13 +247,13 @@ class Bench:
 
     def base(self, device: str = "cpu") -> Iterator[str]:
         """What computing the photo's side once saves. Untrained weights never settle, so all ten passes run."""
-        s = Settings(**SIZES["base"], drafts=1)
+        s = Settings(**SIZES["base"])
         model = new_model(s, self.captions, dict(shape=gpu.CLIP_TOKENS), None).to(device).eval()
         photo = np.random.randn(*gpu.CLIP_TOKENS).astype(np.float16)
         encode = model.encode
 
         def once() -> None:
-            assert len(sample.run(model, [Record(0)], {0: photo}, 10)[0].edits) == 10
+            assert len(run_rows(model, [Record(0)], {0: photo}, 10)[0].edits) == 10
 
         def again(_: object, *args: torch.Tensor) -> torch.Tensor:
             return encode(model.see(torch.from_numpy(photo)[None].to(device)), *args)
@@ -343,7 +343,7 @@ def main() -> None:
     parts = "checking checking_detailed folder smolvlm latency cold training precision base scoring scale".split()
     parts += ["rows_in_proportion", "gpu", *PIPELINE]
     parser = argparse.ArgumentParser(description=__doc__)
-    data.add_arguments(parser)
+    dataset.add_arguments(parser)
     parser.add_argument("--checkpoint", type=Path, default=cli.BUNDLED)
     parser.add_argument("--yardstick", type=Path, default=Path("out/yardstick/best.pt"))
     parser.add_argument("--plot", type=Path, default=Path("speed.png"))

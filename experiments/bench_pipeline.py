@@ -28,8 +28,7 @@ import pyarrow.parquet as pq
 import torch
 from PIL import Image
 
-import data
-from decap import cli
+from decap import cli, dataset
 from decap.commands import flags
 from decap.images.vision import SIGLIP, autocast
 from decap.pipeline import cluster
@@ -221,7 +220,7 @@ ROWS = {row.__name__: row for row in (shards, memory, ray_workers, gpu_shards)}
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    data.add_arguments(parser)
+    dataset.add_arguments(parser)
     add = parser.add_argument
     add("--checkpoint", type=Path, default=cli.BUNDLED)
     add("--toy", metavar="FILE", type=Path, help="a model of `shapes`, for the memory row; default: one is trained")

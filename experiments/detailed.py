@@ -16,8 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import data
-from decap import cli
+from decap import cli, dataset
 from decap.english.claims import marks
 from decap.english.forms import plural
 from decap.english.text import sentences, words
@@ -164,7 +163,7 @@ def scores(cases: list[Case], verdicts: dict[Caption, Verdict]) -> list[Row]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("file", type=Path)
-    data.add_arguments(parser)
+    dataset.add_arguments(parser)
     cli.add_model_arguments(parser)
     parser.add_argument(
         "--out-dir", metavar="DIR", type=Path, default=Path("out/detailed"), help="default: out/detailed"
@@ -175,7 +174,7 @@ def main() -> None:
     if args.steps:
         parser.error("this scores the careful edit, which takes no --steps")
     cases = read_cases(args.file)
-    folder = args.images or data.load(args, None)[1]
+    folder = args.images or dataset.load(args, None)[1]
     args.out_dir.mkdir(parents=True, exist_ok=True)
 
     import sample  # these need torch, which the arithmetic above doesn't
@@ -183,7 +182,7 @@ def main() -> None:
 
     captioner = sample.load(args.checkpoint, args.device, args.backbone_weights)
     photos = [Record(case.caption.image_id) for case in cases]
-    tokens = data.features_of(photos, folder, captioner.backbone, args.cache_dir)
+    tokens = dataset.features_of(photos, folder, captioner.backbone, args.cache_dir)
     cases = [case for case in cases if case.caption.image_id in tokens]
     sets = {"": [Twins(case.caption, case.caption) for case in cases]}
     verdicts = judge_all(captioner, sets, tokens, args.caution, args.caution, args.cache_dir)

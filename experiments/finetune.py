@@ -8,11 +8,11 @@ The captions are those of validation photos, which the bundled model never train
 import csv
 import re
 
-import data
 import evaluate
 import sample
 import train
-from decap import cli
+from decap import cli, dataset
+from decap.captioner import run_rows
 from decap.files import pairing
 from decap.files.records import read
 from experiments.paper import percent, table
@@ -22,7 +22,7 @@ RENAMED = dict(dog="hound", dogs="hounds", man="gent", boy="lad", girl="lass", s
 
 def main() -> None:
     args = train.arguments()
-    [records], folder = data.load(args, "val")
+    [records], folder = dataset.load(args, "val")
     photos = list(dict.fromkeys(record.image_id for record in records))
     count = min(300, len(photos) * 6 // 13)
     split = dict(zip(photos, ["train"] * count + ["val"] * (count // 6) + ["test"] * count, strict=False))
@@ -45,8 +45,8 @@ def main() -> None:
             )
         )
         captioner = sample.load(args.out_dir / name / "best.pt")
-        tokens = data.features_of(held_out, folder, captioner.backbone, args.cache_dir)
-        captions = [result.caption for result in sample.run(captioner.model, held_out, tokens)]
+        tokens = dataset.features_of(held_out, folder, captioner.backbone, args.cache_dir)
+        captions = [result.caption for result in run_rows(captioner.model, held_out, tokens)]
         new = percent(not set(RENAMED.values()).isdisjoint(caption.split()) for caption in captions)
         rows.append({"From": name, "CIDEr": evaluate.score(captions, truths)["CIDEr"], "With a new word, %": new})
     print(table(f"{count} training photos, {count} held out", rows))

@@ -18,19 +18,21 @@ from typing import Any
 import numpy as np
 import torch
 
-import data
 import sample
 import train
-from decap import cli
-from decap.devices import best_device, best_precision
-from decap.english.text import PAD
+from data import PAD
+from decap import cli, dataset
+from decap.captioner import run_rows
 from decap.files.records import Record
 from decap.images.vision import has_bf16
 from decap.recipe.decoding import Decoding
-from decap.settings import SIZES, Settings
+from decap.recipe.network import OurDECap
+from decap.settings import RECIPES, Settings
+from decap.training.batches import OurBatches
+from decap.training.devices import best_precision
 from decap.training.runs import new_model
-from model import DECap, load_checkpoint
-from train import POOL, Batches, Trainer
+from model import SIZES, best_device, load_checkpoint
+from train import POOL, Trainer
 
 CLIP_TOKENS = [197, 768]
 
@@ -48,7 +50,7 @@ def timed(*works: Callable[[], object], rounds: int = 5) -> list[float]:
     return [statistics.median(taken) for taken in times]
 
 
-def useful_flops(model: DECap, part: tuple[torch.Tensor, ...]) -> float:
+def useful_flops(model: OurDECap, part: tuple[torch.Tensor, ...]) -> float:
     """Of the forward and backward matrix products, without the padding."""
     s = model.settings
     features, ids, *_, wanted = part
@@ -72,7 +74,7 @@ def training_speed(captions: list[list[str]], s: Settings, shape: list[int], dev
     cuda = device.startswith("cuda")
     model = new_model(s, captions, dict(shape=shape), None)
     photo = np.random.randn(*shape).astype(np.float16)
-    batches = Batches(captions, [photo] * len(captions), model.vocabulary, s)
+    batches = OurBatches(captions, [photo] * len(captions), model.vocabulary, s)
     loader, alone = batches.loader(cuda), iter(batches)
     precision = best_precision(device, s)
     trainer = Trainer(model, device, compiled, precision)
@@ -98,19 +100,19 @@ def training_speed(captions: list[list[str]], s: Settings, shape: list[int], dev
 
 
 def sampling_speed(captions: list[list[str]], s: Settings, device: str) -> Iterator[str]:
-    """Ten steps for one photo, from its features. With fixed shapes, all ten passes always run."""
+    """Ten steps for one photo, from its features. The model is told t, so all ten passes run."""
     model = new_model(s, captions, dict(shape=CLIP_TOKENS), None).to(device).eval()
     tokens = {0: np.random.randn(*CLIP_TOKENS).astype(np.float16)}
     for compiled in (False, True) if device.startswith("cuda") else (False,):
-        options = replace(Decoding.of(s), fixed=True, compiled=compiled)
-        [seconds] = timed(lambda: sample.run(model, [Record(0)], tokens, 10, options=options), rounds=15)  # noqa: B023
+        options = replace(Decoding.of(s), compiled=compiled)
+        [seconds] = timed(lambda: run_rows(model, [Record(0)], tokens, 10, options=options), rounds=15)  # noqa: B023
         yield f"ten steps at {s.layers} layers and batch 1{', compiled' * compiled}: {1000 * seconds:.1f} ms"
 
 
 def checks(device: str, folder: Path, epochs: int) -> Iterator[tuple[str, bool]]:
     """On `shapes`."""
 
-    def fit(name: str, *flags: str) -> tuple[DECap, dict[str, Any]]:
+    def fit(name: str, *flags: str) -> tuple[OurDECap, dict[str, Any]]:
         common = ["--dataset=shapes", f"--epochs={epochs}", f"--device={device}", f"--cache-dir={folder}"]
         train.train(train.arguments([*common, f"--out-dir={folder / name}", *flags]))
         return load_checkpoint(folder / name / "last.pt")
@@ -126,12 +128,12 @@ def checks(device: str, folder: Path, epochs: int) -> Iterator[tuple[str, bool]]
     yield f"a resumed run ends at {again:.2f}", abs(again - last) < 0.1 * last  # a GPU's sums differ from run to run
 
     captioner = sample.load(folder / precision / "last.pt", "cpu")
-    rows = [row for row in data.shapes(folder / "shapes") if row.split == "test"]
-    tokens = data.features_of(rows, folder / "shapes", captioner.backbone, folder)
-    expected = sample.run(model, rows, tokens)
+    rows = [row for row in dataset.toy("shapes", folder / "shapes") if row.split == "test"]
+    tokens = dataset.features_of(rows, folder / "shapes", captioner.backbone, folder)
+    expected = run_rows(model, rows, tokens)
     for compiled in (False, True) if device.startswith("cuda") else (False,):
-        options = replace(Decoding.of(model.settings), fixed=True, compiled=compiled)
-        found = sample.run(model.to(device), rows, tokens, options=options)
+        options = replace(Decoding.of(model.settings), compiled=compiled)
+        found = run_rows(model.to(device), rows, tokens, options=options)
         same = np.mean([a.caption == b.caption for a, b in zip(expected, found, strict=True)])
         yield f"{same:.1%} of captions{', compiled,' * compiled} are the CPU's", bool(same >= 0.97)  # it rounds more
 
@@ -149,7 +151,7 @@ def main() -> None:
         for line, passed in checks(device, Path(folder), args.epochs):
             print("ok    " if passed else "FAILED", line, flush=True)
             failed += not passed
-    captions, s = made_up_captions(), Settings(**SIZES[args.size])
+    captions, s = made_up_captions(), Settings(**RECIPES["no-text"] | SIZES[args.size] | dict(timed=1, dropout=0.1))
     for line in sampling_speed(captions, s, device):
         print(line, flush=True)
     for compiled in (False, True) if device.startswith("cuda") else (False,):

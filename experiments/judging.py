@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import data
-from decap import cli
+from decap import cli, dataset
 from decap.english import text
 from decap.english.text import words
 from decap.files.records import Record
@@ -355,7 +355,7 @@ def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
     add("files", metavar="FILE", type=Path, nargs="+")
-    data.add_arguments(parser)
+    dataset.add_arguments(parser)
     cli.add_model_arguments(parser)
     add("--split", choices=data.SPLITS, help="of the rows that name a split, keep only this one's")
     add("--count", metavar="N", type=int, help="at most so many rows of each file, drawn by --seed")
@@ -390,7 +390,7 @@ def main() -> None:
         name = path.stem if stems.count(path.stem) == 1 else str(path)
         sets[name] = read_pairs(path, args.split, args.count, args.seed)
     _check(sets)
-    folder = args.images or data.load(args, None)[1]
+    folder = args.images or dataset.load(args, None)[1]
     args.out_dir.mkdir(parents=True, exist_ok=True)
 
     import sample  # these need torch, which the arithmetic above doesn't
@@ -402,7 +402,7 @@ def main() -> None:
 
         args.wrong_share = 1 / (1 + math.exp(-prior_of(captioner.model.judge or {})))
     photos = [Record(pair.given.image_id) for pairs in sets.values() for pair in pairs]
-    tokens = data.features_of(photos, folder, captioner.backbone, args.cache_dir)
+    tokens = dataset.features_of(photos, folder, captioner.backbone, args.cache_dir)
     for name, pairs in sets.items():
         sets[name] = [pair for pair in pairs if pair.given.image_id in tokens]
     _check(sets)

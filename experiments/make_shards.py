@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 import webdataset
 
 import data
-from decap import cli
+from decap import cli, dataset
 from decap.files.records import Record, find_photos
 from experiments import wrong_captions
 from experiments.wrong_captions import Pair
@@ -29,7 +29,7 @@ Sample = dict[str, Any]  # as webdataset has it: __key__, and the content for ea
 
 def samples(args: argparse.Namespace, count: int) -> list[Sample]:
     """Up to `count`, each of another photo."""
-    [records], folder = data.load(args, None)
+    [records], folder = dataset.load(args, None)
     records = list({record.image_id: record for record in records}.values())[:count]
     paths = find_photos(records, folder)
     records = [record for record in records if record.image_id in paths]
@@ -83,7 +83,7 @@ def score(shards: Path, results: Path) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    data.add_arguments(parser)
+    dataset.add_arguments(parser)
     add = parser.add_argument
     add("--rows", metavar="N", type=int, default=2000, help="in all (2000)")
     add("--shards", metavar="N", type=int, default=10, help="default: 10")

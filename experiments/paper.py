@@ -21,7 +21,7 @@ import torch
 import data
 import evaluate
 import sample
-from decap import cli
+from decap import cli, dataset
 from decap.english.text import words
 from decap.files import pairing
 from decap.files.records import Record, find_photos, photo_key, read
@@ -58,7 +58,7 @@ class Study:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args, self.captioner = args, sample.load(args.checkpoint, args.device, args.backbone_weights)
         self.model, self.tokens, self.paths = self.captioner.model, dict[Any, np.ndarray](), dict[Any, Path]()
-        [self.records], self.folder = data.load(args, args.split)
+        [self.records], self.folder = dataset.load(args, args.split)
         self.photos, self.truths = self.prepared(self.records, "generate")
         self.extras, self.missing = extra_metrics.available() if args.extras else ({}, [])
 
@@ -66,7 +66,7 @@ class Study:
         """The items whose photos are here, with their features at hand."""
         paths = find_photos(records, self.folder)
         records = [record for record in records if record.image_id in paths]
-        self.tokens |= data.features_of(records, self.folder, self.captioner.backbone, self.args.cache_dir)
+        self.tokens |= dataset.features_of(records, self.folder, self.captioner.backbone, self.args.cache_dir)
         self.paths |= paths
         return pairing.items([record for record in records if record.image_id in self.tokens], task)
 
@@ -243,7 +243,7 @@ def bert_filler() -> Any:
 def main() -> None:
     parts = ["writing", "lengths", "edits", "careful", "other", "control", "damage", "histogram"]
     parser = argparse.ArgumentParser(description=__doc__)
-    data.add_arguments(parser)
+    dataset.add_arguments(parser)
     cli.add_model_arguments(parser)
     add = parser.add_argument
     add("--split", choices=data.SPLITS, default="test")

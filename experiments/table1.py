@@ -9,7 +9,7 @@ from pathlib import Path
 import data
 import evaluate
 import sample
-from decap import cli
+from decap import cli, dataset
 from decap.files.records import find_photos
 from experiments.extra_metrics import clip_score
 from experiments.paper import repeats, table
@@ -18,19 +18,19 @@ from experiments.paper import repeats, table
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoints", type=Path, nargs="+")
-    data.add_arguments(parser)
+    dataset.add_arguments(parser)
     parser.add_argument("--split", choices=data.SPLITS, default="test")
     parser.add_argument("--steps", type=int, nargs="+", default=[4, 5, 6])
     parser.add_argument("--device", help="default: the best one present")
     args = parser.parse_args()
-    [records], folder = data.load(args, args.split)
+    [records], folder = dataset.load(args, args.split)
     paths = find_photos(records, folder)
     rows = [record for record in records if record.image_id in paths]
 
     edited = {"Ref-Caps": [row.given for row in rows]}
     for checkpoint in args.checkpoints:
         captioner = sample.load(checkpoint, args.device)
-        tokens = data.features_of(rows, folder, captioner.backbone, args.cache_dir)
+        tokens = dataset.features_of(rows, folder, captioner.backbone, args.cache_dir)
         for steps in args.steps:
             edited[f"{checkpoint}, {steps} steps"] = [result.caption for result in captioner.run(rows, tokens, steps)]
 

@@ -20,8 +20,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import data
-from decap import cli
-from decap.english.text import WORD, words
+from data import WORD
+from decap import cli, dataset
+from decap.english.text import words
 from decap.files.records import Record
 
 # COCO's categories whose name is one word, by supercategory. `person` and `bench` would be alone in theirs.
@@ -239,7 +240,7 @@ def _write(path: Path, pairs: list[Pair]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    data.add_arguments(parser)
+    dataset.add_arguments(parser)
     add = parser.add_argument
     add("--split", choices=[*data.SPLITS, "all"], default="val", help="default: val")
     add("--count", metavar="N", type=int, default=200, help="rows in a set (200)")
@@ -252,7 +253,7 @@ def main() -> None:
     if args.count < 1 or args.planted < 1:
         parser.error("--count and --planted must be 1 or more")
 
-    [records], _ = data.load(args, None if args.split == "all" else args.split)
+    [records], _ = dataset.load(args, None if args.split == "all" else args.split)
     args.out_dir.mkdir(parents=True, exist_ok=True)
     for name, pairs in make(records, args.count, args.planted, args.seed).items():
         path = args.out_dir / f"{name}.json"

@@ -19,36 +19,37 @@ import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
-import data
 import evaluate
 import train
-from decap import cli
+from data import PAD, RANDOM, START, UNKNOWN
+from decap import cli, dataset
 from decap.cli import chunks
-from decap.commands.options import backbone_for, settings_for
-from decap.english.text import PAD, RANDOM, START, UNKNOWN
 from decap.files import pairing
 from decap.images.vision import Backbone
+from decap.recipe.network import OurDECap
 from decap.training import corpus
+from decap.training.batches import OurBatches
+from decap.training.options import backbone_for, settings_for
 from decap.training.preparing import stand_ins_for
 from decap.training.runs import prepared_model
-from model import Block, DECap, load_checkpoint, padded, save_checkpoint, sinusoid
-from train import IGNORE, Batches, Trainer, learning_rate
+from model import Block, load_checkpoint, padded, save_checkpoint, sinusoid
+from train import IGNORE, Trainer, learning_rate
 
 END = RANDOM  # a token that this model has no other use for
 LONGEST = 24
 
 
-def first_cache(model: DECap, features: Tensor, beam: int = 1) -> list[Tensor]:
+def first_cache(model: OurDECap, features: Tensor, beam: int = 1) -> list[Tensor]:
     """Each block's keys and values of the photo. The gist is left out, as this model scores higher without it."""
     return _cache_of(model, model.see(features).repeat_interleave(beam, 0))
 
 
-def _cache_of(model: DECap, photos: Tensor) -> list[Tensor]:
+def _cache_of(model: OurDECap, photos: Tensor) -> list[Tensor]:
     return list(photos.split(2 * model.settings.width, -1)[: len(model.blocks)])
 
 
 def read_on(
-    model: DECap, cache: list[Tensor], ids: Tensor, bias: Tensor, first: int, evidence: Tensor | None = None
+    model: OurDECap, cache: list[Tensor], ids: Tensor, bias: Tensor, first: int, evidence: Tensor | None = None
 ) -> tuple[Tensor, list[Tensor]]:
     """Hidden states of the words `ids`, which start at position `first`, and the cache with their keys and values."""
     width = model.settings.width
@@ -62,19 +63,19 @@ def read_on(
         assert isinstance(block, Block)
         q, kv = block.qkv(block.norm1(x)).split([width, 2 * width], -1)
         grown.append(torch.cat([before, kv], 1))
-        q, k, v = (z.unflatten(-1, (model.heads, -1)).transpose(1, 2) for z in (q, *grown[-1].chunk(2, -1)))
+        q, k, v = (z.unflatten(-1, (model.settings.heads, -1)).transpose(1, 2) for z in (q, *grown[-1].chunk(2, -1)))
         x = x + block.out(F.scaled_dot_product_attention(q, k, v, bias).transpose(1, 2).flatten(2))
         x = x + block.down(block.up(block.norm2(x)).relu_())
     return model.norm(x), grown
 
 
-def causal_bias(model: DECap, length: int) -> Tensor:
+def causal_bias(model: OurDECap, length: int) -> Tensor:
     future = torch.full((length, length), -math.inf).triu(1)
     return model.attention_bias(torch.full((1, length), START)) + F.pad(future, (len(model.visual_position), 0))
 
 
 @torch.inference_mode()
-def write(model: DECap, features: Tensor, beam: int, repeat: float) -> list[str]:
+def write(model: OurDECap, features: Tensor, beam: int, repeat: float) -> list[str]:
     """Beam search by mean log-probability a word, until every beam has ended. A beam of 1 is greedy."""
     n = len(features)
     size = len(model.vocabulary.words)
@@ -89,7 +90,7 @@ def write(model: DECap, features: Tensor, beam: int, repeat: float) -> list[str]
     only_pad[PAD] = 0
     for at in range(LONGEST):
         x, cache = read_on(model, cache, ids[:, -1:], bias, at, evidence)
-        logp = model.word_logits(x[:, 0], evidence).log_softmax(-1)
+        logp = model.logits_given(x[:, 0], evidence).log_softmax(-1)
         logp[:, [PAD, START, UNKNOWN]] = -math.inf
         if repeat:  # DECap's penalty
             logp.scatter_(1, ids, logp.gather(1, ids) - repeat * model.content[ids])
@@ -105,17 +106,17 @@ def write(model: DECap, features: Tensor, beam: int, repeat: float) -> list[str]
     return [" ".join(model.vocabulary.words[i] for i in row if i > UNKNOWN) for row in ids[winners].tolist()]
 
 
-def captions_by(model: DECap, photos: list[np.ndarray], beam: int, repeat: float = 0) -> list[str]:
+def captions_by(model: OurDECap, photos: list[np.ndarray], beam: int, repeat: float = 0) -> list[str]:
     return [text for few in chunks(photos, 50) for text in write(model, torch.from_numpy(np.stack(few)), beam, repeat)]
 
 
-def _loss(model: DECap, captions: list[list[int]], features: Tensor) -> Tensor:
+def _loss(model: OurDECap, captions: list[list[int]], features: Tensor) -> Tensor:
     ids = padded([[START, *caption] for caption in captions], PAD)
     wanted = padded([[*caption, END] for caption in captions], IGNORE)
     photos = model.see(features)
     evidence = model.word_evidence(photos)
     x, _ = read_on(model, _cache_of(model, photos), ids, causal_bias(model, ids.shape[1]), 0, evidence)
-    logits = model.word_logits(x, evidence[:, None])
+    logits = model.logits_given(x, evidence[:, None])
     return F.cross_entropy(logits.flatten(0, 1), wanted.flatten(), reduction="sum") / len(captions)
 
 
@@ -136,7 +137,7 @@ def fit(args: argparse.Namespace, backbone: Backbone) -> None:
         state = saved
 
     stand_ins = stand_ins_for(model, texts, embed)
-    batches = Batches(texts.captions, texts.photos, model.vocabulary, s, stand_ins=stand_ins)
+    batches = OurBatches(texts.captions, texts.photos, model.vocabulary, s, stand_ins=stand_ins)
     rows, truths = pairing.items(texts.val, "generate")
     milestones = {batches.per_epoch // 3 + 1: "earliest.pt", batches.per_epoch: "early.pt"}
     args.out_dir.mkdir(parents=True, exist_ok=True)
@@ -174,8 +175,8 @@ def main() -> None:
     ways = dict(earliest=(earliest, 1, 0), early=(early, 1, 0), greedy=(best, 1, 0), beam3=(best, 3, 0))
     ways |= {f"beam{beam}_no_repeats": (best, beam, 3) for beam in (1, 2, 3, 5)}
     for split in "val", "test":
-        [records], folder = data.load(args, split)
-        tokens = data.features_of(records, folder, backbone, args.cache_dir)
+        [records], folder = dataset.load(args, split)
+        tokens = dataset.features_of(records, folder, backbone, args.cache_dir)
         rows, truths = pairing.items([record for record in records if record.image_id in tokens], "generate")
         for name, (model, beam, repeat) in ways.items():
             said = captions_by(model, [tokens[row.image_id] for row in rows], beam, repeat)

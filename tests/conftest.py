@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from decap import dataset
+
 ROOT = Path(__file__).resolve().parents[1]
 
 
@@ -63,12 +65,11 @@ def shapes(tmp_path_factory, fit):
 @pytest.fixture(scope="session")
 def unseen(shapes):
     """The shapes model, the test pictures' records, and their features."""
-    import data
     import sample
 
     captioner = sample.load(shapes / "best.pt", "cpu")
-    rows = [row for row in data.shapes(shapes / "shapes") if row.split == "test"]
-    return captioner.model, rows, data.features_of(rows, shapes / "shapes", captioner.backbone, shapes)
+    rows = [row for row in dataset.toy("shapes", shapes / "shapes") if row.split == "test"]
+    return captioner.model, rows, dataset.features_of(rows, shapes / "shapes", captioner.backbone, shapes)
 
 
 @pytest.fixture

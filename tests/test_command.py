@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from decap import cli
+from decap.captioner import run_rows
 from decap.commands import show
 from decap.commands.data_set import main
 from decap.english.text import words
@@ -593,11 +594,10 @@ def test_a_missing_or_broken_file_gives_one_line_that_names_it(ask, tmp_path, fl
 
 
 def test_a_spreadsheet_comes_back_corrected_with_a_page_to_review(ask, shapes, unseen, tmp_path):
-    import sample
 
     model, rows, tokens = unseen
     rows = [records.Record(row.image_id, row.caption, row.caption.replace("green", "red", 1)) for row in rows[:60]]
-    good = [row for row, result in zip(rows, sample.run(model, rows, tokens)) if result.caption == row.caption]
+    good = [row for row, result in zip(rows, run_rows(model, rows, tokens)) if result.caption == row.caption]
     right = next(row for row in good if row.given == row.caption)
     wrong = next(row for row in good if row.given != row.caption)
     text = f"Photo;Caption\n{right.image_id};={right.given}\ngone.png;a dog\n{wrong.image_id};{wrong.given}\n"

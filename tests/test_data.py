@@ -14,39 +14,41 @@ from PIL import Image
 from test_downloads import MEMBERS, site, unpacked  # noqa: F401 (site is a fixture)
 
 import data
+from decap import dataset
 from decap.cli import ROOT, InputError
+from decap.commands import download
 from decap.files.records import Record
 
 
 def arguments(*flags):
     parser = argparse.ArgumentParser()
-    data.add_arguments(parser)
+    dataset.add_arguments(parser)
     return parser.parse_args(map(str, flags))
 
 
 def test_a_file_without_splits_is_split_by_photo_whatever_its_order():
     records = [Record(f"{i}.jpg", str(j)) for i in range(50) for j in range(3 + i % 5)]
-    splits = {(r.image_id, r.split) for r in data.split_by_photo(records)}
+    splits = {(r.image_id, r.split) for r in dataset.split_by_photo(records)}
     assert Counter(split for _, split in splits) == dict(train=45, val=5)
-    assert splits == {(r.image_id, r.split) for r in data.split_by_photo(records[::-1])}
+    assert splits == {(r.image_id, r.split) for r in dataset.split_by_photo(records[::-1])}
 
 
 def test_flags_name_the_columns_of_a_caption_file(tmp_path):
     (tmp_path / "own.csv").write_text("pic,caption,better\na.jpg,A cat.,A dog.\n")
     args = arguments("--dataset", tmp_path / "own.csv", "--image-column", "pic", "--caption-column", "better")
-    [[record]], folder = data.load(args, None)
+    [[record]], folder = dataset.load(args, None)
     assert (record.image_id, record.caption, folder) == ("a.jpg", "A dog.", tmp_path)
 
 
 def test_a_namespace_without_the_column_flags_still_loads(tmp_path):
     (tmp_path / "own.csv").write_text("image,caption\na.jpg,A cat.\n")
     args = argparse.Namespace(dataset=str(tmp_path / "own.csv"), data_dir=None, images=None, cache_dir=tmp_path)
-    assert data.load(args, None)[0][0][0].caption == "A cat."
+    assert dataset.load(args, None)[0][0][0].caption == "A cat."
 
 
 def test_missing_data_names_the_command_that_gets_it(tmp_path):
     with pytest.raises(InputError, match="COCO_EE_train.json.*python data.py coco_ee"):
-        data.load(arguments("--dataset", "coco_ee", "--data-dir", tmp_path), "train", "val")
+        dataset.load(arguments("--dataset", "coco_ee", "--data-dir", tmp_path), "train", "val")
 
 
 def test_reading_captions_and_photos_needs_no_torch():
@@ -62,12 +64,14 @@ def test_a_few_missing_photos_are_skipped_and_most_missing_is_an_error(tmp_path,
     (tmp_path / "broken.png").write_text("no photo")
     records = [Record(f"{name}.png", "a colour") for name in ("red", "green", "blue", "gone", "broken")]
     backbone = Backbone("pixels", 0)
-    assert list(data.features_of(records, tmp_path, backbone, tmp_path / "cache")) == [r.image_id for r in records[:3]]
+    assert list(dataset.features_of(records, tmp_path, backbone, tmp_path / "cache")) == [
+        r.image_id for r in records[:3]
+    ]
     assert "2 of 5 photos are missing or broken" in capsys.readouterr().err
     with pytest.raises(InputError, match="nowhere"):
-        data.features_of(records, tmp_path / "nowhere", backbone, tmp_path / "cache")
+        dataset.features_of(records, tmp_path / "nowhere", backbone, tmp_path / "cache")
     with pytest.raises(InputError, match="2 of 3 photos"):
-        data.features_of(records[2:], tmp_path, backbone, tmp_path / "cache")
+        dataset.features_of(records[2:], tmp_path, backbone, tmp_path / "cache")
 
 
 def test_training_counts_missing_photos_and_empty_captions(fit, own, tmp_path, capsys):
@@ -86,10 +90,10 @@ def test_a_data_set_is_downloaded_once_and_then_loads(site, tmp_path, monkeypatc
         site.files[f"/COCO_EE_{split}.json"] = json.dumps(rows).encode()
     monkeypatch.setitem(data.SETS, "coco_ee", (data.SETS["coco_ee"][0], [site.url + name for name in site.files]))
     monkeypatch.setattr(sys, "argv", ["data.py", "coco_ee", "--data-dir", str(tmp_path)])
-    data.main()
-    data.main()
+    download.main()
+    download.main()
     assert len(site.starts) == 4 and unpacked(tmp_path) == MEMBERS and not list(tmp_path.glob("*.zip*"))
-    [[record]], _ = data.load(arguments("--dataset", "coco_ee", "--data-dir", tmp_path), "val")
+    [[record]], _ = dataset.load(arguments("--dataset", "coco_ee", "--data-dir", tmp_path), "val")
     assert (record.given, record.caption) == ("a dog", "a val cat")
     with pytest.raises(InputError, match="404"):
         data.download(site.url + "/gone.json", tmp_path)
@@ -97,7 +101,7 @@ def test_a_data_set_is_downloaded_once_and_then_loads(site, tmp_path, monkeypatc
 
 def test_a_download_says_what_room_it_needs_before_it_starts(tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=10**10))
-    monkeypatch.setattr(data, "download", lambda url, folder: pytest.fail("it started"))
+    monkeypatch.setattr(download, "download", lambda url, folder: pytest.fail("it started"))
     monkeypatch.setattr(sys, "argv", ["data.py", "coco_ee", "--data-dir", str(tmp_path)])
     with pytest.raises(InputError, match="needs 20.5 GB, and 10.0 GB are free"):
-        data.main()
+        download.main()

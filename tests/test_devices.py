@@ -10,16 +10,19 @@ import numpy as np
 import pytest
 import torch
 
-import sample
+import train
+from data import Vocabulary
+from decap.captioner import run_rows
 from decap.cli import InputError
-from decap.devices import best_device, loader_of, workers_for
-from decap.english.text import Vocabulary
+from decap.files.records import Record
+from decap.recipe import shortlist
 from decap.recipe.decoding import Decoding
-from decap.recipe.shortlist import Shortlist
-from decap.settings import RECIPES, SIZES, Settings
-from model import Captions, DECap, Effects, load_checkpoint
-from sample import decode, one_pass, times_for
-from train import Batches, Trainer
+from decap.recipe.network import OurDECap
+from decap.settings import RECIPES, Settings
+from decap.training.batches import OurBatches
+from decap.training.devices import workers_for
+from model import SIZES, best_device, load_checkpoint
+from train import Trainer
 
 CAPTIONS = [["a", "red", "square"], ["a", "blue", "circle", "above"]] * 8
 VOCABULARY = Vocabulary({}).grown(CAPTIONS, 1)
@@ -28,45 +31,17 @@ VOCABULARY = Vocabulary({}).grown(CAPTIONS, 1)
 def small(**changes):
     s = Settings(**SIZES["tiny"], batch_size=8, **changes)
     photos = [np.ones((2, 8), np.float16)] * len(CAPTIONS)
-    return DECap(s, VOCABULARY, dict(shape=[2, 8])), Batches(CAPTIONS, photos, VOCABULARY, s)
+    return OurDECap(s, VOCABULARY, dict(shape=[2, 8])), OurBatches(CAPTIONS, photos, VOCABULARY, s)
 
 
-@pytest.mark.parametrize("steps", [None, 4])
-def test_fixed_shapes_give_the_same_captions_and_traces(unseen, steps):
+def test_compiled_sampling_gives_the_same_captions_from_one_graph(unseen, monkeypatch):
     model, rows, tokens = unseen
-    rows = [replace(row, given=other.caption * (i % 2)) for i, (row, other) in enumerate(zip(rows, rows[1:21]))]
-    fixed = replace(Decoding.of(model.settings), fixed=True)
-
-    def outcomes(options):
-        results = sample.run(model, rows, tokens, steps, options=options)
-        return [(r.caption, [[edit[:3] for edit in edits] for edits in r.edits]) for r in results]
-
-    assert outcomes(fixed) == outcomes(None)
-
-
-@pytest.mark.parametrize("paper", [False, True])
-def test_the_sampler_reads_no_value_back(paper):
-    """Meta tensors have no values, so whatever would make a GPU's host wait fails on them."""
-    model = small(**RECIPES["default"])[0].to("meta").eval()
-    meta = torch.device("meta")
-    options = replace(Decoding() if paper else replace(Decoding.of(model.settings), shortlist=6), fixed=True)
-    photos = model.see(torch.zeros(1, 2, 8, device=meta))
-    passes = decode(model, photos, Captions.of(CAPTIONS[:2], VOCABULARY, meta), times_for(3, 10, meta), options)
-    assert len(passes) == 3 and len({edits.ops.shape for edits in passes}) == 1
-
-
-@torch.no_grad()
-def test_every_pass_runs_the_same_single_graph():
     graphs = []
-    compiled = torch.compile(one_pass, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
-    model, cpu = small(**RECIPES["default"])[0].eval(), torch.device("cpu")
-    options = replace(Decoding.of(model.settings), fixed=True)
-    photos, x = model.see(torch.ones(1, 2, 8)), Captions.of(CAPTIONS[:1], VOCABULARY, cpu).resized(8)
-    shortlist = Shortlist.of(model, photos, size=6, fixed=True)
-    for t in 3, 2, 1:
-        arguments = model, photos, shortlist, x, torch.tensor(t), torch.tensor(t), Effects.on(cpu)
-        x, _ = compiled(*arguments, options)
-        assert torch.equal(x.ids, one_pass(*arguments, options)[0].ids)
+    compiled = torch.compile(OurDECap.encode, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
+    monkeypatch.setattr(shortlist, "_compiled", lambda: compiled)
+    rows = [Record(row.image_id) for row in rows[:4]]
+    found = run_rows(model, rows, tokens, options=replace(Decoding.of(model.settings), compiled=True))
+    assert [result.caption for result in found] == [result.caption for result in run_rows(model, rows, tokens)]
     assert len(graphs) == 1
 
 
@@ -74,7 +49,7 @@ def test_drafts_share_one_copy_of_their_photo(unseen, monkeypatch):
     model, rows, tokens = unseen
     encode, sizes = model.encode, set()
     monkeypatch.setattr(model, "encode", lambda p, ids, t: sizes.add((len(p), len(ids))) or encode(p, ids, t))
-    sample.run(model, rows[:2], tokens, options=replace(Decoding.of(model.settings), drafts=3))
+    run_rows(model, rows[:2], tokens, options=replace(Decoding.of(model.settings), drafts=3))
     assert sizes == {(2, 6)}
 
 
@@ -129,7 +104,8 @@ def test_a_bf16_run_resumes_to_the_same_weights(fit, own, tmp_path):
 def test_where_there_is_no_fork_workers_are_sent_their_batches(monkeypatch, recipe):
     monkeypatch.delattr("os.fork")
     batches = small(**RECIPES[recipe])[1]
-    assert loader_of(batches, cuda=False, workers=1).multiprocessing_context is None
+    monkeypatch.setattr(train, "DataLoader", lambda *args, multiprocessing_context, **_: [multiprocessing_context])
+    assert list(batches.loader(cuda=False, workers=1)) == [None]
     [here], [there] = next(iter(batches)), next(iter(pickle.loads(pickle.dumps(batches))))
     assert all(map(torch.equal, here, there))
 

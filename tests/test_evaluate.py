@@ -69,7 +69,7 @@ def test_copying_scores_the_papers_ref_caps_row(scores, name, expected):
 
 
 def test_scoring_a_file_does_not_wait_for_torch():
-    code = "import sys, evaluate; evaluate.main(); assert 'torch' not in sys.modules"
+    code = "import sys; from decap.commands.evaluate import main; main(); assert 'torch' not in sys.modules"
     file = Path(results("x.json", [1, 2, 3])).resolve()
     subprocess.run([sys.executable, "-c", code, "--predictions", file, "--references", file], cwd=ROOT, check=True)
 

@@ -6,14 +6,14 @@ from dataclasses import replace
 import pytest
 from release import small
 
-import sample
+from decap.captioner import run_rows
 from decap.checking import fit_judge
 from decap.english.text import words
 from decap.files.records import Record
 from decap.recipe.planting import planter_for
+from decap.training.batches import OurBatches
 from decap.training.corpus import Corpus
 from noise import KEEP, OPS
-from train import Batches
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def test_a_judge_of_version_0_2_grows_into_one_whose_confidence_is_its_suspicion
     assert len(model.judge["words.mean"]) > clues
 
     rows = [Record("red lamp", given=f"a {colour} lamp for sale") for colour in ("red", "blue")]
-    right, wrong = sample.run(model, rows, texts.tokens, caution=0.5, embed=small.text_tower)
+    right, wrong = run_rows(model, rows, texts.tokens, caution=0.5, embed=small.text_tower)
     assert right.caption == wrong.caption == "a red lamp for sale"
     assert wrong.edits[0][0].confidence == max(doubt.suspicion for doubt in wrong.doubts)
 
@@ -40,7 +40,7 @@ def test_a_judge_of_version_0_2_grows_into_one_whose_confidence_is_its_suspicion
 def test_a_planted_example_is_right_or_wrong_in_one_place(toy):
     model, texts = toy
     s = replace(model.settings, told=0.0, planted=1.0)
-    batches = Batches(texts.captions, texts.photos, model.vocabulary, s, planter=planter_for(model, texts))
+    batches = OurBatches(texts.captions, texts.photos, model.vocabulary, s, planter=planter_for(model, texts))
     i = texts.captions.index(words("this is a red lamp"))
     examples = [batches.example(i, random.Random(seed)) for seed in range(40)]
     same_length = [example for example in examples if len(example.ids) == 6]

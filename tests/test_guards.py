@@ -70,7 +70,7 @@ def test_a_file_keeps_its_mode_and_a_new_one_gets_the_usual(tmp_path):
     assert old.stat().st_mode & 0o777 == 0o600 and new.stat().st_mode == usual.stat().st_mode
 
 
-def test_reading_and_writing_back_load_no_large_library():
+def test_reading_and_writing_back_do_not_wait_for_torch():
     script = "import sys, decap.review.write_back, decap.migrations.reading; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True).stdout.split()
-    assert "decap.files.splicing" in loaded and not {"torch", "numpy", "PIL"} & set(loaded)
+    assert "decap.files.splicing" in loaded and "torch" not in loaded

@@ -7,9 +7,10 @@ from types import SimpleNamespace
 import pytest
 from release import small
 
-import sample
+from data import Vocabulary
+from decap.captioner import run_rows
 from decap.english.screening import can_edit, describes_nothing
-from decap.english.text import Vocabulary, words
+from decap.english.text import words
 from decap.files.records import Record
 from decap.recipe.decoding import Decoding
 from decap.settings import PAPER
@@ -34,14 +35,14 @@ def editor(request, unseen):
     """A function that edits captions, a right caption, its colour, a wrong colour, and whether it can mend one."""
     if request.param == "judge":
         model, tokens = small.judged("0.2")
-        run = partial(sample.run, model, tokens=tokens, embed=small.text_tower)
+        run = partial(run_rows, model, tokens=tokens, embed=small.text_tower)
         photo, right = "red lamp", "a red lamp for sale"
     else:
         model, rows, tokens = unseen
         photo, right = next((row.image_id, row.caption) for row in rows if "red" in words(row.caption))
-        options = Decoding.of(replace(model.settings, **PAPER)) if "paper" in request.param else None
+        options = Decoding.of(replace(model.settings, **PAPER, paced=0, repeat=0)) if "paper" in request.param else None
         steps = 4 if "steps" in request.param else None
-        run = partial(sample.run, model, tokens=tokens, steps=steps, options=options, caution=0.5)
+        run = partial(run_rows, model, tokens=tokens, steps=steps, options=options, caution=0.5)
 
     def edit(*captions):
         results = run([Record(photo, given=caption) for caption in captions])

@@ -15,6 +15,7 @@ import pytest
 from made_up import alone, deleted, folder_of, judged, picture, replaced, sidecars, write_page
 from PIL import ExifTags, Image
 
+from decap import dataset
 from decap.cli import InputError
 from decap.english import text
 from decap.result import CHANGED, MISMATCH, UNJUDGED, Result
@@ -651,9 +652,8 @@ def test_what_was_decided_on_a_page_of_release_0_2_is_there_and_its_export_opens
 
 
 def test_three_sittings_ask_no_row_twice_and_lose_no_decision(tab, command, ask, shapes):
-    import data
 
-    pictures = {row.image_id: row.caption for row in data.shapes(shapes / "shapes") if row.split == "test"}
+    pictures = {row.image_id: row.caption for row in dataset.toy("shapes", shapes / "shapes") if row.split == "test"}
     waiting = list(pictures.items())[:10]
     folder = Path("shapes")
     folder.mkdir()

@@ -9,13 +9,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from data import Vocabulary
 from decap.english.changes import merged, passes, replaced, slips, taken_out, typed
 from decap.english.flaws import flaws
 from decap.english.phrases import nouns, phrases
-from decap.english.text import MARKUP, Vocabulary, words
+from decap.english.starts import from_caption
+from decap.english.text import MARKUP, words
 from decap.files.records import Record
 from decap.recipe.planting import Planter
-from decap.recipe.starts import from_caption
 from test_decap import replay
 
 

@@ -14,12 +14,12 @@ import torch
 
 import train
 from decap.cli import ROOT, InputError
-from decap.commands.options import settings_for
-from decap.settings import PAPER, RECIPES, SIZES, Settings
+from decap.settings import PAPER, RECIPES, Settings
+from decap.training.batches import OurBatches
+from decap.training.options import settings_for
 from decap.training.runs import new_model
 from experiments.average import averaged
-from model import FORMAT, load_checkpoint, save_checkpoint
-from train import Batches
+from model import FORMAT, SIZES, load_checkpoint, save_checkpoint
 
 
 def same_weights(a, b):
@@ -50,7 +50,7 @@ def test_a_killed_run_resumes_to_the_same_weights(fit, own, tmp_path):
 def test_batches_resume_from_any_step_and_are_the_same_from_workers(unseen):
     model, rows, tokens = unseen
     make = functools.partial(
-        Batches, [r.caption.split() for r in rows], [*tokens.values()], model.vocabulary, Settings(batch_size=6)
+        OurBatches, [r.caption.split() for r in rows], [*tokens.values()], model.vocabulary, Settings(batch_size=6)
     )
     whole = [parts[0][1].tolist() for parts in islice(make(), 80)]
     for first in 5, 16, 21, 34, 51:
@@ -125,7 +125,7 @@ def test_a_training_pass_compiles_whole_and_reads_no_value_back(unseen):
     _, rows, tokens = unseen
     captions, s = [row.caption.split() for row in rows], Settings(**SIZES["tiny"])
     model = new_model(s, captions, unseen[0].backbone, None).to("meta")
-    [part] = next(iter(Batches(captions, [*tokens.values()], model.vocabulary, s)))
+    [part] = next(iter(OurBatches(captions, [*tokens.values()], model.vocabulary, s)))
     edit, word = torch.compile(model, backend="eager", fullgraph=True)(*(x.to("meta") for x in part[:4]))
     (edit.sum() + word.sum()).backward()
     assert len(word) == len(part[-1]) and all(p.grad is not None for p in model.parameters())
@@ -189,7 +189,7 @@ def test_fine_tuning_keeps_the_noise_and_obeys_the_recipe():
         for flags in ([], ["--recipe", "default"])
     )
     assert (kept.alpha, kept.beta, kept.gamma) == (changed.alpha, changed.beta, changed.gamma) == (0.5, 0.3, 0.2)
-    assert (kept.told, changed.told) == (0, Settings.told)
+    assert (kept.told, changed.told) == (0, RECIPES["default"]["told"])
 
 
 def test_processes_that_would_go_on_from_different_steps_are_refused(fit, own, tmp_path, monkeypatch):

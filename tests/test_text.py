@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import pytest
 
+from data import Vocabulary
+from decap.captioner import run_rows
 from decap.english.retyping import retype
-from decap.english.text import Vocabulary, article_edits, doubled, is_tag_list, lacks_spaces, sentences, words
+from decap.english.text import article_edits, doubled, is_tag_list, lacks_spaces, sentences, words
 from noise import DELETE, INSERT, REPLACE, Edit, apply
 
 
@@ -18,12 +20,11 @@ def test_kept_words_keep_their_spelling():
 
 
 def test_a_typed_caption_gets_the_edits_of_its_clean_form(unseen):
-    import sample
 
     model, rows, tokens = unseen
     for row in rows[:10]:
         typed = "“" + row.caption.title().replace(" ", ",  ", 1).replace(" The ", "\nThe ") + ".”"
-        clean, messy = sample.run(model, [replace(row, given=text) for text in (row.caption, typed)], tokens)
+        clean, messy = run_rows(model, [replace(row, given=text) for text in (row.caption, typed)], tokens)
         assert words(messy.caption) == clean.caption.split()
         assert (messy.caption == typed) == (clean.caption == row.caption)
 

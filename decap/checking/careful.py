@@ -1,6 +1,6 @@
 """The careful edit (ours, not the paper's): change a word only where it is very likely to be wrong.
 
-A model with a judge goes by judge.py, and any other by the rule of slips.py. This builds on sample.py.
+A model with a judge goes by judge.py, and any other by the rule of slips.py.
 """
 
 from collections.abc import Sequence
@@ -8,26 +8,26 @@ from dataclasses import replace
 
 from torch import Tensor
 
-import sample
 from decap.checking import judge, slips
 from decap.checking.judge import Verdict
 from decap.cli import MAX_STEPS
 from decap.english import screening
 from decap.english.claims import marks
 from decap.english.retyping import retype
+from decap.english.starts import Row, Start, from_caption, spans
 from decap.english.text import FUNCTION_WORDS
 from decap.english.traces import joined
 from decap.files.records import Record
+from decap.recipe import sampling
 from decap.recipe.decoding import Decoding
 from decap.recipe.evidence import Embed
+from decap.recipe.network import OurDECap
 from decap.recipe.rereading import blank_photo
-from decap.recipe.starts import Row, Start, from_caption, spans
 from decap.result import CHANGED, MISMATCH, Result
-from model import DECap
 
 
 def correct(
-    model: DECap,
+    model: OurDECap,
     photos: Tensor,
     rows: Sequence[Row],
     caution: float,
@@ -54,7 +54,7 @@ def correct(
         elif verdict.mismatch:
             result.status = MISMATCH
         if result.status == MISMATCH:
-            result.proposal = sample.write(model, photo, [row], None, 0, options)[0].caption
+            result.proposal = sampling.write(model, photo, [row], None, 0, options)[0].caption
         results.append(result)
 
     mended = [i for i, result in enumerate(results) if result.status == CHANGED]
@@ -75,7 +75,7 @@ def _only_aside(start: Start) -> list[str]:
     return [word for word in passed_over if word not in FUNCTION_WORDS]
 
 
-def by_rule(model: DECap, photo: Tensor, start: Start, caution: float, options: Decoding) -> Verdict:
+def by_rule(model: OurDECap, photo: Tensor, start: Start, caution: float, options: Decoding) -> Verdict:
     """The careful edit of a model that has no judge."""
     blank = blank_photo(model)
     xs, traces, doubts = [], [], []

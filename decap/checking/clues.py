@@ -15,14 +15,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from data import GLUE, PAD, START, UNKNOWN
 from decap.cli import chunks
 from decap.english.claims import unseen
 from decap.english.forms import COUNTS
 from decap.english.phrases import LOOKS, nouns
-from decap.english.text import GLUE, PAD, START, UNKNOWN
 from decap.recipe.evidence import SCALE, Embed, Evidence, prompt
+from decap.recipe.network import OurDECap
 from decap.recipe.rereading import blank_photo, reread_all, usage_vectors
-from model import DECap, padded
+from model import padded
 from noise import DELETE, OPS, REPLACE
 
 CANDIDATES = 12  # for each word. The last of them stands for "wrong, and nothing belongs there"
@@ -102,7 +103,7 @@ class Witness:
     `peak` (W) is its evidence in the few photos that suit it best.
     """
 
-    def __init__(self, model: DECap, typical: Tensor, embed: Embed, peak: Tensor | None = None) -> None:
+    def __init__(self, model: OurDECap, typical: Tensor, embed: Embed, peak: Tensor | None = None) -> None:
         assert model.evidence is not None
         self.model = model
         self.evidence: Evidence = model.evidence
@@ -149,9 +150,9 @@ class Witness:
 
         # What the edit model expects.
         h, seen_ops = reread_all(model, photos, captions, owner, places)
-        seen = model.word_logits(h, whole).float().log_softmax(-1)  # (N, W)
+        seen = model.logits_given(h, whole).float().log_softmax(-1)  # (N, W)
         h, blind_ops = reread_all(model, self.blank, captions, owner, places)
-        blind = model.word_logits(h, whole.new_zeros(1)).float().log_softmax(-1)
+        blind = model.logits_given(h, whole.new_zeros(1)).float().log_softmax(-1)
 
         likeness = self.embeddings[given] @ self.embeddings.T  # (N, W)
         promise = seen + 6 * likeness + best  # a rough score, that only picks the candidates

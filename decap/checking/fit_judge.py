@@ -19,18 +19,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-import data
-from decap import cli
+from decap import cli, dataset
 from decap.checking.cases import ANY, Case, cases_of
 from decap.checking.clues import Witness
 from decap.checking.scorers import Reader, Weights, choose_rewrites, photo_clues, score, sentence_clues
 from decap.cli import CAUTION, InputError, chunks, warn
-from decap.devices import best_device
 from decap.files.records import photo_key, read
 from decap.images.vision import Backbone
 from decap.recipe.evidence import Embed
+from decap.recipe.network import OurDECap
 from decap.training import corpus
-from model import DECap, load_checkpoint, save_checkpoint
+from model import best_device, load_checkpoint, save_checkpoint
 
 FEWEST_SENTENCES = 10
 HIDDEN = 16  # the width of the first scorer's hidden layer
@@ -40,14 +39,14 @@ HARMED_SHARE = 0.025  # of right sentences, that the default caution is to chang
 FALSE_MISMATCHES = 0.02  # of sentences with one mistake, that may be called a mismatch
 
 
-def _best_regions(model: DECap, photos: list[np.ndarray]) -> Tensor:
+def _best_regions(model: OurDECap, photos: list[np.ndarray]) -> Tensor:
     """(photos, W): each word's evidence where it is strongest."""
     assert model.evidence is not None
     features = torch.from_numpy(np.stack(photos)).float()
     return model.evidence(model.evidence.centred_photos(features)).amax(1)
 
 
-def _peak_evidence(model: DECap, texts: corpus.Corpus, earlier: Tensor | None) -> Tensor:
+def _peak_evidence(model: OurDECap, texts: corpus.Corpus, earlier: Tensor | None) -> Tensor:
     """(W): each word's evidence in the few training photos that suit it best. A few hundred photos can't tell."""
     photos = list(dict(zip(texts.owners, texts.photos, strict=False)).values())
     if earlier is not None and len(photos) < 5 / PEAK:
@@ -56,7 +55,7 @@ def _peak_evidence(model: DECap, texts: corpus.Corpus, earlier: Tensor | None) -
     return best.topk(math.ceil(PEAK * len(best)), dim=0).values[-1].clone()
 
 
-def typical_evidence(model: DECap, texts: corpus.Corpus, earlier: Tensor | None) -> Tensor:
+def typical_evidence(model: OurDECap, texts: corpus.Corpus, earlier: Tensor | None) -> Tensor:
     """(W, 2): each word's mean evidence in the training photos that it describes, and in all of them."""
     described: dict[Hashable, set[int]] = defaultdict(set)
     photos = {}
@@ -195,7 +194,7 @@ def _weigh(cases: list[Case]) -> None:
 
 
 def _second_scorer(
-    model: DECap, cases: list[Case], weights: Weights, reader: Reader, earlier: Weights | None
+    model: OurDECap, cases: list[Case], weights: Weights, reader: Reader, earlier: Weights | None
 ) -> Weights:
     """It meets only the sentences that the first one doubts."""
     for case in cases:
@@ -205,7 +204,7 @@ def _second_scorer(
     return fit_candidates("sentences", doubted, [sentence_clues(case.sentence, reader) for case in doubted], 0, earlier)
 
 
-def fitted(model: DECap, texts: corpus.Corpus, embed: Embed) -> Weights | None:
+def fitted(model: OurDECap, texts: corpus.Corpus, embed: Embed) -> Weights | None:
     """A judge for this model, which is on the CPU. Any judge that it has already is the starting point."""
     assert model.evidence is not None
     earlier = model.judge or {}
@@ -257,7 +256,7 @@ def add_judge(path: Path, texts: corpus.Corpus, embed: Embed) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Fit a checkpoint's judge again, and store it in that file.")
     parser.add_argument("checkpoint", type=Path)
-    data.add_arguments(parser)
+    dataset.add_arguments(parser)
     corpus.add_arguments(parser)
     parser.add_argument("--device", help="of the backbone; default: the best one present")
     parser.add_argument("--backbone-weights", metavar="FILE", help="a local copy of the backbone's weights")

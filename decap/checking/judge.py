@@ -25,11 +25,11 @@ from decap.checking.slips import DOUBLED
 from decap.english.changes import Change, merged, noun_at, replaced, taken_out
 from decap.english.forms import COUNTS, agreeing, stem
 from decap.english.phrases import pauses_of
+from decap.english.starts import Start
 from decap.english.text import article_edits, sentences, typed_words
 from decap.recipe.evidence import Embed
-from decap.recipe.starts import Start
+from decap.recipe.network import OurDECap
 from decap.result import IN_DOUBT, Doubt
-from model import DECap
 from noise import DELETE, REPLACE, Edit, Trace, apply
 
 MOST_EDITS = 3  # in a sentence
@@ -53,7 +53,7 @@ class Verdict:
 
 
 class Judge:
-    def __init__(self, model: DECap, embed: Embed) -> None:
+    def __init__(self, model: OurDECap, embed: Embed) -> None:
         assert model.judge is not None and model.evidence is not None
         self.model = model
         self.weights = model.judge
@@ -253,7 +253,7 @@ def _spelled_out(start: Start, edits: list[Edit]) -> tuple[list[Edit], dict[int,
     return list(whole.edits), dict(whole.commas)
 
 
-def _twice(model: DECap, start: Start) -> list[int]:
+def _twice(model: OurDECap, start: Start) -> list[int]:
     return [at for at in sorted(start.doubled) if start.words[at - 1] in model.vocabulary.ids]
 
 
@@ -279,7 +279,7 @@ def _among(read: list[int], positions: set[int]) -> set[int]:
     return {place for place, at in enumerate(read, 1) if at in positions}
 
 
-def verdicts(model: DECap, features: Tensor, starts: list[Start], caution: float, embed: Embed) -> list[Verdict]:
+def verdicts(model: OurDECap, features: Tensor, starts: list[Start], caution: float, embed: Embed) -> list[Verdict]:
     """Judge captions beside their photos' features (captions, V, C), a sentence at a time."""
     judge = Judge(model, embed)
     questions, origins = {}, {}

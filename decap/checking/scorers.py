@@ -19,7 +19,7 @@ from decap.checking.clues import Clues
 from decap.english.screening import WRONG_SHARE
 from decap.english.text import article_edits
 from decap.recipe.evidence import SCALE, Embed, Evidence
-from model import DECap
+from decap.recipe.network import OurDECap
 from noise import REPLACE, Edit, apply
 
 REWRITES = 3  # that the text tower reads, of a sentence in doubt. Each costs a third as much as a photo
@@ -90,7 +90,7 @@ class Sentence:
     def origin(self, at: int) -> int:
         return self.origins[at - 1] if self.origins else at
 
-    def edit(self, model: DECap, candidate: tuple[int, int], confidence: float = 1.0) -> Edit:
+    def edit(self, model: OurDECap, candidate: tuple[int, int], confidence: float = 1.0) -> Edit:
         word = model.vocabulary.words[int(self.clues.alternatives[candidate])]
         return Edit(REPLACE, self.clues.places[candidate[0]], word, confidence)
 
@@ -101,7 +101,7 @@ def _best(log_odds: Tensor, count: int) -> list[tuple[int, int]]:
     return [divmod(i, words.shape[1]) for i in words.flatten().topk(min(count, words.numel())).indices.tolist()]
 
 
-def choose_rewrites(model: DECap, weights: Weights, sentence: Sentence) -> None:
+def choose_rewrites(model: OurDECap, weights: Weights, sentence: Sentence) -> None:
     """Most sentences leave too little doubt to be worth the text tower's time."""
     log_odds = sentence.free_odds()
     if log_odds.flatten().logsumexp(0) + math.log(sentence.weight) < weights["worth_reading"]:

@@ -8,15 +8,15 @@ import math
 import torch
 from torch import Tensor
 
+from data import MAX_WORDS
 from decap.english.claims import unseen
 from decap.english.forms import agreeing
-from decap.english.text import MAX_WORDS
+from decap.english.starts import Start
 from decap.recipe.decoding import Decoding
+from decap.recipe.network import OurDECap
 from decap.recipe.rereading import reread, usage_vectors
-from decap.recipe.shortlist import Shortlist
-from decap.recipe.starts import Start, as_tensors
+from decap.recipe.sampling import draft_of
 from decap.result import Doubt
-from model import Captions, DECap, Effects
 from noise import DELETE, INSERT, REPLACE, Edit, Trace, apply
 from sample import predict
 
@@ -24,19 +24,21 @@ DOUBLED = 0.97  # the confidence that a word twice in a row is wrong: noise seld
 MOST_EDITS = 3
 
 
-def replacements(model: DECap, photo: Tensor, blank: Tensor, x: Captions) -> list[Edit]:
+def replacements(model: OurDECap, photo: Tensor, blank: Tensor, start: Start) -> list[Edit]:
     """Flag each content word of one caption in turn, all in one batch, and ask what belongs there.
 
     By Bayes, the odds that the given word w is a slip for v are p(v) / p(w) times the chance of slipping from v to w.
     A rare word has a low p(w), but it is a rare slip too, so it isn't suspect for being rare.
     """
-    places = (model.content[x.ids] & ~x.pinned)[0].nonzero()[:, 0]  # (N)
+    [ids] = model.ids_of([start.words])
+    content = model.content[ids].tolist()
+    places = ids.new_tensor([at for at in range(len(ids)) if content[at] and at not in start.pinned])  # (N)
     rows = torch.arange(len(places), device=places.device)
-    given = x.ids[0, places]
-    h, edit_fc_says = reread(model, photo, x.ids[0], places.tolist())
-    seen = model.word_logits(h, model.word_evidence(photo)).float().log_softmax(-1)  # (N, W)
-    h, _ = reread(model, blank, x.ids[0], places.tolist())
-    blind = model.word_logits(h, model.word_evidence(blank)).float().log_softmax(-1)
+    given = ids[places]
+    h, edit_fc_says = reread(model, photo, ids, places.tolist())
+    seen = model.logits_given(h, model.word_evidence(photo)).float().log_softmax(-1)  # (N, W)
+    h, _ = reread(model, blank, ids, places.tolist())
+    blind = model.logits_given(h, model.word_evidence(blank)).float().log_softmax(-1)
     embeddings = usage_vectors(model)
     likeness = embeddings[given] @ embeddings.T  # (N, W)
 
@@ -50,14 +52,11 @@ def replacements(model: DECap, photo: Tensor, blank: Tensor, x: Captions) -> lis
     return [Edit(REPLACE, at, model.vocabulary.words[i], chance) for at, i, chance in found]
 
 
-def candidates(model: DECap, photo: Tensor, blank: Tensor, start: Start, options: Decoding) -> list[Edit]:
+def candidates(model: OurDECap, photo: Tensor, blank: Tensor, start: Start, options: Decoding) -> list[Edit]:
     """Every single edit that is worth a thought."""
-    x = as_tensors(model, [start])
-    t = x.ids.new_ones(())
-    predicted = predict(model, photo, Shortlist.of(model, photo), x, t, Effects.on(photo.device), options)
-    [edits] = predicted.listed(model.vocabulary)
+    [edits] = predict(model, photo, [draft_of(model, start)], 1, options)
     if options.doubt:
-        edits += replacements(model, photo, blank, x)
+        edits += replacements(model, photo, blank, start)
         edits += [Edit(DELETE, at, None, DOUBLED) for at in sorted(start.doubled - start.pinned)]
 
     worth = []
@@ -93,7 +92,7 @@ def _doubt(edit: Edit, x: list[str]) -> Doubt:
 
 
 def careful_edit(
-    model: DECap, photo: Tensor, blank: Tensor, start: Start, caution: float, options: Decoding
+    model: OurDECap, photo: Tensor, blank: Tensor, start: Start, caution: float, options: Decoding
 ) -> tuple[Trace, list[Doubt]]:
     """Up to three edits, one a pass, each more confident than `caution`; and the first candidate, made or not."""
     unknown = {at for at, word in enumerate(start.words, 1) if word not in model.vocabulary.ids}

@@ -14,12 +14,13 @@ from tqdm import tqdm
 
 from decap import cli
 from decap.cli import InputError, printable, some, warn
-from decap.commands import flags, show, terminal
+from decap.commands import show, terminal
+from decap.english.starts import controls
 from decap.files import guards, records
 from decap.files.photo_ids import SIDECARS, photos_in
 from decap.files.records import Record
 from decap.images import cache
-from decap.pipeline.rows import KEYS
+from decap.pipeline.rows import KEYS, OPTIONS, Runner
 from decap.pipeline.summary import Summary
 from decap.result import FAILED, Result
 from decap.review import fates, outputs, prefix, reviewing, write_back
@@ -27,8 +28,7 @@ from decap.review.batch import Outcome, Outcomes, Run
 from decap.review.fates import Fate
 
 
-def main(args: Namespace | None = None) -> None:
-    args = args or flags.sample_arguments()
+def main(args: Namespace) -> None:
     rows = _rows(args)
     paths = {} if args.reviewed else _photos(args, rows)
     holds = [*(records.files_read(args.input) if args.input else []), *paths.values()]
@@ -107,7 +107,6 @@ def _check_not_a_caption_file(path: Path, data_sets: list[Path]) -> None:
 
 def _from_model(args: Namespace, rows: list[Record], paths: dict[Any, Path]) -> Outcomes:
     import sample  # brings torch, which takes seconds: the cheap checks come first
-    from decap.recipe.starts import controls
 
     if args.image:  # every row has the same caption and control words
         _, rest = prefix.split(args.caption, args.prefix)
@@ -121,19 +120,13 @@ def _from_model(args: Namespace, rows: list[Record], paths: dict[Any, Path]) -> 
     captioner = sample.load(args.checkpoint, args.device, args.backbone_weights)
     if args.compile:
         captioner.compile()
-    run = Run(
-        captioner,
-        paths,
-        steps=args.steps,
-        caution=args.caution,
-        seed=args.seed,
-        prefix=args.prefix,
-        skip_existing=args.skip_existing,
-        cache_dir=cache_dir,
-        source=args.input,
-    )
-    run.warn_of_unknown_words(rows)
-    return run.over(rows, progress=True)
+    options = {name: getattr(args, name) for name in OPTIONS} | dict(cache_dir=cache_dir)
+    seeds = range(args.seed, args.seed + args.samples)
+    runs = [Run(Runner(captioner, **options | dict(seed=seed)), paths, args.input) for seed in seeds]
+    runs[0].warn_of_unknown_words(rows)
+    if len(runs) == 1:
+        return runs[0].over(rows, progress=True)
+    return (outcome for samples in zip(*(run.over(rows) for run in runs), strict=True) for outcome in samples)
 
 
 def _deliver(

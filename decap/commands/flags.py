@@ -1,7 +1,6 @@
 """The flags of sample.py, and which of them call for the tool. Nothing here needs torch, so refusals are quick."""
 
 import argparse
-import sys
 from argparse import Namespace
 from pathlib import Path
 
@@ -23,11 +22,11 @@ def sample_arguments() -> Namespace:
     add("--control", metavar="[SLOT:]WORD", nargs="+", default=[], help="words to hold, in this order")
     add("--prefix", metavar="TEXT", default="", help="put before written captions, and never edited")
     cli.add_model_arguments(parser)
+    cli.add_decoding_arguments(parser)
     add("--compile", action="store_true", help="compile the sampler first, for a long run on a GPU")
     add("--trace", action="store_true", help="print each pass's edits, and the doubts")
     add("--json", action="store_true", help="print a line of JSON for each row")
     add("--output", metavar="FILE", type=Path, help="write COCO results, or a sheet if it ends in .csv")
-    add("--out", dest="output", type=Path, help=argparse.SUPPRESS)  # short for --output, and not for --output-dir
     add("--html", metavar="FILE", type=Path, help="write a page to review the edits")
     add = parser.add_argument_group("with --input").add_argument
     add("--images", metavar="DIR", type=Path, help="its photos, if not beside it")
@@ -43,6 +42,7 @@ def sample_arguments() -> Namespace:
     add("--ray", metavar="ADDRESS", help="spread the shards over a Ray cluster, or `local`")
     args = parser.parse_args()
     cli.check_options(args.steps, args.caution)
+    cli.check_decoding(vars(args))
 
     if args.input and (args.caption or args.control):
         parser.error("with --input, captions and control words come from its rows")
@@ -53,6 +53,8 @@ def sample_arguments() -> Namespace:
         raise InputError("--reviewed runs no model, so it has nothing for --json, --trace or --html")
     if args.reviewed and not (args.write_back or args.output):
         raise InputError("--reviewed needs --write-back or --output, to say where the captions go")
+    if args.samples > 1 and (args.input or args.output or args.html):
+        raise InputError("--samples prints several captions of each --image; a file has room for one. Try --seed")
     if not args.prefix.isprintable():
         raise InputError(f"--prefix {args.prefix!r}: must be plain text on one line")
     if args.drop_above is not None:
@@ -69,32 +71,12 @@ def _check_drop_above(args: Namespace) -> None:
         raise InputError("--drop-above goes by a careful edit, so leave out --steps, --skip-existing and --reviewed")
 
 
-def hand_over() -> None:
-    """Run the tool and exit, unless the command is only to print one photo's caption."""
-    cli.run(_hand_over)
-
-
-def _hand_over() -> None:
-    args = sample_arguments()
-    if _is_for_shards(args):
-        from decap.commands import shards
-
-        shards.main(args)
-    elif not _is_for_one_photo(args):
-        from decap.commands import data_set
-
-        data_set.main(args)
-    else:
-        return
-    sys.exit(0)
-
-
-def _is_for_shards(args: Namespace) -> bool:
+def is_for_shards(args: Namespace) -> bool:
     if args.output_dir or args.ray:
         return True
     return bool(args.input) and args.input.suffix.lower() in (".tar", ".parquet")
 
 
-def _is_for_one_photo(args: Namespace) -> bool:
+def is_for_one_photo(args: Namespace) -> bool:
     extras = args.json, args.output, args.html, args.prefix, args.cache_dir, args.compile
     return len(args.image or ()) == 1 and args.image[0].is_file() and not any(extras)

@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from decap import cli
 from decap.cli import InputError, some, warn
-from decap.commands import data_set, flags
+from decap.commands import data_set
 from decap.files import guards
 from decap.pipeline import cluster, counts, shards
 from decap.pipeline.shards import Found, Shard
@@ -54,8 +54,7 @@ class _Totals:
             warn(f"{shown}: {footer['counts']['statuses'][FAILED]} of its rows failed, first {footer['first_problem']}")
 
 
-def main(args: Namespace | None = None) -> None:
-    args = args or flags.sample_arguments()
+def main(args: Namespace) -> None:
     _check_flags(args)
     found = shards.find(args.input, but=args.output_dir)
     if args.input.is_dir() and all(shard.is_unpacked for shard in found.shards):

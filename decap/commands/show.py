@@ -4,18 +4,15 @@ from dataclasses import asdict
 from difflib import SequenceMatcher
 from typing import Any
 
+from data import WORD
 from decap.cli import printable
-from decap.english.text import WORD, words
+from decap.english.text import words
 from decap.result import MISMATCH, UNJUDGED, Doubt, Result
-from noise import marked
+from noise import shown
 
 
 def trace(result: Result) -> str:
-    lines = [f"start   {marked(result.start, [])}"]
-    for number, x, edits in result.passes():
-        lines.append(f"step {number:<2} {marked(x, edits)}")
-    lines += map(printable, _verdict(result))
-    return "\n".join(lines)
+    return "\n".join([shown(result.start, result.edits), *map(printable, _verdict(result))])
 
 
 def _verdict(result: Result) -> list[str]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+from data import WORD
 from decap.english.forms import is_participle, is_plural, stem
 from decap.english.phrases import is_open, kinds_of
 from decap.english.text import (
@@ -17,7 +18,6 @@ from decap.english.text import (
     FUNCTION_WORDS,
     MARKUP,
     NEVER_NAMES,
-    WORD,
     covered,
     prose,
     sentences,

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from data import MAX_WORDS
 from decap.english.phrases import is_open, kinds_of, pauses_of, phrases
 from decap.english.sentence import Change, deletion
-from decap.english.text import FUNCTION_WORDS, MAX_WORDS, STOPS, doubled, sentences, typed_words, words
+from decap.english.text import FUNCTION_WORDS, STOPS, doubled, sentences, typed_words, words
 
 LONGEST_LOOP = 20  # words, within a sentence
 _ARTICLES = {"a", "an", "the"}

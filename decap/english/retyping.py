@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from data import WORD
 from decap.english.forms import stem
 from decap.english.text import (
     ADDRESS,
@@ -15,7 +16,6 @@ from decap.english.text import (
     MARKUP,
     NEVER_NAMES,
     STOPS,
-    WORD,
     covered,
     is_abbreviated,
     prose,

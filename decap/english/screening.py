@@ -3,8 +3,8 @@
 import re
 
 from decap.english.claims import asks_to_describe, marks, unseen
+from decap.english.starts import Row, controls, from_caption
 from decap.english.text import FUNCTION_WORDS, is_json, is_tag_list, lacks_spaces, prose, words
-from decap.recipe.starts import Row, controls, from_caption
 from decap.result import UNJUDGED, Result
 from model import DECap
 

@@ -1,4 +1,4 @@
-"""Captions as words: splitting typed text into words and sentences, a few rules of English, and the vocabulary.
+"""Captions as words: splitting typed text into words and sentences, and a few rules of English.
 
 retyping.py puts edits back into a caption as it was typed.
 """
@@ -7,16 +7,13 @@ import html
 import re
 import unicodedata
 from bisect import bisect_left
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import pairwise
 
+from data import GLUE, MAX_WORDS, WORD
+from data import words as words
 from noise import REPLACE, Edit
 
-MAX_WORDS = 100
-SPECIALS = ["<pad>", "[START]", "<random>", "<unk>"]
-PAD, START, RANDOM, UNKNOWN = range(len(SPECIALS))
-GLUE = {*SPECIALS, *"a an the and or is are in on of with at to by his her its their".split()}  # words without content
 FUNCTION_WORDS = GLUE | set(
     """for from into onto over under near next beside behind above below between through across along around against
     inside outside off out up down as but while that which who this these those there here it he she they them some
@@ -32,14 +29,6 @@ NEVER_NAMES = DETERMINERS | set(
 COMMON_CAPITALS = set("i tv tvs suv rv atv dvd cd pc bbq t-shirt t-shirts frisbee frisbees".split())  # yet no names
 
 # Words and sentences
-
-# Accents typed apart from their letters, and the vowel signs of scripts such as Hindi's: `re` counts none as a letter.
-_MARKS = "".join(mark for mark in map(chr, range(0x300, 0xAC00)) if unicodedata.category(mark) in ("Mn", "Mc"))
-LETTERS = rf"[^\W_]+(?:[{_MARKS}]+[^\W_]*)*"
-_JOINED = rf"[-'’\u200c\u200d]{LETTERS}"  # t-shirt, dog's
-_DECIMAL = r"(?<=\d)[.,:]\d+"  # 3.5, 1,000, 10:30
-_LONE_S = r"(?<!\S)['’]s\b"  # Flickr writes: a dog 's ball
-WORD = re.compile(rf"({LETTERS}(?:{_JOINED}|{_DECIMAL})*|{_LONE_S})")
 
 _ENDINGS = (
     r"com|org|net|edu|gov|io|co\.\w\w|jpe?g|png|gif|webp|bmp|tiff?|heic|avif|svg|raw|mp4|mov|pdf|txt|json|csv|html?"
@@ -68,12 +57,6 @@ _BLOCK = re.compile(r"(?i)</?(?:p|div|li|t[dhr]|h\d|figcaption|caption|title|blo
 STOPS = ".!?…।॥。！？؟"
 _ABBREVIATIONS = set("mr mrs ms dr prof jr sr st mt ft ave rd blvd vs etc inc co ltd approx lb lbs oz".split())
 _OPENERS = set("A An The There This These It Its He She They His Her Their Some Two In On".split())
-
-
-def words(text: str) -> list[str]:
-    """The words as the model reads them: in lower case, without the punctuation around them."""
-    typed = " ".join(WORD.findall(text))
-    return unicodedata.normalize("NFC", typed).lower().replace("’", "'").split()
 
 
 def typed_words(text: str) -> tuple[list[str], list[str]]:
@@ -227,21 +210,3 @@ def article_edits(x: list[str], changed: Iterable[int]) -> list[Edit]:
         if x[at - 1] != article:
             edits.append(Edit(REPLACE, at, article))
     return edits
-
-
-class Vocabulary:
-    def __init__(self, counts: dict[str, int]) -> None:
-        self.counts = counts  # how often training saw each word
-        self.words = [*SPECIALS, *counts]
-        self.ids = {word: i for i, word in enumerate(counts, len(SPECIALS))}
-
-    def grown(self, captions: Iterable[Sequence[str]], min_count: int) -> "Vocabulary":
-        """This vocabulary with the captions' new words at its end, so that the old words keep their numbers."""
-        counts = Counter(self.counts)
-        for caption in captions:
-            counts.update(caption)
-        kept = {word: count for word, count in counts.items() if count >= min_count or word in self.ids}
-        return Vocabulary(kept)
-
-    def encode(self, caption: Iterable[str]) -> list[int]:
-        return [self.ids.get(word, UNKNOWN) for word in caption]

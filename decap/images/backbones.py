@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from data import clip_tokens, pixel_tokens
 from decap.cli import InputError, warn
 from decap.images import clip, siglip
 from decap.images.dino import dinov2 as dinov2
@@ -92,7 +92,7 @@ class _Pixels(Kind):
     net = nn.Identity()
 
     def tokens(self, x: Tensor, grid: int) -> tuple[Tensor, Tensor]:
-        return F.avg_pool2d(x, 2).flatten(1), F.unfold(x, 16, stride=16).unflatten(2, (2, 2))
+        return pixel_tokens(x)
 
     def wants(self) -> _Input:
         return _Input(32, [1.0] * 3, [1.0] * 3)
@@ -170,13 +170,7 @@ class _OpenClip(Kind):
     def tokens(self, x: Tensor, grid: int) -> tuple[Tensor, Tensor]:
         if hasattr(self.net, "trunk"):  # one of timm's, wrapped
             return _timm_tokens(self.net.trunk, x)
-        out = self.net.forward_intermediates(
-            x, indices=1, normalize_intermediates=True, intermediates_only=True, output_extra_tokens=True
-        )
-        patches = out["image_intermediates"][0]
-        if "image_intermediates_prefix" in out:
-            return out["image_intermediates_prefix"][0][:, 0], patches
-        return patches.mean((2, 3)), patches
+        return clip_tokens(self.net, x)
 
     def wants(self) -> _Input:
         if self.pinned:

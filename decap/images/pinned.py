@@ -1,18 +1,16 @@
 """Where the backbones' weights come from, and how one set of them is told from another."""
 
-import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-import torch
 from safetensors import safe_open
-from torch import Tensor
 
+from data import CLIP as CLIP
+from data import digest as digest
 from decap.cli import InputError, warn
 
-CLIP = "ViT-B-16-quickgelu"  # the paper's. Plain ViT-B-16 has the wrong activation for OpenAI's weights.
 DINO = "facebook/dinov2-small"
 SIGLIP = "google/siglip-base-patch16-224"
 OPENAI_MEAN = [0.48145466, 0.4578275, 0.40821073]
@@ -101,15 +99,6 @@ def root_cause(error: BaseException) -> str:
     """The first line of the error that set off the others. The hub's own message only says that something failed."""
     earlier = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
     return (earlier and root_cause(earlier)) or str(error).strip().partition("\n")[0][:300]
-
-
-def digest(tensors: Iterable[tuple[str, Tensor]]) -> str:
-    """Tells one set of weights from another, whatever kind of file they came in."""
-    sha256 = hashlib.sha256()
-    for key, value in tensors:
-        if key != "pos_embed":  # resized on loading, so its last bits differ between machines
-            sha256.update(value.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-    return sha256.hexdigest()
 
 
 def file_digest(file: str) -> str:

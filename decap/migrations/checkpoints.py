@@ -2,8 +2,8 @@
 
 from typing import Any
 
-# What a checkpoint from before a setting behaved as. A new one gets a row here, so its default is free to change.
-BEFORE_IT_EXISTED: dict[str, Any] = dict(evidence=0, regions=1, borrowed=0.0, sure=0.25, judged=0, apart=0, planted=0.0)
+# What a checkpoint from before a setting behaved as, where that isn't the setting's default.
+BEFORE_IT_EXISTED: dict[str, Any] = dict(sure=0.25, frequent=0)
 
 
 def migrate_run(state: dict[str, Any], seed: int, device: str) -> None:

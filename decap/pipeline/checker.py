@@ -17,7 +17,7 @@ from decap.pipeline.rows import as_given, many
 from decap.result import FAILED
 
 if TYPE_CHECKING:
-    from sample import Captioner
+    from decap.captioner import Captioner
 
 
 class Checker:

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from decap.cli import InputError, is_missing
+from decap.cli import DECODING, InputError, is_missing
 from decap.commands.terminal import typed_words
+from decap.english.starts import controls
 from decap.english.text import words
 from decap.files.records import Record
 from decap.images.cache import Features
@@ -21,13 +22,13 @@ from decap.result import FAILED, UNJUDGED, Result
 from decap.review import prefix
 
 if TYPE_CHECKING:
-    from sample import Captioner
+    from decap.captioner import Captioner
 
 BATCH = 32  # rows: the most that a stopped run loses, and the step of its progress bar
 _GPU_BATCH = 256
 KEYS = "uid", "key", "id"  # the columns that may hold the user's own name for a row, best first
 # The options that decide a row's result. Each is a keyword of `many` and `Checker`, and a flag of the same name.
-OPTIONS = "steps", "caution", "seed", "prefix", "skip_existing"
+OPTIONS = "steps", "caution", "seed", "prefix", "skip_existing", *DECODING
 SEVERAL = "holds a list, not text. A row takes one caption, so make a row for each caption"
 
 _Photo = Path | InMemory
@@ -87,8 +88,6 @@ class Runner:
 
     def _checked(self, row: Row) -> Row | Done:
         """Settles a row that fails or is skipped. Any other comes back with its photo as `source_of` gives it."""
-        from decap.recipe.starts import controls  # brings torch, which --reviewed does without
-
         name = name_of(row.photo) if row.key is None else str(row.key)
         if row.problem:
             return _failed(row, row.problem)

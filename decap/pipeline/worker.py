@@ -16,8 +16,10 @@ import pyarrow as pa
 from tqdm import tqdm
 
 from decap import cli
+from decap.cli import DECODING
 from decap.files import guards
 from decap.images import cache
+from decap.images.bundled import checkpoint_for
 from decap.pipeline import counts, parquet_copies, results, tar_copies
 from decap.pipeline.copies import Copy, Verdict, Verdicts
 from decap.pipeline.parquet import Parquet
@@ -56,7 +58,7 @@ class Worker:
         self.columns = Columns(args.image_column, args.caption_column, _absolute(args.images))
         self.options = {name: getattr(args, name) for name in OPTIONS}
         # All that a shard's results depend on, other than its rows.
-        self.settings = self.options | dict(model=guards.digest(_checkpoint(args)))
+        self.settings = self.options | dict(model=guards.digest(checkpoint_for(args.checkpoint, args.backbone_weights)))
         self.settings |= {name: value and str(value) for name, value in vars(self.columns).items()}
 
     def __call__(self, shard: Shard) -> Report:
@@ -121,6 +123,7 @@ class Worker:
 
     def _agrees(self, earlier: dict[str, Any]) -> bool:
         """An option that an earlier release didn't have is one that the user hasn't changed."""
+        earlier = dict.fromkeys(DECODING) | earlier  # 0.3 decoded as the checkpoint says
         is_known = earlier["format"] <= results.FORMAT
         return is_known and all(earlier.get(name, value) == value for name, value in self.settings.items())
 
@@ -236,12 +239,3 @@ def _stamps(shard: Shard) -> list[bytes]:
 
 def _absolute(path: str | Path | None) -> Any:
     return Path(os.path.abspath(path)) if path else None
-
-
-def _checkpoint(args: Namespace) -> Path:
-    """The file that `sample.load` will open. It names its backbone's weights by their digest, so it is the model."""
-    if args.checkpoint or not args.backbone_weights:
-        return args.checkpoint or cli.BUNDLED
-    from decap.images.vision import is_dinov2
-
-    return cli.FLICKR8K if is_dinov2(args.backbone_weights) else cli.BUNDLED

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 
-from noise import Noised, ratio, sample_of
+from decap.recipe.plausible import sample_of
+from noise import Noised, ratio
 
 
 class Lender:

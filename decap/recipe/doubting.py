@@ -3,10 +3,11 @@
 import torch
 from torch import Tensor
 
-from decap.english.text import UNKNOWN
+from data import START, UNKNOWN
+from decap.english.starts import Start
+from decap.recipe.decoding import Decoding
+from decap.recipe.network import OurDECap
 from decap.recipe.rereading import blank_photo
-from decap.recipe.starts import Start
-from model import Captions, DECap, mask_of
 from noise import DELETE, KEEP, OPS, REPLACE
 
 # A word is flagged when its log-odds of being wrong pass a threshold. It is then favoured to be written back, by a
@@ -24,23 +25,30 @@ MISFIT = 0.2
 STRAY = 7
 
 
-def flag_doubted(
-    model: DECap, photos: Tensor, x: Captions, starts: list[Start], bold: bool, gauged: bool = False
-) -> Captions:
-    """With `bold`, several drafts of each caption come back, one after another."""
-    doubled = mask_of([start.doubled for start in starts], x.ids)
-    if bold:
-        wrong = chances_wrong(op_chances(model, photos, x))
-        if gauged:
-            return flag_boldly(x, _gauged(wrong, x.is_word()), doubled, GAUGED_FAVOUR)
-        return flag_boldly(x, wrong, doubled)
-    return flag_suspects(model, photos, blank_photo(model), x, doubled)
+Flags = dict[int, float]  # each doubted word's position, and how much it is favoured to be written back
 
 
-def op_chances(model: DECap, photos: Tensor, x: Captions) -> Tensor:
+def flags(model: OurDECap, photos: Tensor, starts: list[Start], options: Decoding) -> list[list[Flags]]:
+    """For each caption, the flags of each of its drafts."""
+    ids = model.ids_of([start.words for start in starts])  # (B, L)
+    doubled = torch.tensor([[at in start.doubled for at in range(ids.shape[1])] for start in starts], device=ids.device)
+    if options.bold:
+        log_odds, favours = _boldly(model, photos, ids, doubled, options.gauged)
+    else:
+        log_odds, favours = _warily(model, photos, ids, doubled)
+
+    found = []
+    for start, odds, favour in zip(starts, log_odds.tolist(), favours.tolist(), strict=True):
+        places = range(1, len(start.words) + 1)
+        thresholds = THRESHOLDS if options.bold else [DOUBT]
+        found.append([{at: favour[at] for at in places if odds[at] > threshold} for threshold in thresholds])
+    return found
+
+
+def op_chances(model: OurDECap, photos: Tensor, ids: Tensor) -> Tensor:
     """Edit-FC's chances (B, L, 4)."""
     t = torch.ones(1, dtype=torch.long, device=photos.device)
-    return model.edit_fc(model.encode(photos, x.shown(), t)).float().softmax(-1)
+    return model.edit_fc(model.encode(photos, ids, t)).float().softmax(-1)
 
 
 def chances_wrong(chances: Tensor) -> Tensor:
@@ -48,38 +56,28 @@ def chances_wrong(chances: Tensor) -> Tensor:
     return chances[..., OPS.index(DELETE)] + chances[..., OPS.index(REPLACE)]
 
 
-def _gauged(wrong: Tensor, is_word: Tensor) -> Tensor:
-    """A word is doubted more where all of its caption is, and less where the rest is plainly right."""
-    log_odds = wrong.logit(1e-6)
-    mean = (log_odds * is_word).sum(1, keepdim=True) / is_word.sum(1, keepdim=True)
-    return (log_odds + (mean - USUAL).clamp(-1, 1.5)).sigmoid()
+def _boldly(model: OurDECap, photos: Tensor, ids: Tensor, doubled: Tensor, gauged: bool) -> tuple[Tensor, Tensor]:
+    """Each word's log-odds of being wrong, and its favour, for a model that has learned from borrowed captions."""
+    log_odds = chances_wrong(op_chances(model, photos, ids)).logit(1e-6)
+    if gauged:  # a word is doubted more where all of its caption is, and less where the rest is plainly right
+        log_odds = log_odds + (_mean(log_odds, ids) - USUAL).clamp(-1, 1.5)
+    log_odds = log_odds.masked_fill(doubled, 10)
+    return log_odds, ((GAUGED_FAVOUR if gauged else BOLD_FAVOUR) - log_odds).clamp(0, 3)
 
 
-def flag_boldly(x: Captions, wrong: Tensor, doubled: Tensor, favour: float = BOLD_FAVOUR) -> Captions:
-    """For a model that has learned from borrowed captions: a draft for each of THRESHOLDS, so (B · drafts, L)."""
-    log_odds = wrong.logit(1e-6).masked_fill(doubled, 10)
-    thresholds = log_odds.new_tensor(THRESHOLDS).repeat(len(x.ids))[:, None]
-    log_odds = log_odds.repeat_interleave(len(THRESHOLDS), 0)
-    x = Captions(*(field.repeat_interleave(len(THRESHOLDS), 0) for field in x))
-    return _flagged(x, log_odds > thresholds, (favour - log_odds).clamp(0, 3))
-
-
-def _flagged(x: Captions, suspect: Tensor, favour: Tensor) -> Captions:
-    flagged = suspect & x.is_word() & ~x.pinned
-    return Captions(x.ids, flagged, x.pinned | (x.is_word() & ~flagged), favour * flagged)
-
-
-def flag_suspects(model: DECap, photos: Tensor, blank: Tensor, x: Captions, doubled: Tensor) -> Captions:
-    """For a model that has learned only from noise made word by word. It seldom doubts a fluent caption."""
-    seen = op_chances(model, photos, x)
-    blind = op_chances(model, blank, x)
-    is_word = x.is_word()
-    wrong = chances_wrong(seen)
+def _warily(model: OurDECap, photos: Tensor, ids: Tensor, doubled: Tensor) -> tuple[Tensor, Tensor]:
+    """The same for a model that has learned only from noise made word by word. It seldom doubts a fluent caption."""
+    seen = op_chances(model, photos, ids)
+    blind = op_chances(model, blank_photo(model), ids)
 
     # A caption that looks worse beside its photo than alone is about another photo.
-    worse = (blind - seen)[..., OPS.index(KEEP)] * is_word
-    misfit = worse.sum(1, keepdim=True) / is_word.sum(1, keepdim=True)
-    log_odds = wrong.logit(1e-6) + STRAY * (misfit > MISFIT)
-    log_odds = log_odds.masked_fill(doubled & (x.ids != UNKNOWN), FAVOUR)
+    misfit = _mean((blind - seen)[..., OPS.index(KEEP)], ids)
+    log_odds = chances_wrong(seen).logit(1e-6) + STRAY * (misfit > MISFIT)
+    log_odds = log_odds.masked_fill(doubled & (ids != UNKNOWN), FAVOUR)
+    return log_odds, (FAVOUR - log_odds).clamp(min=0)
 
-    return _flagged(x, log_odds > DOUBT, (FAVOUR - log_odds).clamp(min=0))
+
+def _mean(values: Tensor, ids: Tensor) -> Tensor:
+    """(B, 1): over each caption's words."""
+    is_word = ids > START
+    return (values * is_word).sum(1, keepdim=True) / is_word.sum(1, keepdim=True)

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from decap.cli import chunks
 from decap.english.flaws import flaws
+from decap.english.starts import Start
 from decap.recipe.doubting import chances_wrong, op_chances
+from decap.recipe.network import OurDECap
 from decap.recipe.rereading import reread
-from decap.recipe.starts import Start, as_tensors
-from model import Captions, DECap
 from noise import Trace, apply
 
 FAITHFUL = 3  # the weight, against fluency, of keeping the given words that seem right; chosen on validation photos
@@ -34,14 +34,14 @@ def best_written(attempts: list[tuple[Start, Trace]], gauged: bool) -> tuple[Sta
     return max(attempts, key=merit)
 
 
-def fluency(model: DECap, photo: Tensor, evidence: Tensor, x: list[str]) -> float:
+def fluency(model: OurDECap, photo: Tensor, evidence: Tensor, x: list[str]) -> float:
     """Reread a finished caption: the mean log-chance of each word, when it alone is flagged.
 
     A word was written before some of its neighbours were. Only now can the model see whether it suits them all.
     """
-    [ids] = Captions.of([x], model.vocabulary, photo.device).ids
+    [ids] = model.ids_of([x])
     h, _ = reread(model, photo, ids, range(1, len(ids)))  # (words, D)
-    log_chances = model.word_logits(h, evidence).float().log_softmax(-1)
+    log_chances = model.logits_given(h, evidence).float().log_softmax(-1)
     return float(log_chances.gather(1, ids[1:, None]).mean())
 
 
@@ -54,7 +54,7 @@ def faithfulness(trace: Trace, chances_right: list[float]) -> float:
 
 
 def best_edit(
-    model: DECap, photo: Tensor, start: Start, drafts: list[Trace], chances_right: list[float], gauged: bool = False
+    model: OurDECap, photo: Tensor, start: Start, drafts: list[Trace], chances_right: list[float], gauged: bool = False
 ) -> Trace:
     """For editing: the draft that is most fluent and faithful. If `gauged`, it loses by any flaw that it adds."""
     evidence = model.word_evidence(photo)
@@ -72,12 +72,12 @@ def best_edit(
 
 
 def best_edits(
-    model: DECap, photos: Tensor, starts: list[Start], drafts: list[Trace], gauged: bool = False
+    model: OurDECap, photos: Tensor, starts: list[Start], drafts: list[Trace], gauged: bool = False
 ) -> list[Trace]:
     """`best_edit` of each caption. They have as many drafts each, one after another."""
     if len(drafts) == len(starts):
         return drafts
-    right = 1 - chances_wrong(op_chances(model, photos, as_tensors(model, starts)))  # (B, L)
+    right = 1 - chances_wrong(op_chances(model, photos, model.ids_of([start.words for start in starts])))  # (B, L)
     chosen = []
     for i, own in enumerate(chunks(drafts, len(drafts) // len(starts))):
         chances_right = right[i, 1 : len(starts[i].words) + 1].tolist()

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from decap.english.text import SPECIALS
+from data import SPECIALS
 
 Embed = Callable[[Sequence[str]], Tensor]  # texts -> their unit vectors (texts, C)
 SCALE = 10  # brings the cosines, which are small, to about the size of a logit

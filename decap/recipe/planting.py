@@ -10,12 +10,14 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from data import MAX_WORDS, UNKNOWN, Vocabulary
 from decap.english.claims import unseen
 from decap.english.phrases import phrases
-from decap.english.text import FUNCTION_WORDS, MAX_WORDS, UNKNOWN, Vocabulary
+from decap.english.text import FUNCTION_WORDS
+from decap.recipe.network import OurDECap
+from decap.recipe.plausible import plausible_words, sample_of
 from decap.training.corpus import Corpus
-from model import DECap
-from noise import Noised, random_words, sample_of
+from noise import Noised
 
 # Words whose vectors are this near name one thing: "motorcycle" and "bike" are at 0.84, "fork" and "spoon" at 0.63.
 SAME_MEANING = 0.66
@@ -33,7 +35,7 @@ class Planter:
         self.captions = captions
         self.vocabulary = vocabulary
         self.vectors = vectors
-        self.draw = random_words(captions, plausible=True)
+        self.draw = plausible_words(captions)
         bags: dict[Hashable, set[str]] = defaultdict(set)
         for caption, owner in zip(captions, owners, strict=True):
             bags[owner].update(caption)
@@ -92,6 +94,6 @@ class Planter:
         return None
 
 
-def planter_for(model: DECap, texts: Corpus) -> Planter:
+def planter_for(model: OurDECap, texts: Corpus) -> Planter:
     assert model.evidence is not None
     return Planter(texts.captions, texts.owners, model.vocabulary, model.evidence.vectors.cpu().numpy())

@@ -1,20 +1,17 @@
 """The run over a caption file's rows. A row that can't be done is named with its line, and the others go on."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tqdm import tqdm
 
-from decap.cli import CAUTION, warn
+from decap.cli import warn
 from decap.commands.terminal import about_unknown_words
 from decap.files.records import Record
 from decap.pipeline.rows import BATCH, Row, Runner
 from decap.result import FAILED, Result
-
-if TYPE_CHECKING:
-    from sample import Captioner
 
 
 @dataclass
@@ -37,19 +34,13 @@ Outcomes = Generator[Outcome, None, None]
 
 @dataclass
 class Run:
-    captioner: "Captioner"
+    runner: Runner
     paths: dict[Any, Path]  # the photo of each image_id
-    steps: int | None = None
-    caution: float = CAUTION
-    seed: int = 0
-    prefix: str = ""
-    skip_existing: bool = False
-    cache_dir: Path | None = None
     source: Path | None = None  # the caption file, for messages about its rows
 
     def over(self, rows: list[Record], progress: bool = False) -> Outcomes:
         """An outcome for each row, in order."""
-        finished = self._runner().over(map(self._row, rows))
+        finished = self.runner.over(map(self._row, rows))
         with tqdm(total=len(rows), unit="row", mininterval=2, disable=not progress or len(rows) <= BATCH) as bar:
             for number, (row, done) in enumerate(zip(rows, finished, strict=True), 1):
                 photo = self.paths.get(row.image_id)
@@ -61,18 +52,15 @@ class Run:
                 bar.update()
 
     def warn_of_unknown_words(self, rows: list[Record]) -> None:
-        runner = self._runner()
+        runner = self.runner
         total, unknown = 0, []
         for row in rows:
             typed = runner.typed_words(row.given, row.control)
             total += len(typed)
             unknown += runner.unknown(typed)
         if unknown:
-            warn(about_unknown_words(unknown, not self.steps, len(unknown) / total if self.source else None))
-
-    def _runner(self) -> Runner:
-        options = dict(steps=self.steps, caution=self.caution, seed=self.seed, cache_dir=self.cache_dir)
-        return Runner(self.captioner, self.prefix, self.skip_existing, **options)
+            careful = not runner.options.get("steps")
+            warn(about_unknown_words(unknown, careful, len(unknown) / total if self.source else None))
 
     def _row(self, row: Record) -> Row:
         photo = self.paths.get(row.image_id)
@@ -83,11 +71,3 @@ class Run:
         if row.problem or not self.source:  # a reader's problem has its file and line already
             return ""
         return f"{self.source}: line {row.line}: " if row.line else f"{self.source}: row {number}: "
-
-
-def stream(
-    captioner: "Captioner", rows: list[Record], paths: dict[Any, Path], *options: Any
-) -> Iterator[Result | None]:
-    """Each row's result, or None where it failed. The options are steps, caution and seed."""
-    for outcome in Run(captioner, paths, *options).over(rows):
-        yield outcome.result

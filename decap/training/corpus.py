@@ -1,8 +1,6 @@
 """What a run trains on: the captions and photos of one data set or several, and captions that have no photos."""
 
 import argparse
-import hashlib
-import re
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,13 +9,13 @@ from typing import Any
 import numpy as np
 
 import data
+from data import MAX_WORDS
+from decap import dataset
 from decap.cli import InputError, warn
-from decap.english.text import MAX_WORDS, lacks_spaces, sentences, words
+from decap.english.text import lacks_spaces, sentences, words
 from decap.files import records
 from decap.files.records import Record
 from decap.images.vision import SIGLIP, Backbone
-
-_SPACED_CLITIC = re.compile(r" (?='s\b|n't\b)")  # Flickr writes "dog 's"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +33,7 @@ def training_set(records: list[Record], apart: bool = False) -> tuple[list[list[
     captions, image_ids = [], []
     left_out = 0
     for caption, image_id in dict.fromkeys((record.caption, record.image_id) for record in records):
-        caption = _SPACED_CLITIC.sub("", caption)
+        caption = data.SPACED_CLITIC.sub("", caption)
         x = words(caption)
         for span in sentences(caption, cut=False) if apart and x else [range(len(x))]:
             if 0 < len(span) <= MAX_WORDS:
@@ -70,9 +68,6 @@ class Corpus:
         if tokens is not None:
             self.photos += [tokens[image_id] for image_id in image_ids]
 
-    def fingerprint(self) -> str:
-        return hashlib.sha256(ascii(self.captions).encode()).hexdigest()
-
 
 @dataclass
 class Sources:
@@ -86,21 +81,21 @@ class Sources:
 
     @classmethod
     def read(cls, args: argparse.Namespace) -> "Sources":
-        (train, val), folder = data.load(args, "train", "val")
-        added = [_added_set(values, args.cache_dir) for values in getattr(args, "add_dataset", [])]
-        texts = [_for_training(records.read_texts(file), file) for file in getattr(args, "add_captions", [])]
+        (train, val), folder = dataset.load(args, "train", "val")
+        added = [_added_set(values, args.cache_dir) for values in args.add_dataset]
+        texts = [_for_training(records.read_texts(file), file) for file in args.add_captions]
         return cls(train, val, folder, added, texts)
 
     def corpus(self, backbone: Backbone, cache_dir: Path, apart: bool = False) -> Corpus:
         if self.without_photos and not backbone.has_text:
             needed = f"a backbone with a text tower, such as CLIP or {SIGLIP}"
             raise InputError(f"--add-captions needs {needed}. This model's {backbone.spec['name']} has none")
-        tokens = data.features_of(self.train + self.val, self.folder, backbone, cache_dir)
+        tokens = dataset.features_of(self.train + self.val, self.folder, backbone, cache_dir)
         val = [record for record in self.val if record.image_id in tokens and words(record.caption)]
         corpus = Corpus(val, tokens, apart=apart)
         corpus.add(self.train, tokens)
         for source, folder in self.added:
-            corpus.add(source, data.features_of(source, folder, backbone, cache_dir))
+            corpus.add(source, dataset.features_of(source, folder, backbone, cache_dir))
         for source in self.without_photos:
             corpus.add(source, None)
         return corpus
@@ -112,8 +107,8 @@ def _added_set(values: list[str], cache_dir: Path) -> tuple[list[Record], Path]:
         raise InputError("--add-dataset takes one name, and at most one folder. Give the flag again for another set")
     name = values[0]
     folder = Path(values[1]) if values[1:] else None
-    if name in data.SETS or name == "shapes":
-        [train], photos = data.load(
+    if name in data.SETS or name in data.TOYS:
+        [train], photos = dataset.load(
             argparse.Namespace(dataset=name, data_dir=folder, images=None, cache_dir=cache_dir), "train"
         )
         return train, photos

@@ -5,12 +5,12 @@ import torch
 
 from decap.checking import fit_judge
 from decap.recipe.evidence import Embed, Evidence
+from decap.recipe.network import OurDECap
 from decap.recipe.standin import StandIns
 from decap.training.corpus import Corpus
-from model import DECap
 
 
-def read_vocabulary(model: DECap, texts: Corpus, embed: Embed, init: DECap | None) -> None:
+def read_vocabulary(model: OurDECap, texts: Corpus, embed: Embed, init: OurDECap | None) -> None:
     """Give a new model its word evidence, and any judge of the model that it is fine-tuned from."""
     assert model.evidence is not None
     _fit_evidence(model.evidence, model, texts.photos, embed, init)
@@ -22,12 +22,14 @@ def read_vocabulary(model: DECap, texts: Corpus, embed: Embed, init: DECap | Non
         model.judge = fit_judge.widened(init.judge, len(model.vocabulary.words))
 
 
-def _fit_evidence(evidence: Evidence, model: DECap, photos: list[np.ndarray], embed: Embed, init: DECap | None) -> None:
+def _fit_evidence(
+    evidence: Evidence, model: OurDECap, photos: list[np.ndarray], embed: Embed, init: OurDECap | None
+) -> None:
     some = np.stack(photos[:: len(photos) // 2000 + 1])  # plenty to find their centre
     evidence.fit(model.vocabulary.words, torch.from_numpy(some), embed, init.evidence if init else None)
 
 
-def stand_ins_for(model: DECap, texts: Corpus, embed: Embed) -> StandIns | None:
+def stand_ins_for(model: OurDECap, texts: Corpus, embed: Embed) -> StandIns | None:
     if len(texts.photos) == len(texts.captions):
         return None
     evidence = model.evidence

@@ -1,4 +1,4 @@
-"""Around the metrics of evaluate.py: its flags, the captions to score, and the files that it saves."""
+"""evaluate.py beside the package: any caption files, any recipe, and the files that show its work."""
 
 import argparse
 import csv
@@ -8,13 +8,27 @@ from pathlib import Path
 import numpy as np
 
 import data
-from decap import cli
-from decap.cli import InputError, atomic, some, warn
+import evaluate
+from decap import cli, dataset
+from decap.cli import InputError, some, warn
 from decap.english.text import lacks_spaces
-from decap.files.guards import check_outputs
+from decap.files.guards import atomic, check_outputs
 from decap.files.pairing import Item, items, pair
 from decap.files.records import Record, files_read, read
 from decap.files.sheets import guard
+
+
+def main() -> None:
+    args = arguments()
+    samples = [_from_files(args)] if args.predictions else _from_task(args)
+    scored = samples[0]
+    try:
+        _check_spaces(scored)
+        predictions = [[item.prediction for item in each] for each in samples]
+        by_item = evaluate.report(predictions, [item.references for item in scored], args)
+    except InputError as error:
+        raise InputError(f"{args.predictions or args.dataset}: {error}") from error
+    save(args, scored, by_item)
 
 
 def arguments() -> argparse.Namespace:
@@ -26,14 +40,16 @@ def arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--predictions", metavar="FILE", type=Path, help="captions to score, instead of a model's")
     add("--references", metavar="FILE", type=Path, help="their right captions; default: --dataset's")
-    data.add_arguments(parser)
+    dataset.add_arguments(parser)
     add("--split", choices=[*data.SPLITS, "dev"], help="default: test, or the whole of a caption file")
     add("--task", choices=["copy", "edit", "generate"], help="default: edit where there are Ref-Caps")
     cli.add_model_arguments(parser)
+    cli.add_decoding_arguments(parser)
     add("--json", action="store_true", help="print one unrounded object")
     add("--save-predictions", metavar="FILE", type=Path, help="write what was scored, as COCO results")
     add("--save-scores", metavar="FILE", type=Path, help="write a CSV of each item's scores, worst first")
     args = parser.parse_args()
+    cli.check_decoding(vars(args))
     if not args.dataset and not (args.predictions and args.references):
         parser.error("give --dataset, or --predictions with --references or --dataset")
     if args.references and not args.predictions:
@@ -42,23 +58,6 @@ def arguments() -> argparse.Namespace:
     if outputs:
         check_outputs(outputs, _inputs(args))
     return args
-
-
-def captions_to_score(args: argparse.Namespace) -> list[Item]:
-    """Those of --predictions, or else what the model makes of --dataset."""
-    scored = _from_files(args) if args.predictions else _from_task(args)
-    try:
-        check_count(len(scored))
-        _check_spaces(scored)
-    except InputError as error:
-        raise InputError(f"{args.predictions or args.dataset}: {error}") from error
-    return scored
-
-
-def check_count(count: int) -> None:
-    if count < 2:
-        cause = "CIDEr weighs words by their rarity across items, so it needs two or more"
-        raise InputError(f"{count} item to score: {cause}")
 
 
 def _check_spaces(scored: list[Item]) -> None:
@@ -110,9 +109,9 @@ def _read_both(args: argparse.Namespace, *paths: Path) -> list[list[Record]]:
 
 def _dataset(args: argparse.Namespace) -> tuple[list[Record], Path]:
     split = "val" if args.split == "dev" else args.split
-    if not split and args.dataset in (*data.SETS, "shapes"):
+    if not split and args.dataset in (*data.SETS, *data.TOYS):
         split = "test"
-    [records], folder = data.load(args, split)
+    [records], folder = dataset.load(args, split)
     captioned = [record for record in records if record.caption.strip()]
     if not captioned:
         raise InputError(f"{args.dataset}: holds no captions to score against")
@@ -121,7 +120,8 @@ def _dataset(args: argparse.Namespace) -> tuple[list[Record], Path]:
     return captioned, folder
 
 
-def _from_task(args: argparse.Namespace) -> list[Item]:
+def _from_task(args: argparse.Namespace) -> list[list[Item]]:
+    """The items of each of --samples."""
     records, folder = _dataset(args)
     paired = any(record.given not in ("", record.caption) for record in records)
     task = args.task or ("edit" if paired else "generate")
@@ -129,16 +129,19 @@ def _from_task(args: argparse.Namespace) -> list[Item]:
         raise InputError(f"{args.dataset}: --task {task} needs a Ref-Cap and a GT-Cap in each row")
     rows, references = items(records, task)
     if task == "copy":
-        return [Item(row, row.given, many) for row, many in zip(rows, references, strict=True)]
+        return [[Item(row, row.given, many) for row, many in zip(rows, references, strict=True)]]
 
     import sample  # needs torch, which scoring a file doesn't
 
     captioner = sample.load(args.checkpoint, args.device, args.backbone_weights)
-    tokens = data.features_of(rows, folder, captioner.backbone, args.cache_dir)
+    tokens = dataset.features_of(rows, folder, captioner.backbone, args.cache_dir)
     kept = [i for i, row in enumerate(rows) if row.image_id in tokens]
-    options = dict(steps=args.steps, caution=args.caution, seed=args.seed, cache_dir=args.cache_dir)
-    results = captioner.run([rows[i] for i in kept], tokens, **options)
-    return [Item(rows[i], result.caption, references[i]) for i, result in zip(kept, results, strict=True)]
+    samples = []
+    for seed in range(args.seed, args.seed + args.samples):
+        options = cli.call_options(args) | dict(seed=seed, cache_dir=args.cache_dir)
+        results = captioner.run([rows[i] for i in kept], tokens, **options)
+        samples.append([Item(rows[i], each.caption, references[i]) for i, each in zip(kept, results, strict=True)])
+    return samples
 
 
 # Showing the work
@@ -188,7 +191,7 @@ def _inputs(args: argparse.Namespace) -> list[Path]:
         folder = args.data_dir or Path("data") / args.dataset
         inputs += [folder / data.SETS[args.dataset][0].format(split) for split in data.SPLITS]
         inputs += folder.glob("Flickr*8k.*.txt")
-    elif args.dataset != "shapes":
+    elif args.dataset not in data.TOYS:
         caption_files.append(args.dataset)
     for path in filter(None, caption_files):
         inputs += files_read(Path(path))

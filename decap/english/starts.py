@@ -1,20 +1,16 @@
-"""Where sampling starts: random words or a given caption, with the control words (paper, section 4.4) among them."""
+"""A caption as sampling starts from it: its words, the control words (paper, section 4.4), and what must stay."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-import torch
-from torch import Tensor
-
+from data import MAX_WORDS
 from decap.cli import InputError
 from decap.english.claims import marks
 from decap.english.retyping import retype
-from decap.english.text import MAX_WORDS, doubled, sentences, typed_words, words
+from decap.english.text import doubled, sentences, typed_words, words
 from decap.english.traces import with_articles_mended, with_forms_kept, without_intrusions
 from decap.result import CHANGED, KEPT, Result
-from model import Captions, DECap, mask_of
 from noise import INSERT, Edit, Trace
 
 MAX_CAPTION = 2000  # words, in all its sentences
@@ -66,13 +62,6 @@ class Start:
         return [word + "'" if at in owners and word.endswith("s") else word for at, word in enumerate(self.words, 1)]
 
 
-def as_tensors(model: DECap, starts: Sequence[Start], flag: bool = False) -> Captions:
-    """With `flag`, every word that isn't pinned is flagged."""
-    x = Captions.of([start.words for start in starts], model.vocabulary, model.segment.device)
-    pinned = mask_of([start.pinned for start in starts], x.ids)
-    return x._replace(pinned=pinned, flagged=x.is_word() & ~pinned & flag)
-
-
 def controls(row: Row) -> list[tuple[int, str]]:
     """The row's control words as (slot, word), with 0 for any slot. Refuses a row that the model can't take."""
     if len(row.given) > MAX_CHARACTERS:
@@ -92,43 +81,6 @@ def controls(row: Row) -> list[tuple[int, str]]:
         parsed.append((slot if number else 0, word.strip()))
         earliest = slot + 1
     return parsed
-
-
-def room_for_controls(row: Row, length: int) -> int:
-    """How many words to start from, so that the control words fit among them."""
-    wanted = controls(row)
-    if wanted:
-        length += 1
-    for i, (slot, _) in enumerate(wanted):
-        length = max(length, max(slot, i + 1) + len(wanted) - i)  # none goes last, which leaves a sentence hanging
-    return length
-
-
-def with_controls(model: DECap, photo: Tensor, row: Row, random_words: list[str], flag: bool) -> Start:
-    """The random words, with each control word pinned in its slot or, if it has none, where the model expects it."""
-    wanted = controls(row)
-    length = len(random_words)
-    typed = list(random_words)
-    start = Start("", list(typed))
-    at = 0
-    for i, (slot, control) in enumerate(wanted):
-        [word] = words(control)
-        last = min((later or length - 1) - j for j, (later, _) in enumerate(wanted[i:]))  # leaves room for the rest
-        at = slot or likeliest_slot(model, photo, as_tensors(model, [start], flag), word, range(at + 1, last + 1))
-        typed[at - 1] = control
-        start.words[at - 1] = word
-        start.pinned.add(at)
-    start.text = " ".join(typed)
-    return start
-
-
-def likeliest_slot(model: DECap, photo: Tensor, x: Captions, word: str, slots: range) -> int:
-    """Where among `slots` the model most expects a word."""
-    t = torch.tensor([model.settings.T], device=photo.device)
-    h = model.encode(photo, x.shown(), t)[0]  # (L, D)
-    [word_id] = model.vocabulary.encode([word])
-    chances = model.word_logits(h, model.word_evidence(photo)).softmax(-1)[:, word_id].tolist()
-    return max(slots, key=chances.__getitem__)
 
 
 def spans(start: Start, apart: bool) -> list[range]:

@@ -1,0 +1,128 @@
+"""A trained model with its backbone, ready to use: what `sample.load` gives beside the package."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from data import Tokens
+from decap import cli
+from decap.checking import careful
+from decap.cli import CAUTION, chunks
+from decap.english import screening
+from decap.english.starts import Row
+from decap.files.records import Record
+from decap.images import vision
+from decap.images.bundled import checkpoint_for
+from decap.images.photos import name_of
+from decap.pipeline import rows as loop
+from decap.recipe import sampling
+from decap.recipe.decoding import Decoding
+from decap.recipe.evidence import Embed
+from decap.recipe.network import OurDECap
+from decap.recipe.texts import embed_for
+from decap.result import Result
+from model import best_device, load_checkpoint
+from sample import BATCH
+
+
+@torch.inference_mode()
+def run_rows(
+    model: OurDECap,
+    rows: Sequence[Row],
+    tokens: Tokens,
+    steps: int | None = None,
+    caution: float = CAUTION,
+    seed: int = 0,
+    options: Decoding | None = None,
+    embed: Embed | None = None,
+) -> list[Result]:
+    """Edit each row's given caption, or write one where it has none. Without `steps`, the edit is a careful one.
+
+    `options` default to the checkpoint's. A judge that has no `embed` loads the text tower of the model's backbone.
+    """
+    cli.check_options(steps, caution)
+    device = model.segment.device
+    options = options or Decoding.of(model.settings)
+    embed = embed or partial(embed_for, model)
+
+    results: dict[int, Result] = {}
+    to_write, to_edit = [], []
+    for i, row in enumerate(rows):
+        if cli.is_missing(row.given):
+            to_write.append(i)
+        elif screening.can_edit(model, row, steps):  # not a tag list, a question or another language
+            to_edit.append(i)
+        else:
+            results[i] = screening.left_unjudged(row, steps)
+
+    for batch in chunks(to_write, BATCH) + chunks(to_edit, BATCH):
+        few = [rows[i] for i in batch]
+        features = torch.from_numpy(np.stack([tokens[row.image_id] for row in few])).to(device)
+        with vision.autocast(device):
+            photos = model.see(features)
+            if cli.is_missing(few[0].given):
+                done = sampling.write(model, photos, few, steps, seed, options)
+            elif steps:
+                done = sampling.edit(model, photos, few, steps, seed, options)
+            else:
+                done = careful.correct(model, photos, few, caution, options, features, embed)
+        results.update(zip(batch, done, strict=True))
+    return [results[i] for i in range(len(rows))]
+
+
+@dataclass
+class Captioner:
+    model: OurDECap
+    backbone: vision.Backbone
+    compiled: bool = False
+
+    def __call__(self, photo: Any, caption: str = "", control: Sequence[str] = (), **options: Any) -> Result:
+        """One photo: a path, bytes, an open file or a PIL image. The options are those of `run`."""
+        control = control.split() if isinstance(control, str) else control
+        row = Record(name_of(photo), given=caption, control=tuple(control))
+        [features] = self.backbone([self.backbone.pixels(photo)])
+        return self.run([row], {row.image_id: features.numpy()}, **options)[0]
+
+    def many(self, photos: Iterable[Any], captions: Iterable[Any] | None = None, **options: Any) -> list[Result]:
+        """A Result for each photo, in order. A bad row has the status "failed", and the others go on."""
+        return loop.many(self, photos, captions, **options)
+
+    def run(
+        self,
+        rows: Sequence[Row],
+        tokens: Tokens,
+        steps: int | None = None,
+        caution: float = CAUTION,
+        seed: int = 0,
+        cache_dir: Path | None = None,
+        options: Decoding | None = None,
+        **changes: Any,
+    ) -> list[Result]:
+        """Many rows, from their photos' features. The sentences that a judge embeds are kept under `cache_dir`.
+
+        Other keywords, such as `temperature`, change those fields of the options, unless they are None.
+        """
+        cli.check_decoding(changes)
+        options = options or Decoding.of(self.model.settings)
+        options = replace(options, **{name: value for name, value in changes.items() if value is not None})
+        if self.compiled:
+            options = replace(options, compiled=True)
+        embed = partial(self.backbone.embed, cache_dir=cache_dir)
+        return run_rows(self.model, rows, tokens, steps, caution, seed, options, embed)
+
+    def compile(self) -> None:
+        """Run the encoder as one graph from now on. That pays on a GPU, after a wait at each new batch shape."""
+        self.compiled = True
+
+
+def load(
+    checkpoint: str | Path | None = None, device: str | None = None, backbone_weights: str | None = None
+) -> Captioner:
+    model, _ = load_checkpoint(checkpoint_for(checkpoint, backbone_weights))
+    device = best_device(device)
+    return Captioner(model.to(device), vision.Backbone.of(model.backbone, backbone_weights, device))

@@ -1,0 +1,34 @@
+"""sample.py beside the package: one photo, a data set, or shards. Each imports only what it needs."""
+
+from argparse import Namespace
+
+from decap import cli
+from decap.cli import warn
+from decap.commands import flags, terminal
+
+
+def main() -> None:
+    args = flags.sample_arguments()
+    if flags.is_for_shards(args):
+        from decap.commands import shards
+
+        shards.main(args)
+    elif flags.is_for_one_photo(args):
+        _one_photo(args)
+    else:
+        from decap.commands import data_set
+
+        data_set.main(args)
+
+
+def _one_photo(args: Namespace) -> None:
+    from decap.captioner import load
+
+    captioner = load(args.checkpoint, args.device, args.backbone_weights)
+    captions = set()
+    for seed in range(args.seed, args.seed + args.samples):
+        result = captioner(args.image[0], args.caption, args.control, **cli.call_options(args) | dict(seed=seed))
+        terminal.report(result, args, captioner.model.vocabulary.ids)
+        captions.add(result.caption)
+    if len(captions) == 1 < args.samples and not args.temperature:
+        warn("the samples are all the same: add --temperature 1")

@@ -1,0 +1,120 @@
+"""What --dataset names, with the package's readers: one of data.py's sets or toys, or any caption file."""
+
+import argparse
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import data
+from data import SETS, TOYS, Tokens
+from decap import cli
+from decap.cli import InputError, some, warn
+from decap.files.records import Record, find_photos, photo_key, read
+
+if TYPE_CHECKING:
+    from decap.images.vision import Backbone
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    data.add_arguments(parser, ", or a caption file")
+    parser.add_argument("--image-column", metavar="NAME", help="the column or key that names the photo")
+    parser.add_argument("--caption-column", metavar="NAME", help="the column or key that holds the caption")
+
+
+def toy(name: str, folder: Path) -> list[Record]:
+    return [Record(**vars(row)) for row in data.toy(name, folder)]
+
+
+def load(args: argparse.Namespace, *splits: str | None) -> tuple[list[list[Record]], Path]:
+    """The records of each split of `args.dataset` (of all of them, for None), and the folder that holds the photos."""
+    name = args.dataset
+    folder = args.data_dir or Path("data") / name
+    if name in TOYS:
+        folder = args.cache_dir / name
+        records = toy(name, folder)
+    elif name not in SETS:
+        folder = Path(name) if Path(name).is_dir() else Path(name).parent
+        records = split_by_photo(read(Path(name), **_columns(args)))
+    elif name == "flickr8k" and (folder / "Flickr8k.token.txt").exists():
+        records = _original_flickr8k(folder)
+    else:
+        records = _named_set(name, folder, splits)
+
+    chosen = []
+    for split in splits:
+        chosen.append([record for record in records if split in (None, record.split)])
+        if not chosen[-1]:
+            raise InputError(f"{name}: no captions in its {split} split")
+    return chosen, args.images or folder
+
+
+def _columns(args: argparse.Namespace) -> dict[str, Any]:
+    """The columns that the user named. A caller's own Namespace may lack these flags."""
+    names = "image_column", "caption_column"
+    return {name: getattr(args, name) for name in names if getattr(args, name, None)}
+
+
+def _original_flickr8k(folder: Path) -> list[Record]:
+    """One file of captions, and a list of photos for each split."""
+    split_of = data.flickr8k_splits(folder)
+    records = read(folder / "Flickr8k.token.txt")
+    return [replace(record, split=split_of.get(str(record.image_id), "")) for record in records]
+
+
+def _named_set(name: str, folder: Path, splits: tuple[str | None, ...]) -> list[Record]:
+    """The editing sets have a file for each split. Karpathy's one file names each photo's split."""
+    pattern = SETS[name][0]
+    files = {folder / pattern.format(split): split or "" for split in splits}
+    missing = [str(file) for file in files if not file.exists()]
+    if missing:
+        advice = f"Run: {cli.command_for('data')} {name} --data-dir {folder}"
+        raise InputError(f"{' and '.join(missing)}: missing. {advice}")
+    records = []
+    for file, split in files.items():
+        records += _in_split(read(file), split)
+    return records
+
+
+def features_of(records: list[Record], folder: Path, backbone: "Backbone", cache_dir: Path) -> Tokens:
+    """A data set's cached tokens by image_id. A few missing photos are a warning, and most missing is an error."""
+    from decap.images.vision import cached  # needs torch, which reading and scoring captions don't
+
+    ids = list(dict.fromkeys(record.image_id for record in records))
+    paths = find_photos(records, folder)
+    if len(paths) < len(ids) / 2:  # or else it would fail only after a long wait
+        _report_lost(ids, paths, folder)
+    found = cached(backbone, list(paths.values()), cache_dir)
+    tokens = {image_id: found[path] for image_id, path in paths.items() if path in found}
+    _report_lost(ids, tokens, folder)
+    return tokens
+
+
+def _report_lost(ids: list, present: dict, folder: Path) -> None:
+    lost = [image_id for image_id in ids if image_id not in present]
+    message = f"{len(lost)} of {len(ids)} photos are missing or broken in {folder}: {some(lost)}"
+    if len(lost) > len(ids) / 2:
+        advice = f"Name their folder with --images; `{cli.command_for('data')} NAME` downloads COCO's"
+        raise InputError(f"{message}. {advice}")
+    if lost:
+        warn(f"{message}. Going on without them")
+
+
+def split_by_photo(records: list[Record]) -> list[Record]:
+    """Where a file names no validation photos, hold out a tenth of its training photos: always the same ones."""
+    records = _in_split(records, "train")
+    if any(record.split == "val" for record in records):
+        return records
+    photos = {photo_key(record.image_id) for record in records if record.split == "train"}
+    shuffled = sorted(photos, key=lambda key: hashlib.sha256(ascii(key).encode()).digest())
+    count = min(1000, max(2, len(photos) // 10))
+    held_out = set(shuffled[:count])
+    for i, record in enumerate(records):
+        if record.split == "train" and photo_key(record.image_id) in held_out:
+            records[i] = replace(record, split="val")
+    return records
+
+
+def _in_split(records: list[Record], split: str) -> list[Record]:
+    """The records, with `split` for those that name none."""
+    return [record if record.split else replace(record, split=split) for record in records]
