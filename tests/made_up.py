@@ -31,6 +31,16 @@ def judged(caption, suspicion=0.1, edits=(), doubts=None):
     return Result(start, [list(edits)], retype(caption, [edits]), suspicion, CHANGED, found)
 
 
+def proposing(caption, unsure, sure=(), doubts=None):
+    """A result with less sure edits too."""
+    result = judged(caption, 0.7, sure, doubts)
+    result.offered = [[*sure, *unsure]]
+    x = text.words(retype(caption, result.offered))
+    result.offered.append(text.article_edits(x, range(len(x))))
+    result.proposal = retype(caption, result.offered)
+    return result
+
+
 def replaced(at, words):
     return [Edit(REPLACE, place, word) for place, word in enumerate(words.split(), at)]
 

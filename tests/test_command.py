@@ -125,7 +125,7 @@ def run(stub, tmp_path, monkeypatch, capsys):
 def pages(monkeypatch):
     """What the page was given: (entries, next command) for each one written."""
     written = []
-    monkeypatch.setattr(page, "write", lambda path, *given: written.append(given))
+    monkeypatch.setattr(page, "write", lambda path, *given, **_: written.append(given))
     return written
 
 

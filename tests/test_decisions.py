@@ -1,6 +1,7 @@
-"""--reviewed, the command that the page gives for it, and the outcomes that the page is given. No browser is needed."""
+"""--reviewed and the command that the page gives for it. No browser is needed."""
 
 import json
+import os
 import random
 import shlex
 import shutil
@@ -8,13 +9,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from made_up import deleted, folder_of, judged, picture, replaced, sidecars
+from made_up import folder_of, picture, sidecars
 
-from decap.english import text
 from decap.files import records
-from decap.review import choices, identity, reviewing
-from decap.review.page import Source
-from noise import INSERT, Edit
+from decap.review import identity, reviewing
+from decap.review.identity import Source
 
 
 @pytest.fixture
@@ -31,7 +30,7 @@ def apply(command, tmp_path, monkeypatch):
     return run
 
 
-def exported(source, captions, column=None):
+def exported(source, captions, column=None, of_0_3=False):
     """The page's export of {row: caption}."""
     source = Path(source)
     rows = records.read(source, None, column, lenient=True)
@@ -43,6 +42,10 @@ def exported(source, captions, column=None):
         entry = dict(row=number, image=row.image_id, original=row.given, caption=caption, earlier=[])
         photo = identity.content_of(photos.get(row.image_id))
         entries.append(entry | dict(photo=photo, column=row.column, nth=nths[number - 1]))
+        if not of_0_3:
+            others = [(nth, other) for nth, other in zip(nths, rows) if other.image_id == row.image_id]
+            beside = [[nth, identity.fingerprint(other.given)] for nth, other in others if other is not row]
+            entries[-1] |= dict(data_set=identity.data_set_of(source), beside=beside)
     return entries
 
 
@@ -116,8 +119,84 @@ def test_without_its_photos_or_with_namesakes_about_a_sheet_goes_by_names(apply)
     assert "A fox." in Path("in.csv").read_text()
 
 
+@pytest.mark.parametrize("given", ["", "A photo."])
+def test_without_photos_to_compare_only_this_data_sets_export_is_taken(apply, given):
+    sheet = f"image,caption\n1.png,{given}\n"
+    for name in "first", "second":
+        Path(name).mkdir()
+        Path(name, "in.csv").write_text(sheet)
+    [entry] = exported("first/in.csv", {1: "A cat."})
+    for photo in None, "0" * 16:
+        _, message = apply([entry | dict(photo=photo)], "second/in.csv")
+        assert "another data set" in message and "--images" in message and Path("second/in.csv").read_text() == sheet
+    assert apply([entry], "first/in.csv")[1] == 0 and "A cat." in Path("first/in.csv").read_text()
+
+
+def test_a_moved_data_set_takes_its_export_by_the_photos_and_is_told_so(apply):
+    folder = folder_of(Path("set"), dict(a="A cat.", b="A cat."))
+    entries = exported(folder, {1: "A dog.", 2: "A dog."})
+    entries[1]["photo"] = None
+    errors, status = apply(entries, folder.rename("moved"))
+    assert status == 0 and "in another place" in errors and "(b.png) may be of another data set" in errors
+    assert sidecars(Path("moved")) == dict(a="A dog.", b="A cat.")
+
+
 @pytest.mark.parametrize(
-    "change", [dict(photo=[]), dict(nth="1"), dict(earlier=[[]]), dict(column=None), dict(image=1)]
+    "given, name, is_taken",
+    [
+        ("A cat.", "in-csv.decisions.json", True),
+        ("A cat.", "mine.json", True),
+        ("A cat.", "other-csv.decisions.json", False),
+        ("", "in-csv.decisions.json", False),
+    ],
+)
+def test_without_photos_an_export_of_0_3_must_fit_by_its_captions_and_its_name(apply, command, given, name, is_taken):
+    Path("in.csv").write_text(f"image,caption\n1.png,{given}\n")
+    Path(name).write_text(json.dumps(exported("in.csv", {1: "A dog."}, of_0_3=True)))
+    status = command("sample.py", "--input", "in.csv", "--reviewed", name, "--write-back", "in.csv")[2]
+    assert (status == 0) == is_taken == ("A dog." in Path("in.csv").read_text())
+
+
+def test_an_export_that_the_browser_has_saved_a_later_one_beside_is_refused(apply):
+    folder = folder_of(Path("set"), dict(a="A cat."))
+    later = Path("decisions (1).json")
+    later.write_text("[]")
+    os.utime(later, (2**32, 2**32))
+    assert later.name in apply(exported(folder, {1: "A dog."}), folder)[1] and sidecars(folder) == dict(a="A cat.")
+    os.utime(later, (0, 0))
+    assert apply(exported(folder, {1: "A dog."}), folder)[1] == 0
+
+
+def test_a_copy_of_a_photo_does_not_get_the_decision_of_one_that_was_changed_elsewhere(apply):
+    folder = folder_of(Path("set"), dict(a="A cat.", b="A cat.", c="A cat."))
+    shutil.copy(folder / "a.png", folder / "b.png")
+    entries = exported(folder, {1: "A dog.", 3: "A dog."})
+    (folder / "a.txt").write_text("A cow.")
+    assert apply(entries, folder)[1] == 0 and sidecars(folder) == dict(a="A cow.", b="A cat.", c="A dog.")
+
+
+@pytest.mark.parametrize("of_0_3", [False, True])
+def test_a_rejected_row_does_not_get_its_twins_edit_after_sorting(apply, of_0_3):
+    picture(Path("a.png"))
+    Path("in.csv").write_text("image,caption\na.png,A dog.\na.png,A dog.\n")
+    entries = exported("in.csv", {1: "A fox.", 2: "A dog."}, of_0_3=of_0_3)
+    assert apply(entries, "in.csv")[1] == 0 and Path("in.csv").read_text().endswith("A fox.\na.png,A dog.\n")
+    Path("in.csv").write_text(sheet := "image,caption\na.png,A dog.\na.png,A fox.\n")
+    errors, status = apply(entries, "in.csv")
+    assert (status, Path("in.csv").read_text()) == (0, sheet) and "skipped" not in errors
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        dict(data_set=1),
+        dict(beside=[[1]]),
+        dict(photo=[]),
+        dict(nth="1"),
+        dict(earlier=[[]]),
+        dict(column=None),
+        dict(image=1),
+    ],
 )
 def test_a_malformed_entry_refuses_the_file(apply, change):
     folder = folder_of(Path("set"), dict(a="A cat.", b="A cat."))
@@ -126,7 +205,7 @@ def test_a_malformed_entry_refuses_the_file(apply, change):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_decisions_find_their_rows_among_copies_after_moves_and_twice_is_as_once(apply, seed):
+def test_decisions_find_their_rows_among_copies_and_once_written_no_order_changes_them(apply, seed):
     rng = random.Random(seed)
     for name in "abcd":
         picture(Path(f"{name}.png"))
@@ -137,7 +216,7 @@ def test_decisions_find_their_rows_among_copies_after_moves_and_twice_is_as_once
         return "image,caption\n" + "".join(f"{name},{caption}\n" for name, caption in rows)
 
     Path("in.csv").write_text(sheet())
-    decided = {number: rng.choice(["A cat.", "A dog.", "A fox."]) for number in rng.sample(range(1, 11), 6)}
+    decided = {number: rng.choice(["A cat.", "A fox.", rows[number - 1][1]]) for number in rng.sample(range(1, 11), 6)}
     entries = exported("in.csv", dict(sorted(decided.items())))
     chosen = [(rows[number - 1], caption) for number, caption in decided.items()]
     rows.insert(rng.randrange(10), ["d.png", "A cat."])
@@ -146,9 +225,11 @@ def test_decisions_find_their_rows_among_copies_after_moves_and_twice_is_as_once
 
     for row, caption in chosen:
         row[1] = caption
-    for _ in range(2):
+    for _ in range(4):
         errors, status = apply(entries, "in.csv")
         assert (status, Path("in.csv").read_text()) == (0, sheet()) and "skipped" not in errors
+        rng.shuffle(rows)
+        Path("in.csv").write_text(sheet())
 
 
 # The page's command
@@ -176,58 +257,3 @@ def test_the_export_is_named_after_the_data_set_in_a_way_that_browsers_keep():
     names = ["", "photos", ".my set: é?.csv (alt)"]
     expected = ["decisions.json", "photos.decisions.json", "my-set-é-csv-alt.decisions.json"]
     assert [Source(name).export_name() for name in names] == expected
-
-
-# Outcomes
-
-
-def outcome(caption, spots, chosen):
-    parts = text.WORD.split(caption)
-    for spot, choice in reversed(list(zip(spots, chosen))):
-        parts[spot["start"] : spot["end"]] = dict(spot["outcomes"])[choice]
-    return "".join(parts)
-
-
-def test_a_comma_that_is_mended_elsewhere_goes_with_its_edit():
-    caption = "A cat, which is grey, naps by a red door."
-    result = judged(caption, edits=deleted(3, 4) + replaced(9, "blue"))
-    result.caption = "A cat grey naps by a blue door."
-    assert outcome(caption, choices.spots(caption, result), "10") == "A cat grey naps by a red door."
-
-
-def test_a_run_of_doubted_words_has_a_limited_number_of_outcomes():
-    caption = "the " * 30
-    spots = choices.spots(caption, judged(caption, doubts=dict.fromkeys(range(1, 31), "a an one")))
-    assert max(len(spot["outcomes"]) for spot in spots) <= 200 and spots[0]["doubts"][0]["words"]
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_all_edits_give_the_suggestion_none_the_original_and_any_choice_the_right_articles(seed):
-    rng = random.Random(seed)
-    nouns = "cat owl red old hour bus".split()
-    for _ in range(15):
-        x = [word for _ in range(4) for word in (rng.choice(["a", "the", "by"]), *rng.sample(nouns, 2))]
-        x = [dict((e.at, e.word) for e in text.article_edits(x, range(13))).get(at, w) for at, w in enumerate(x, 1)]
-        gaps = [rng.choice([" ", " ", ", ", ".\n\n"]) if at % 3 == 0 else " " for at in range(1, 13)]
-        caption = "".join(word + gap for word, gap in zip(x, gaps)).capitalize()
-        edits = []
-        for at in rng.sample([2, 3, 5, 6, 8, 9, 11, 12], 3):
-            if at % 3 == 2:
-                edits += rng.choice([deleted(at, at), replaced(at, rng.choice(nouns))])
-            else:
-                edits.append(Edit(INSERT, at, "too"))
-        result = judged(caption, edits=edits, doubts=dict.fromkeys(rng.sample([2, 3, 5, 6, 8, 9], 3), "elk fox"))
-        result.edits.append(text.article_edits(text.words(result.caption), range(16)))
-        result.caption = choices.retype(caption, result.edits)
-
-        spots = choices.spots(caption, result)
-        for taken, expected in ("0", caption), ("1", result.caption):
-            chosen = [",".join(taken * len(spot["edits"]) + "0" * len(spot["doubts"])) for spot in spots]
-            assert outcome(caption, spots, chosen) == expected
-        for spot in spots:
-            for i, doubt in enumerate(spot["doubts"], len(spot["edits"])):
-                picked = [parts for choice, parts in spot["outcomes"] if choice.split(",")[i] == "1"]
-                assert picked and all("elk" in text.words("".join(parts)) for parts in picked), (caption, doubt)
-        for _ in range(10):
-            words = text.words(outcome(caption, spots, [rng.choice(spot["outcomes"])[0] for spot in spots]))
-            assert text.article_edits(words, range(20)) == [], (caption, words)

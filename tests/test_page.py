@@ -1,153 +1,38 @@
-"""The review page, driven in Chromium as a user would. But for one test, the results are made up."""
+"""The review page, driven in Chromium as a user would. The results are made up."""
 
 import base64
 import io
-import json
-import random
 import re
-import shlex
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-from made_up import alone, deleted, folder_of, judged, picture, replaced, sidecars, write_page
+from browsing import (  # noqa: F401
+    bring_in,
+    browser,
+    captions,
+    card,
+    click,
+    entries,
+    export,
+    listed,
+    only_tab,
+    photo_width,
+    press,
+    show,
+    states,
+    tab,
+    take_offer,
+    write_back,
+)
+from made_up import alone, deleted, judged, picture, proposing, replaced
 from PIL import ExifTags, Image
 
-from decap import dataset
 from decap.cli import InputError
 from decap.english import text
-from decap.result import CHANGED, MISMATCH, UNJUDGED, Result
+from decap.result import CHANGED, Result
 from decap.review import identity, page
 from decap.review.page import Entry
 from noise import DELETE, INSERT, REPLACE, Edit
-
-ROOT = Path(__file__).resolve().parent.parent
-FLAGS = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update --disable-sync"
-RELEASE = "c08631a"  # 0.2
-
-
-@pytest.fixture
-def entries(tmp_path):
-    """A row of each kind. By suspicion, they are rows 3, 2, 4, 1, 5, 6 and 7."""
-    cat = judged("A cat runs, fast.", 0.9, [Edit(REPLACE, 2, "dog")], {2: "dog otter"})
-    other = Result(text.words("A bus in town."), [], "A bus in town.", 0.99, MISMATCH, proposal="A bird in a tree.")
-    car = judged("A red car.", 0.85, [Edit(REPLACE, 2, "blue")], {2: "blue green"})
-    written = Result(["x", "y"], [[Edit(REPLACE, 1, "a"), Edit(REPLACE, 2, "beach")]], "a beach", status=CHANGED)
-    tags = Result(["1girl", "solo"], [], "1girl, solo", 1.0, UNJUDGED)
-    rows = [
-        ("Two men talk.", judged("Two men talk.", doubts={2: "women"})),
-        ("A cat runs, fast.", cat),
-        ("A bus in town.", other),
-        ("A red car.", car),
-        ("", written),
-        ("1girl, solo", tags),
-    ]
-    made = []
-    for row, (original, result) in enumerate(rows, 1):
-        made.append(Entry(row, f"{row}.jpg", original, picture(tmp_path / f"{row}.jpg"), result))
-    return [*made, Entry(7, "gone.jpg", "A lost photo.", None, None, "gone.jpg: no such photo")]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    api = pytest.importorskip("playwright.sync_api", reason="the page's tests need `pip install playwright`")
-    found = [shutil.which(name) for name in ("chromium", "chromium-browser", "google-chrome")]
-    if not any(found):
-        pytest.skip("the page's tests need Chromium on PATH")
-    with api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=next(filter(None, found)), args=FLAGS.split())
-
-
-@pytest.fixture(scope="module")
-def only_tab(browser):
-    """One for all tests, as opening a tab takes longer than most of them."""
-    context = browser.new_context()
-    faults = []
-    context.on("weberror", lambda error: faults.append(error.error))
-    context.on("request", lambda request: request.url.startswith(("http", "ws")) and faults.append(request.url))
-    tab = context.new_page()
-    tab.set_default_timeout(20_000)
-    tab.on("dialog", lambda dialog: dialog.accept())
-    return tab, faults
-
-
-@pytest.fixture
-def tab(only_tab, tmp_path, monkeypatch):
-    """A tab with empty storage. A script error, or a request to a network, fails the test."""
-    tab, faults = only_tab
-    monkeypatch.chdir(tmp_path)
-    tab.set_viewport_size({"width": 1200, "height": 900})
-    yield tab
-    for other in tab.context.pages[1:]:
-        other.close()
-    tab.evaluate("location.protocol === 'file:' && localStorage.clear()")
-    found, faults[:] = faults[:], []
-    assert not found
-
-
-@pytest.fixture
-def show(tab, tmp_path):
-    def run(entries, command="decap sample --reviewed decisions.json"):
-        page.write(tmp_path / "review.html", entries, command)
-        tab.goto((tmp_path / "review.html").as_uri())
-
-    return run
-
-
-def press(tab, keys):
-    for key in keys.split():
-        tab.keyboard.press(key)
-
-
-def card(tab, row):
-    return tab.locator(f'article[data-row="{row}"]')
-
-
-def click(tab, row, label):
-    card(tab, row).get_by_role("button", name=label, exact=True).click()
-
-
-def listed(tab):
-    return tab.locator("article").evaluate_all("cards => cards.map(card => Number(card.dataset.row))")
-
-
-def export(tab, path=None):
-    with tab.expect_download() as download:
-        tab.click("#export")
-    press(tab, "Escape")
-    download.value.save_as(path or download.value.suggested_filename)
-    return json.loads(download.value.path().read_bytes())
-
-
-def captions(tab):
-    """What an export would hold, without making one."""
-    return dict(tab.evaluate("inOrder.filter((row) => row.decision).map((row) => [row.row, entryOf(row).caption])"))
-
-
-def states(tab):
-    return tab.evaluate("inOrder.map(stateOf).join(' ')")
-
-
-def write_back(tab, command):
-    """Export, and run the command that the page gives."""
-    export(tab)
-    _, errors, status = command("sample.py", *shlex.split(tab.text_content("#intro .command code"))[2:])
-    assert status == 0
-    return errors
-
-
-def bring_in(tab, path, answer):
-    with tab.expect_file_chooser() as chooser:
-        tab.click("#import")
-    chooser.value.set_files(path)
-    tab.locator("#message", has_text=answer).wait_for()
-    tab.evaluate("say('')")
-
-
-def photo_width(tab, row):
-    return card(tab, row).locator("img").evaluate("image => image.decode().then(() => image.naturalWidth)")
 
 
 def test_the_whole_job_gives_the_sheet_back_with_only_the_decided_captions_changed(tab, show, entries, command):
@@ -204,7 +89,7 @@ def test_without_suspicions_the_most_edited_come_first(tab, show):
 def test_the_export_lists_decided_rows_only_and_says_what_it_leaves_out(tab, show, entries):
     show(entries)
     press(tab, "r a")
-    shared = {"column": "", "nth": 1, "earlier": []}
+    shared = {"column": "", "nth": 1, "earlier": [], "data_set": ""}
     photos = [identity.content_of(entry.photo) for entry in entries]
     assert export(tab) == [
         dict(
@@ -354,6 +239,76 @@ def test_search_goes_by_whole_words_without_accents_and_by_row_number(tab, show)
     assert "parts of words" in tab.inner_text("#shown")
 
 
+def test_all_that_was_accepted_can_be_cleared_after_a_reload_but_for_typed_work(tab, show, entries):
+    show(entries)
+    press(tab, "e ! Enter Shift+A")
+    tab.reload()
+    tab.select_option("#status", "changed")
+    tab.get_by_role("button", name="Clear all shown").click()
+    assert sorted(captions(tab)) == [1, 3, 5, 6, 7]
+    tab.select_option("#status", "")
+    press(tab, "Shift+C")
+    assert captions(tab) == {3: "A bird in a tree.!"}
+
+
+# Proposals
+
+
+@pytest.fixture
+def unsure(entries):
+    """Rows 8 to 10 have only a proposal, one beside a sure edit, and a caption from scratch that is in doubt."""
+    both = proposing("A red owl in a hat.", deleted(4, 6), replaced(2, "tan"), {2: "tan", 6: "cap"})
+    return [
+        *entries,
+        Entry(8, "8.jpg", "A cat naps.", None, proposing("A cat naps.", replaced(2, "owl"), doubts={2: "owl"})),
+        Entry(9, "9.jpg", "A red owl in a hat.", None, both),
+        Entry(10, "10.jpg", "", None, Result([], [], "a wave", 0.6, CHANGED)),
+    ]
+
+
+def test_accepting_all_takes_only_what_is_sure(tab, show, unsure):
+    show(unsure)
+    assert listed(tab)[:6] == [3, 2, 4, 9, 8, 10] and "60% suspect" in card(tab, 10).inner_text()
+    assert card(tab, 10).locator(".badge").inner_text() == "written, in doubt"
+    press(tab, "Shift+A")
+    decided = captions(tab)
+    assert decided[9] == "A tan owl in a hat." and decided[5] == "a beach" and not {3, 8, 10} & set(decided)
+    tab.select_option("#status", "proposal")
+    assert listed(tab) == [9, 8] and tab.is_disabled("#accept-all")
+    tab.select_option("#status", "mismatch")
+    tab.click("#accept-all")
+    assert captions(tab)[3] == "A bird in a tree."
+
+
+def test_a_proposal_is_taken_by_a_tick_or_a_key_and_accept_alone_leaves_it(tab, show, unsure):
+    show(unsure)
+    tab.select_option("#status", "proposal")
+    ticks = tab.locator(".proposal .tick")
+    assert [tick.get_attribute("aria-pressed") for tick in ticks.all()] == ["false", "false"]
+    press(tab, "a a")
+    assert captions(tab) == {9: "A tan owl in a hat.", 8: "A cat naps."}
+    press(tab, "u u")
+    ticks.first.click()
+    press(tab, "a p")
+    assert captions(tab) == {9: "A tan owl.", 8: "An owl naps."} and "Proposal accepted" in card(tab, 8).inner_text()
+    card(tab, 9).locator(".edits .tick").click()
+    assert captions(tab)[9] == "A red owl."
+
+
+def test_a_doubted_word_is_taken_out_with_one_tick_and_put_back_with_another(tab, show):
+    caption = "A red room with a toilet, sink, and shower."
+    show(alone(caption, edits=replaced(2, "blue"), doubts={9: "tub", 2: "blue"}))
+    tab.locator("mark", has_text="shower").click()
+    tab.get_by_role("button", name="Take it out").click()
+    assert captions(tab) == {1: "A blue room with a toilet and sink."}
+    tab.reload()
+    tab.locator("mark", has_text="shower").click()
+    press(tab, "1")
+    assert captions(tab) == {1: "A blue room with a toilet, sink, and tub."}
+    press(tab, "o o")
+    assert captions(tab) == {1: caption.replace("red", "blue")}
+
+
 # Only what was meant
 
 
@@ -387,12 +342,18 @@ def test_an_open_box_gets_the_letters_wherever_a_click_has_left_the_focus(tab, s
     assert captions(tab) == {}
 
 
-def test_no_shortcut_acts_in_a_list_and_a_held_key_acts_once(tab, show, entries):
+@pytest.mark.parametrize("which, row", [("#status", 2), ("#decision", 3)])
+def test_after_choosing_from_a_list_a_key_decides_the_row_and_leaves_the_filter(tab, show, entries, which, row):
     show(entries)
-    tab.focus("#status")
-    press(tab, "r Shift+R e x")
-    assert captions(tab) == {} and tab.locator("textarea, dialog[open]").count() == 0
-    press(tab, "Escape")
+    tab.focus(which)
+    press(tab, "ArrowDown")
+    chosen = tab.input_value(which)
+    press(tab, "a")
+    assert tab.input_value(which) == chosen != "" and list(captions(tab)) == [row]
+
+
+def test_a_held_key_acts_once(tab, show, entries):
+    show(entries)
     for key in "a", "e", "Enter":
         for _ in range(4):
             tab.keyboard.down(key)
@@ -445,277 +406,20 @@ def test_the_page_says_what_is_left_to_decide_and_to_export(tab, show, entries):
     tab.reload()
     assert tab.inner_text("#unexported") == ""
     press(tab, "Shift+R")
-    assert tab.inner_text("#unexported") == "5 decisions not exported"
+    assert tab.inner_text("#unexported") == "Export out of date: 5 rows changed"
     assert tab.inner_text("#count") == "No row is left of 7"
 
 
 def test_a_page_to_look_at_takes_photos_as_bytes_and_no_decisions(tab, entries, tmp_path):
     entries[1].photo = entries[1].photo.read_bytes()
+    entries[3].row = 1  # of another shard
     page.write(tmp_path / "look.html", entries, "", ["9 rows", "<b>2 shards"], read_only=True)
     tab.goto((tmp_path / "look.html").as_uri())
     press(tab, "a r j 1 w e x Shift+A")
     assert tab.locator("#about p").all_inner_texts() == ["9 rows", "<b>2 shards"] and photo_width(tab, 2) == 64
     assert tab.evaluate("localStorage.length") == tab.locator("textarea, dialog[open], .actions").count() == 0
+    assert listed(tab)[:4] == [3, 2, 1, 1] and card(tab, 2).locator(".about").inner_text().count("row") == 1
     assert not tab.is_visible("#export") and not tab.is_visible("#accept-all")
-
-
-# Decisions that last
-
-
-def test_decisions_outlast_writing_back_new_rows_and_new_names(tab, command):
-    folder = folder_of(Path("pets"), dict(a="A cat.", b="A dog.", c="A cat naps.", d=None, e="A cat. Teh end."))
-    tab.goto(write_page("--input pets --html review.html"))
-    assert tab.title() == "pets – DECap review" and tab.is_visible("#fresh")
-    press(tab, "a r 2 j r a")
-    write_back(tab, command)
-    first = Path("pets.decisions.json").rename("first.json")
-    assert sidecars(folder) == dict(a="A dog.", b="A dog.", c="An otter naps.", d="a beach", e="A cat. Teh end.")
-
-    folder = folder_of(folder.rename("animals"), {"0": "A cat."})
-    for suffix in ".png", ".txt":
-        (folder / f"b{suffix}").rename(folder / f"z{suffix}")
-    (folder / "e.txt").write_text("A cat. The end.")
-    tab.goto(write_page("--input animals --html other.html"))
-    assert states(tab) == "undecided written written written undecided rejected" and not tab.is_visible("#fresh")
-    press(tab, "a a")  # which passes over a.png, although it has a suggestion again
-    assert states(tab) == "accepted written written written accepted rejected"
-
-    click(tab, 2, "Type")  # a change of mind, after the first was written back
-    press(tab, "Backspace ! Enter")
-    write_back(tab, command)
-    done = {"0": "A dog.", "a": "A dog!", "c": "An otter naps.", "d": "a beach", "e": "A dog. The end.", "z": "A dog."}
-    assert sidecars(folder) == done
-    assert "0 changed" in write_back(tab, command)
-    errors = command("sample.py", "--input", folder, "--reviewed", first, "--write-back", folder)[1]
-    assert sidecars(folder) == done and errors.count("is skipped") == 2
-
-    tab.evaluate("localStorage.clear()")  # another browser
-    tab.goto(write_page("--input animals --html other.html"))
-    bring_in(tab, "animals.decisions.json", "Imported 6")
-    assert states(tab) == "written written written written written rejected"
-
-
-def test_a_page_can_change_what_its_own_export_wrote(tab, command):
-    folder = folder_of(Path("pets"), dict(a="A cat."))
-    tab.goto(write_page("--input pets --html review.html"))
-    for keys, caption in ("a", "A dog."), ("c 2", "An otter."), ("r", "A cat."):
-        press(tab, keys)
-        write_back(tab, command)
-        assert sidecars(folder) == dict(a=caption)
-
-
-def test_copies_of_a_photo_and_of_a_caption_each_have_their_own_decision(tab, command):
-    shutil.copy(picture(Path("a.png")), "copy.png")
-    Path("in.csv").write_text("image,caption\na.png,A cat.\na.png,A cat.\ncopy.png,A cat.\na.png,A dog.\n")
-    line = "--input in.csv --html review.html --write-back in.csv"
-    tab.goto(write_page(line))
-    press(tab, "j a 2")
-    for _ in range(2):
-        write_back(tab, command)
-        assert Path("in.csv").read_text().split("\n")[1:5] == [
-            *["a.png,A cat.", "a.png,A dog.", "copy.png,An otter.", "a.png,A dog."]
-        ]
-    tab.goto(write_page(line))
-    assert states(tab) == "undecided written written undecided"
-
-
-def test_a_decision_stays_while_its_photo_is_lost_and_restored(tab):
-    Path("in.csv").write_text("image,caption\na.png,A cat.\nb.png,A cat.\nc.png,A cat.\n")
-    line = "--input in.csv --html review.html"
-    for names, keys in ("ac", "a j e ! Enter"), ("bc", ""), ("abc", ""):
-        for name in "abc":
-            picture(Path(f"{name}.png")) if name in names else Path(f"{name}.png").unlink(missing_ok=True)
-        tab.goto(write_page(line))
-        press(tab, keys)
-        assert captions(tab) == {1: "A dog.", 2: "A cat.!"}
-
-
-def test_decisions_do_not_leak_to_other_photos_columns_or_prefixes(tab):
-    for name in "first", "second":
-        folder_of(Path(name), {"1": None, "2": "A cat."})
-    Path("in.csv").write_text("image,alt,long\nfirst/1.png,,\nlost.png,,\n")
-    Path("other.csv").write_text("image,alt\nsecond/1.png,\nlost.png,\n")
-    visits = {
-        "first --prefix ohwx": "undecided undecided",
-        "second --prefix ohwx": "undecided undecided",
-        "first --prefix sks": "undecided accepted",  # a prefix plays no part in the second caption
-        "in.csv --caption-column alt": "undecided undecided",
-        "in.csv --caption-column long": "undecided undecided",
-        "other.csv --caption-column alt": "undecided undecided",
-    }
-    for flags, expected in visits.items():
-        tab.goto(write_page(f"--input {flags} --html review.html"))
-        assert states(tab) == expected, flags
-        press(tab, "Shift+A")
-    export(tab)
-    tab.goto(write_page("--input first --prefix ohwx --html review.html"))
-    bring_in(tab, "other-csv-alt.decisions.json", "Nothing imported")
-    assert captions(tab) == {1: "ohwx a beach", 2: "A dog."}
-
-
-def test_the_page_and_the_command_match_decisions_to_rows_alike(tab, show):
-    show([])
-    odd = [" a\r\n\tb ", "é😀\udcff\xa0", ""]
-    assert tab.evaluate("texts => JSON.parse(texts).map(fingerprint)", json.dumps(odd)) == [
-        *map(identity.fingerprint, odd)
-    ]
-    rng = random.Random(0)
-
-    def some(captions):
-        fields = ["p", "q", None], "cd", [""], "ab", [1, 2]
-        made = [identity.Identity(*map(rng.choice, fields)) for _ in range(6)]
-        return dict(enumerate(it._replace(captions=rng.sample("xyz", captions)) for it in made))
-
-    cases = [(some(2), some(1)) for _ in range(300)]
-    sent = [[[{"row": n, "identity": it._asdict()} for n, it in side.items()] for side in case] for case in cases]
-    script = "cases => JSON.parse(cases).map((case_) => [...match(...case_)].map(([row, it]) => [it.row, row.row]))"
-    found = [dict(pairs) for pairs in tab.evaluate(script, json.dumps(sent))]
-    assert found == [identity.match(*case) for case in cases] and sum(map(len, found)) > 300
-
-
-def test_two_tabs_keep_each_others_decisions_even_through_undo(tab, show, entries):
-    show(entries)
-    click(tab, 2, "Accept")
-    other = tab.context.new_page()
-    other.goto(tab.url)
-    click(other, 2, "otter")
-    click(other, 4, "Reject")
-    tab.locator("#count", has_text="5 left").wait_for()
-    tab.click("#undo")
-    assert "another tab" in tab.inner_text("#message")
-    tab.reload()
-    assert captions(tab) == {2: "An otter runs, fast.", 4: "A red car."}
-
-
-def test_full_storage_is_told_loses_nothing_and_can_be_freed(tab, show, entries):
-    show(entries)
-    press(tab, "a")
-    tab.evaluate("""() => {
-        for (let size = 2 ** 22, i = 0; size >= 1; i++) {
-            try { localStorage.setItem(`decap-review-${i}`, "x".repeat(size)) } catch { size /= 2 }
-        }
-    }""")
-    assert not tab.is_visible("#unsaved")
-    press(tab, "a")
-    assert tab.is_visible("#unsaved") and len(export(tab)) == 2
-    tab.click("#forget")
-    assert not tab.is_visible("#unsaved")
-    tab.reload()
-    assert captions(tab) == {3: "A bird in a tree.", 2: "A dog runs, fast."}
-
-
-OLD_PAGE = """
-import sys
-from pathlib import Path
-sys.path.insert(0, "release")
-from decap.files import records
-from decap.result import Result
-from decap.review import page
-assert "release" in page.__file__
-rows = records.read(Path("pets"), lenient=True)
-entries = []
-for number, row in enumerate(rows, 1):
-    result = Result([], [], row.given.replace("cat", "fox"), status="changed")
-    entries.append(page.Entry(number, row.image_id, row.given, Path("pets", row.image_id), result))
-page.write(Path("review.html"), entries, "")
-"""
-
-
-def test_what_was_decided_on_a_page_of_release_0_2_is_there_and_its_export_opens(tab, command):
-    archive = subprocess.run(["git", "archive", RELEASE, "*.py", "review"], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip("this needs the git history, for release 0.2's code")
-    Path("release").mkdir()
-    subprocess.run(["tar", "x", "-C", "release"], input=archive.stdout, check=True)
-    layout = "😀 A cat sits.\n\nThe cat is grey.\n\nA cat naps."  # three rows then, and one now
-    folder = folder_of(Path("pets"), {"a": layout, "a-masklabel": None, "b": "A cat.", "c": "A cat runs.", "d": "Hi."})
-    subprocess.run([sys.executable, "-S", "-c", f"import sys; sys.path += {sys.path[2:]}\n{OLD_PAGE}"], check=True)
-    tab.goto(Path("review.html").resolve().as_uri())
-    for name, nth, label in ("a", 0, "Accept"), ("a", 2, "Accept"), ("b", 0, "Reject"), ("c", 0, "Accept"):
-        cards = tab.locator("article", has=tab.get_by_text(f"{name}.png", exact=True))
-        cards.nth(nth).get_by_role("button", name=label).click()
-    assert "column" not in export(tab, "old.json")[0]
-
-    decided = {1: layout.replace("A cat", "A fox"), 2: "A cat.", 3: "A fox runs."}
-    tab.goto(write_page("--input pets --html review.html"))
-    assert captions(tab) == decided
-    click(tab, 2, "Clear")
-    tab.reload()
-    assert list(captions(tab)) == [1, 3]
-    bring_in(tab, "old.json", "Imported 3")
-    assert captions(tab) == decided
-    for _ in range(2):
-        assert command("sample.py", *"--input pets --reviewed old.json --write-back pets".split())[2] == 0
-        assert sidecars(folder) == dict(a=decided[1], b="A cat.", c="A fox runs.", d="Hi.")
-    tab.goto(write_page("--input pets --html review.html"))
-    assert states(tab) == "written rejected written undecided"
-
-
-def test_three_sittings_ask_no_row_twice_and_lose_no_decision(tab, command, ask, shapes):
-
-    pictures = {row.image_id: row.caption for row in dataset.toy("shapes", shapes / "shapes") if row.split == "test"}
-    waiting = list(pictures.items())[:10]
-    folder = Path("shapes")
-    folder.mkdir()
-
-    def add(name, caption):
-        source, right = waiting.pop()
-        shutil.copy(shapes / "shapes" / source, folder / f"{name}.png")
-        if caption:
-            (folder / f"{name}.txt").write_text(caption(right))
-
-    def wrong(caption):
-        return re.sub("circle|square|triangle", lambda m: "square" if m[0] == "circle" else "circle", caption, count=1)
-
-    for name, caption in zip("bcdefghi", [wrong] * 5 + [str, None, None]):
-        add(name, caption)
-    asked, meant = [], {}
-    for sitting, keys in enumerate(["are", "rae", "aeraaaa"]):
-        assert ask("--input", folder, "--html", "review.html", "--cache-dir", "cache", "--caution", 0.3)[2] == 0
-        tab.goto(Path("review.html").resolve().as_uri())
-        for key in keys:
-            if "No row is left" in tab.inner_text("#count"):
-                break
-            row = tab.locator("article.current")
-            name = row.locator(".name").inner_text().removesuffix(".png")
-            offer = row.locator(".offered").inner_text()
-            asked.append(name)
-            meant[name] = {"a": offer, "e": f"{offer}!", "r": sidecars(folder).get(name)}[key]
-            press(tab, "e ! Enter" if key == "e" else key)
-        assert "skipped" not in write_back(tab, command)
-        now = sidecars(folder)
-        assert {name: now.get(name) for name in meant} == meant
-        if sitting < 2:
-            gone = asked[-2]
-            del meant[gone]
-            for file in folder.glob(f"{gone}.*"):
-                file.unlink()
-            add(f"a{sitting}", wrong)  # which moves every other row
-    assert sorted(asked) == ["a0", "a1", *"bcdefghi"] and len(meant) == 8
-    assert "No row is left of 8" in tab.inner_text("#count")
-    assert {"written", "rejected", "accepted", "edited"} == set(states(tab).split())
-
-
-def test_an_export_imports_again_and_says_what_it_skips(tab, show, entries, tmp_path):
-    show(entries)
-    press(tab, "r 2")
-    file = tmp_path / "decisions.json"
-    saved = export(tab, file)
-    press(tab, "u u")
-    bad = {
-        "not JSON": "[{",
-        "not a list": "{}",
-        "entry 2": json.dumps([saved[0], None]),
-        "none of its decisions": json.dumps([saved[0] | {"photo": "0" * 16}]),
-    }
-    for answer, content in bad.items():
-        (tmp_path / "bad.json").write_text(content)
-        bring_in(tab, tmp_path / "bad.json", answer)
-    assert captions(tab) == {}
-    (tmp_path / "more.json").write_text(json.dumps([*saved, saved[0] | {"row": 9, "image": "x.jpg", "photo": None}]))
-    bring_in(tab, "more.json", re.compile(r"Imported 2.*Skipped.*row 9 \(x.jpg\)"))
-    assert export(tab) == saved
-    assert "Edited" in card(tab, 2).inner_text() and "Original kept" in card(tab, 3).inner_text()
 
 
 def test_users_text_stays_text(tab, show, tmp_path):
@@ -753,6 +457,21 @@ def test_a_narrow_window_needs_no_sideways_scrolling(tab, show, entries):
     click(tab, 2, "Accept")
     assert tab.evaluate("document.documentElement.scrollWidth") <= 340
     assert captions(tab) == {2: "A dog runs, fast."}
+
+
+@pytest.mark.parametrize("width, height, sentences", [(640, 700, 1), (640, 700, 12), (360, 560, 4)])
+def test_in_a_narrow_window_the_box_and_the_data_sets_name_are_in_view(tab, show, tmp_path, width, height, sentences):
+    tab.set_viewport_size({"width": width, "height": height})
+    caption = "A cat sits in the sun by the door. " * sentences
+    result = judged(caption, edits=replaced(2, "dog"))
+    show([Entry(row, "a.jpg", caption, picture(tmp_path / "a.jpg"), result) for row in (1, 2)])
+    card(tab, 1).locator(".actions").evaluate(
+        "line => scrollBy(0, line.getBoundingClientRect().top - innerHeight * 0.6)"
+    )
+    click(tab, 1, "Type")
+    box, photo = tab.locator("textarea").bounding_box(), card(tab, 1).locator("figure").bounding_box()
+    assert photo["y"] + photo["height"] <= box["y"] and box["y"] + box["height"] <= height
+    assert tab.is_visible("h1") and tab.locator("h1").bounding_box()["y"] >= 0
 
 
 def test_past_the_limit_photos_are_referred_to_by_path(tab, show, entries, tmp_path, monkeypatch):

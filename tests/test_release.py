@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from browsing import browser, only_tab, tab  # noqa: F401 (fixtures)
 from release import small
-from test_page import browser, only_tab, tab  # noqa: F401 (fixtures)
 
 import sample
 from decap.cli import ROOT

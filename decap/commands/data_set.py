@@ -153,8 +153,7 @@ def _deliver(
 
     if args.html:
         with guards.make_way(args.html, args.input):
-            reviewing.write_page(args, entries)
-        guards.make_private(args.html, holds)
+            reviewing.write_page(args, entries, holds)
     if args.write_back:
         _write_back(args, rows, paths, decided)
     elif doubtful and not _one_photo(args):

@@ -8,11 +8,12 @@ from data import WORD
 from decap.cli import printable
 from decap.english.text import words
 from decap.result import MISMATCH, UNJUDGED, Doubt, Result
-from noise import shown
+from noise import marked, shown
 
 
 def trace(result: Result) -> str:
-    return "\n".join([shown(result.start, result.edits), *map(printable, _verdict(result))])
+    offered = [f"offered {marked(result.start, edits)}" for edits in result.offered[:1]]  # a second pass mends articles
+    return "\n".join([shown(result.start, result.edits), *offered, *map(printable, _verdict(result))])
 
 
 def _verdict(result: Result) -> list[str]:

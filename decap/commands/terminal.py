@@ -40,3 +40,5 @@ def warn_of_status(result: Result, original: str, prefix: str = "") -> None:
         warn("not judged, and left as it is: a tag list, a question, another language, or the like")
     if result.status == MISMATCH:
         warn(f"left as it is, but it seems to be about another photo. Proposal: {result.proposal}")
+    elif result.proposal:
+        warn(f"less sure, and so only a proposal: {result.proposal}")

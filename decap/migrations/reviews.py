@@ -1,12 +1,16 @@
-"""Decisions as release 0.2 kept them, in its exports and in a browser: by the number of their row."""
+"""Decisions as earlier releases kept them, in exports and in a browser.
+
+Release 0.2 went by the number of a row. Release 0.3 took each line of a wrapped caption for a row.
+"""
 
 import hashlib
 import json
 import os
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 from decap.cli import InputError
+from decap.files.captions import line_spans
 from decap.files.photo_ids import is_photo_name, photo_key
 from decap.files.records import Record
 from decap.migrations.reading import OldRow
@@ -58,15 +62,38 @@ def _names_photo(name: str, image: str, own_id: int | str | None) -> bool:
 
 
 def _captions(entries: list[dict[str, Any]], reading: list[OldRow], rows: list[Record]) -> dict[int, str]:
-    captions: dict[int, str] = {}
-    for entry in sorted(entries, key=lambda entry: reading[entry["row"] - 1].span, reverse=True):  # so that spans hold
+    decided = []
+    for entry in entries:
         old = reading[entry["row"] - 1]
-        if old.index is None:
-            continue
-        caption = captions.get(old.index, rows[old.index].given)
-        if old.given == entry["original"] != entry["caption"]:
-            caption = caption[: old.span[0]] + old.for_span(entry["caption"]) + caption[old.span[1] :]
-        captions[old.index] = caption
+        if old.index is not None and old.given == entry["original"] != entry["caption"]:
+            decided.append((Line(old.given, old.index, old.span), old.for_span(entry["caption"])))
+    return joined(decided, rows)
+
+
+class Line(NamedTuple):
+    """What was once a row, and is now these characters of today's `row`, from 0."""
+
+    given: str
+    row: int
+    span: tuple[int, int]
+
+
+def lines_as_in_0_3(rows: list[Record]) -> list[Line]:
+    """Those of the photos that have a caption of several lines."""
+    wrapped = {row.image_id for row in rows if len(line_spans(row.given)) > 1}
+    lines = []
+    for index, row in enumerate(rows):
+        if row.image_id in wrapped:
+            lines += [Line(row.given[start:end], index, (start, end)) for start, end in line_spans(row.given)]
+    return lines
+
+
+def joined(decided: list[tuple[Line, str]], rows: list[Record]) -> dict[int, str]:
+    """The captions of today's rows, by index, from those decided for their lines."""
+    captions: dict[int, str] = {}
+    for line, caption in sorted(decided, key=lambda pair: pair[0].span, reverse=True):  # so that spans hold
+        whole = captions.get(line.row, rows[line.row].given)
+        captions[line.row] = whole[: line.span[0]] + caption + whole[line.span[1] :]
     return captions
 
 

@@ -6,9 +6,12 @@ const STATUSES = {
   mismatch: "This caption seems to be about another photo.",
   kept: "",
   written: "",
+  doubtful: "The caption that DECap wrote is probably wrong.",
   unjudged: "DECap did not judge this caption.",
   failed: "DECap could not check this row.",
 };
+const STATUS_NAMES = { proposal: "with a proposal", doubtful: "written, in doubt" };
+const FROM_SCRATCH = ["mismatch", "written", "doubtful"]; // the statuses whose suggestion is a new caption
 const STATES = {
   undecided: "Undecided",
   accepted: "Suggestion accepted",
@@ -59,11 +62,13 @@ function captionLine(label, className, children) {
 
 function markedPart(row, part, i) {
   if (i < 2 * row.fixed) return span("fixed", part);
-  const stop = i % 2 && row.stops.find(({ doubt }) => doubt?.at === (i + 1) / 2);
+  if (i % 2 === 0) return part;
+  const stop = row.stops.find(({ doubt }) => doubt?.at === (i + 1) / 2)
+    ?? row.stops.find(({ doubt, edit }) => !doubt && !edit.sure && edit.start <= i && i < edit.end);
   if (!stop) return part;
-  const title = `${percent(stop.doubt.suspicion)} likely to be wrong`;
+  const title = stop.doubt ? `${percent(stop.doubt.suspicion)} likely to be wrong` : "The proposal changes this";
   const mark = element("mark", { title, onclick: () => activate(row, stop) }, part);
-  mark.classList.toggle("slight", stop.doubt.suspicion < SLIGHT);
+  mark.classList.toggle("slight", (stop.doubt?.suspicion ?? 0) < SLIGHT);
   mark.classList.toggle("active", stop === row.stop);
   return mark;
 }
@@ -72,60 +77,91 @@ function markedPart(row, part, i) {
 function originalLine(row) {
   if (!row.original) return element("p", { className: "note" }, "This photo has no caption yet.");
   const parts = row.before.map((part, i) => markedPart(row, part, i));
-  const choices = choicesIn(row, offerOf(row)) ?? [];
-  for (const [index, choice] of [...choices.entries()].reverse()) {
-    const [start, end] = difference(row, row.spots[index], outcomeOf(row.spots[index], choice)).gone;
-    if (start < end) parts.splice(start, end - start, element("del", {}, ...parts.slice(start, end)));
+  for (const [start, end] of (piecesIn(row, offerOf(row)) ?? []).reverse()) {
+    const [first, stop] = [start | 1, end & ~1]; // from word to word
+    if (first < stop) parts.splice(first, stop - first, element("del", {}, ...parts.slice(first, stop)));
   }
   const stands = offerOf(row) === row.original;
   const label = stateOf(row) === "written" ? "Your caption, written back" : "Original";
   return captionLine(label, `original ${stands ? "offered" : row.decision ? "dropped" : ""}`, parts);
 }
 
+/** A text as the gap before its first word, its words, and the gap after them. */
+function aroundWords(text) {
+  return text.match(/^([^\p{L}\p{N}]*)(.*[\p{L}\p{N}\p{M}]|)(.*)$/su).slice(1);
+}
+
 /** A caption with its new words highlighted, and a sign where words are gone. */
 function highlighted(row, caption) {
-  const choices = choicesIn(row, caption);
-  if (!choices) return [caption];
+  const pieces = piecesIn(row, caption);
+  if (!pieces) return [caption];
+  const sure = (piecesIn(row, row.suggestion) ?? []).map(String);
   const parts = [...row.before];
-  for (const [index, spot] of [...row.spots.entries()].reverse()) {
-    const outcome = [...outcomeOf(spot, choices[index])];
-    const { gone, fresh: [start, end] } = difference(row, spot, outcome);
-    if (start < end) outcome.splice(start, end - start, element("ins", {}, outcome.slice(start, end).join("")));
-    else if (gone[0] < gone[1]) outcome.splice(start, 0, element("span", { className: "cut", title: "Words are deleted here" }));
-    parts.splice(spot.start, spot.end - spot.start, ...outcome);
+  for (const [start, end, text] of pieces.reverse()) {
+    const className = sure.includes(String([start, end, text])) ? "sure" : "";
+    const [lead, words, tail] = aroundWords(text);
+    const cut = (start | 1) < end && element("span", { className: "cut", title: "Words are deleted here" });
+    parts.splice(start, end - start, ...(words ? [lead, element("ins", { className }, words), tail] : [cut, text]));
   }
   return parts;
 }
 
 function offerLine(row) {
   if (typing?.row === row) {
-    return element("div", {}, span("label", "Your caption. Shift Enter starts a new line"), typing.box);
+    return element("div", { className: "typing" }, span("label", "Your caption. Shift Enter starts a new line"), typing.box);
   }
-  if (stateOf(row) === "edited") return captionLine("Your caption", "offer offered", highlighted(row, captionOf(row)));
+  if (stateOf(row) === "edited") {
+    const label = captionOf(row) === row.proposal ? "Proposal" : "Your caption";
+    return captionLine(label, "offer offered", highlighted(row, captionOf(row)));
+  }
   if (row.suggestion === row.original) return null;
   if (offerOf(row) === row.original) return captionLine("Suggestion, not taken", "offer dropped", [row.suggestion]);
   return captionLine("Suggestion", "offer offered", highlighted(row, row.suggestion));
 }
 
+function firstLine(row) {
+  if (!isWithdrawn(row) || row.record.first === row.held) return null;
+  return captionLine("Goes back to", "", [row.record.first || span("note", "no caption")]);
+}
+
 // The choices
 
-function editLabel(row, { spot, edit }) {
-  const alone = [...spot.edits.map((each) => +(each === edit)), ...spot.doubts.map(() => 0)];
-  const outcome = outcomeOf(spot, alone.join());
-  const { gone, fresh } = difference(row, spot, outcome);
-  const [old, added] = [row.before.slice(...gone), outcome.slice(...fresh)]
-    .map((parts) => parts.join("").replace(/^[\s,;]+|[\s,;]+$/g, "") || parts.join(""));
-  const verb = !added ? "Delete " : !old ? "Add " : "";
-  return [verb, old && element("del", {}, old), old && added && " → ", added && element("ins", {}, added)];
+function editLabel(edit) {
+  const [gone, added] = [edit.gone, edit.added].map((text) => aroundWords(text)[1]);
+  if (!gone && !added) return `“${edit.gone}” → “${edit.added}”`;
+  const verb = !added ? "Delete " : !gone ? "Add " : "";
+  return [verb, gone && element("del", {}, gone), gone && added && " → ", added && element("ins", {}, added)];
+}
+
+function tick(row, label, key, choices, onclick) {
+  const made = button(label, key, onclick, areTaken(row, choices));
+  return Object.assign(made, { className: "tick", disabled: data.readOnly });
+}
+
+function ticksOf(row, sure) {
+  if (!choicesOf(row)) return [];
+  return row.edits.filter((edit) => edit.sure === sure).map((edit) => {
+    const stop = row.stops.find((stop) => stop.edit === edit);
+    return tick(row, editLabel(edit), edit === row.stop.edit && "W", [edit.choice], () => flipEdit(row, stop));
+  });
 }
 
 function editsLine(row) {
-  const stops = row.stops.filter(({ edit }, i) => edit && row.stops.findIndex((stop) => stop.edit === edit) === i);
-  const choices = !isTyped(row) && choicesIn(row, captionOf(row));
-  if (stops.length < 2 || !choices || data.readOnly) return null;
-  const ticks = stops.map((stop) =>
-    button(editLabel(row, stop), stop.edit === row.stop.edit && "W", () => flip(row, stop), isTaken(row, choices, stop)));
-  return element("div", { className: "choices edits" }, span("note", "Or take only"), ...ticks);
+  const ticks = ticksOf(row, true);
+  if (ticks.length < (stateOf(row) === "edited" ? 1 : 2) || data.readOnly) return null;
+  return element("div", { className: "choices edits" }, span("note", row.decision ? "Edits" : "Or take only"), ...ticks);
+}
+
+/** A long caption is not shown a third time where its ticks say what would change. */
+function proposalBox(row) {
+  if (!row.proposal || isTyped(row)) return null;
+  const ticks = ticksOf(row, false);
+  const whole = button("Take the proposal", "P", () => propose(row), captionOf(row) === row.proposal);
+  const isShown = captionOf(row) !== row.proposal && (row.proposal.length <= 200 || ticks.length === 0);
+  return element("div", { className: "proposal" },
+    span("label", "Proposal: less sure, so check it against the photo"),
+    isShown && element("p", { className: "caption", dir: "auto" }, ...highlighted(row, row.proposal)),
+    element("div", { className: "choices" }, ...ticks, !data.readOnly && whole));
 }
 
 function wordsLine(row) {
@@ -134,18 +170,26 @@ function wordsLine(row) {
   const line = element("div", { className: "choices words" });
   const doubt = row.stop.doubt;
   if (doubt) {
-    line.append(span("note", `${doubt.words.length ? "In place of" : "No alternative for"} “${row.before[2 * doubt.at - 1]}”`));
-    doubt.words.forEach((word, i) => {
-      const caption = withWord(row, choices, row.stop, i + 1);
-      const made = button(word, i < 9 && `${i + 1}`, () => pick(row, i + 1), caption === row.decision?.caption);
-      line.append(Object.assign(made, { disabled: data.readOnly || caption === null }));
+    const word = row.before[2 * doubt.at - 1];
+    line.append(span("note", `${doubt.words.length || doubt.out.length ? "In place of" : "No alternative for"} “${word}”`));
+    doubt.words.forEach(([word, picked], i) => {
+      const isPicked = picked.length > 0 && withChoices(row, choices, picked) === row.decision?.caption;
+      const made = button(word, i < 9 && `${i + 1}`, () => pick(row, i + 1), isPicked);
+      line.append(Object.assign(made, { disabled: data.readOnly || picked.length === 0 }));
     });
+    if (doubt.out.length && !data.readOnly) line.append(tick(row, "Take it out", "O", doubt.out, () => takeOut(row)));
   }
   if (row.stops.length > 1) {
     const next = button(`place ${row.stops.indexOf(row.stop) + 1} of ${row.stops.length}`, "→", () => nextStop(row, 1));
     line.append(Object.assign(next, { className: "note again" }));
   }
   return line.firstChild && line;
+}
+
+function verdictOf(row) {
+  if (row.decision) return `✓ ${captionOf(row) === row.proposal ? "Proposal accepted" : STATES[stateOf(row)]}`;
+  if (isWithdrawn(row)) return "Withdrawn: the next export undoes it";
+  return row.applied ? "Undecided: the suggestion stays written" : "Undecided: stays as it is";
 }
 
 function actionsLine(row) {
@@ -166,7 +210,7 @@ function actionsLine(row) {
   }
   line.append(button("Type", "E", () => startTyping(row)));
   if (row.decision && !isTyped(row)) line.append(button("Clear", "C", () => choose(row, null)));
-  line.append(span("verdict", row.decision ? `✓ ${STATES[state]}` : "Undecided: stays as it is"));
+  line.append(span("verdict", verdictOf(row)));
   return line;
 }
 
@@ -214,12 +258,13 @@ function notesLine(row) {
 
 function textSide(row) {
   const about = element("p", { className: "about" },
-    span(`badge ${row.status}`, row.status),
+    span(`badge ${row.status}`, STATUS_NAMES[row.status] ?? row.status),
+    row.proposal && span("badge unsure", "proposal"),
     typeof row.suspicion === "number" && span("", `${percent(row.suspicion)} suspect`),
     element("bdi", { className: "name" }, row.image),
     span("", `row ${row.row}`));
-  const captions = element("div", { className: "captions" }, originalLine(row), offerLine(row));
-  const choices = typing?.row === row ? [] : [editsLine(row), wordsLine(row)];
+  const captions = element("div", { className: "captions" }, originalLine(row), offerLine(row), firstLine(row));
+  const choices = typing?.row === row ? [] : [editsLine(row), proposalBox(row), wordsLine(row)];
   return element("section", {}, about, notesLine(row), captions, ...choices, passesLine(row), actionsLine(row));
 }
 
@@ -254,12 +299,12 @@ function enlarge(row) {
 function card(row) {
   if (!row.stops) {
     row.stops = stopsOf(row);
-    const weight = ({ doubt, edit }) => (doubt?.words.length ? 2 : 0) + (edit ? 1 : 0) + (doubt?.suspicion ?? 0);
+    const weight = ({ doubt, edit }) => (doubt?.words.length || doubt?.out.length ? 2 : 0) + (edit ? 1 : 0) + (doubt?.suspicion ?? 0);
     row.stop = row.stops.reduce((most, stop) => (weight(stop) > weight(most) ? stop : most), row.stops[0]);
   }
   const figure = element("figure");
   showPhoto(figure, row);
-  row.card = element("article", { tabIndex: -1 }, figure, element("section"));
+  row.card = element("article", { tabIndex: -1, row }, figure, element("section"));
   row.card.dataset.row = row.row;
   row.card.addEventListener("click", (event) => (!typing || event.target.closest("button")) && select(row), { capture: true });
   redraw(row);

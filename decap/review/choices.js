@@ -1,101 +1,100 @@
-// Taking single edits and picking words. choices.py has worked out every outcome, as a row's spots:
+// Taking single edits, picking words and taking words out. choices.py numbers these choices, and gives a row:
 //
-//   start, end   the parts of row.before that the spot covers
-//   edits        [{start, end}], likewise
-//   doubts       [{at, suspicion, words}]: word `at` is part 2 * at - 1
-//   outcomes     [[choice, parts]]. A choice is as "1,0,2": 0 or 1 for each edit, then for each doubt 0 or a word's number
+//   edits     [{choice, sure, start, end, gone, added}]: the model's, each in parts `start` to `end` of row.before
+//   doubts    [{at, suspicion, words: [[word, choices]], out: choices}]: one choice for each mention, or none
+//   patches   [{choices, start, end, pieces: [[start, end, text]]}]: what choices do. Patches that don't touch add up
 //
 // No choice is stored. They are read off the caption, so they come back wherever that does.
 
-/** The choice at each spot that gives this caption, or null if none does. */
-function choicesIn(row, caption) {
+function patched(row, pieces, start = 0, end = row.before.length) {
+  const parts = row.before.slice(start, end);
+  for (const [from, to, text] of [...pieces].reverse()) parts.splice(from - start, to - from, text);
+  return parts.join("");
+}
+
+/** The patches that give this caption, in order, or null if none do. */
+function patchesIn(row, caption) {
   const deadEnds = new Set();
-  function from(index, offset) {
-    const spot = row.spots[index];
-    const fixed = row.before.slice(row.spots[index - 1]?.end ?? 0, spot?.start).join("");
-    if (!caption.startsWith(fixed, offset) || deadEnds.has(`${index} ${offset}`)) return null;
-    const start = offset + fixed.length;
-    if (!spot) return start === caption.length ? [] : null;
-    for (const [choice, parts] of spot.outcomes) {
-      const text = parts.join("");
-      const rest = caption.startsWith(text, start) && from(index + 1, start + text.length);
-      if (rest) return [choice, ...rest];
+  function from(part, offset) {
+    const key = `${part} ${offset}`;
+    if (deadEnds.has(key)) return null;
+    const offsets = new Map([[part, offset]]); // of each part that the caption reaches unchanged
+    let reached = part;
+    while (reached < row.before.length && caption.startsWith(row.before[reached], offsets.get(reached))) {
+      offsets.set(reached + 1, offsets.get(reached) + row.before[reached].length);
+      reached += 1;
     }
-    deadEnds.add(`${index} ${offset}`);
+    if (offsets.get(row.before.length) === caption.length) return [];
+    for (const patch of row.patches) {
+      if (!offsets.has(patch.start) || (part && patch.start === part)) continue;
+      const text = patched(row, patch.pieces, patch.start, patch.end);
+      const start = offsets.get(patch.start);
+      const rest = caption.startsWith(text, start) && from(patch.end, start + text.length);
+      if (rest) return [patch, ...rest];
+    }
+    deadEnds.add(key);
     return null;
   }
   return from(0, 0);
 }
 
-function outcomeOf(spot, choice) {
-  return spot.outcomes.find(([each]) => each === choice)?.[1];
+function choicesIn(row, caption) {
+  return patchesIn(row, caption)?.flatMap((patch) => patch.choices) ?? null;
 }
 
-/** The caption after `change(numbers)` has had its way with one spot's choice. Null if there is no such outcome. */
-function captionAfter(row, choices, spot, change) {
-  const parts = [...row.before];
-  for (const [index, each] of [...row.spots.entries()].reverse()) {
-    const numbers = choices[index].split(",").map(Number);
-    if (each === spot) change(numbers);
-    const outcome = outcomeOf(each, numbers.join());
-    if (!outcome) return null;
-    parts.splice(each.start, each.end - each.start, ...outcome);
+/** Where a caption differs from the original, or null if it is not made of this row's choices. */
+function piecesIn(row, caption) {
+  return patchesIn(row, caption)?.flatMap((patch) => patch.pieces) ?? null;
+}
+
+/** The patches that make these choices together, in order, or null if they clash. */
+function patchesFor(row, choices) {
+  const fitting = row.patches.filter((patch) => patch.choices.every((choice) => choices.includes(choice)));
+  const taken = [];
+  for (const patch of fitting.sort((a, b) => b.choices.length - a.choices.length)) {
+    if (taken.every((other) => patch.start > other.end || other.start > patch.end)) taken.push(patch);
   }
-  return parts.join("");
+  const isWhole = taken.flatMap((patch) => patch.choices).length === choices.length;
+  return isWhole ? taken.sort((a, b) => a.start - b.start) : null;
+}
+
+/** The caption with these choices. Of two that clash, the earlier one wins. */
+function captionWith(row, choices) {
+  const kept = [];
+  for (const choice of new Set(choices)) {
+    if (patchesFor(row, [...kept, choice])) kept.push(choice);
+  }
+  return patched(row, patchesFor(row, kept).flatMap((patch) => patch.pieces));
 }
 
 function covers(edit, doubt) {
-  return edit.start < 2 * doubt.at && 2 * doubt.at < edit.end;
+  return edit.start < 2 * doubt.at && 2 * doubt.at <= edit.end;
 }
 
-/** With a word, counted from 1, in place of a doubted one. An edit that deleted that one is left out. */
-function withWord(row, choices, { spot, doubt, edit }, number) {
-  const pick = (numbers) => (numbers[spot.edits.length + spot.doubts.indexOf(doubt)] = number);
-  return captionAfter(row, choices, spot, pick) ?? captionAfter(row, choices, spot, (numbers) => {
-    pick(numbers);
-    if (edit) numbers[spot.edits.indexOf(edit)] = 0;
-  });
+/** Without the words that were picked within an edit among those that are `changing`. */
+function withoutPicksIn(row, choices, changing) {
+  const edits = row.edits.filter((edit) => changing.includes(edit.choice));
+  const within = row.doubts.filter((doubt) => edits.some((edit) => covers(edit, doubt)));
+  const picks = within.flatMap((doubt) => doubt.words.flatMap(([, pick]) => pick));
+  return choices.filter((choice) => !picks.includes(choice) || row.edits.some((edit) => edit.choice === choice));
 }
 
-/** With an edit taken if it was left, and left if it was taken. Either way, without the words picked within it. */
-function withEditFlipped(row, choices, { spot, edit }) {
-  return captionAfter(row, choices, spot, (numbers) => {
-    numbers[spot.edits.indexOf(edit)] ^= 1;
-    spot.doubts.forEach((doubt, i) => covers(edit, doubt) && (numbers[spot.edits.length + i] = 0));
-  });
+function withChoices(row, choices, added) {
+  return captionWith(row, [...added, ...withoutPicksIn(row, choices, added)]);
 }
 
-function isTaken(row, choices, { spot, edit }) {
-  return choices[row.spots.indexOf(spot)].split(",")[spot.edits.indexOf(edit)] === "1";
+function withoutChoices(row, choices, left) {
+  return captionWith(row, withoutPicksIn(row, choices, left).filter((choice) => !left.includes(choice)));
 }
 
-/** The places that the arrow keys go through: {spot, doubt, edit}, with one of the last two or both. */
+/** The places that the arrow keys go through: {doubt, edit}, with one of the two or both. */
 function stopsOf(row) {
-  return row.spots.flatMap((spot) => {
-    const stops = spot.doubts
-      .map((doubt) => ({ spot, doubt, edit: spot.edits.find((edit) => covers(edit, doubt)) }))
-      .filter(({ doubt, edit }) => doubt.words.length || !edit);
-    for (const edit of spot.edits) {
-      if (!stops.some((stop) => stop.edit === edit)) stops.push({ spot, edit });
-    }
-    const place = ({ doubt, edit }) => (doubt ? 2 * doubt.at - 1 : edit.start);
-    return stops.sort((a, b) => place(a) - place(b));
-  });
-}
-
-/** Where a spot's outcome differs from the original: `gone` in row.before, and `fresh` in the outcome, as [start, end]. */
-function difference(row, spot, outcome) {
-  const old = row.before.slice(spot.start, spot.end);
-  const shortest = Math.min(old.length, outcome.length);
-  let tail = 0;
-  while (tail < shortest && old.at(-1 - tail) === outcome.at(-1 - tail)) tail++;
-  let head = 0;
-  while (head + tail < shortest && old[head] === outcome[head]) head++;
-  const withoutSpaces = (parts) => {
-    let [start, end] = [head, parts.length - tail];
-    while (start < end && !parts[start].trim()) start++;
-    while (start < end && !parts[end - 1].trim()) end--;
-    return [start, end];
-  };
-  return { gone: withoutSpaces(old).map((i) => spot.start + i), fresh: withoutSpaces(outcome) };
+  const stops = row.doubts
+    .map((doubt) => ({ doubt, edit: row.edits.find((edit) => covers(edit, doubt)) }))
+    .filter(({ doubt, edit }) => !edit || doubt.words.length || doubt.out.some((choice) => choice !== edit.choice));
+  for (const edit of row.edits) {
+    if (!stops.some((stop) => stop.edit === edit)) stops.push({ edit });
+  }
+  const place = ({ doubt, edit }) => (doubt ? 2 * doubt.at - 1 : edit.start);
+  return stops.sort((a, b) => place(a) - place(b));
 }

@@ -4,6 +4,8 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +13,18 @@ from decap.cli import InputError, warn
 from decap.files.records import Record
 from decap.migrations import reviews
 from decap.migrations.reading import OldRow
-from decap.review.identity import Identity, content_of, differ, fingerprint, match, nths
+from decap.review.identity import Identity, Source, content_of, differ, fingerprint, match, nths
 
 _EXAMPLE = '{"row": 1, "original": "A cat runs.", "caption": "A dog runs."}'
+_UNSURE = "may be of another data set, and its photo can't be compared (name the photos' folder with --images)"
 
 
 def read(
     path: Path,
     rows: list[Record],
-    photos: Callable[[], dict[Any, Path]] = dict,
-    old_rows: Callable[[], list[OldRow]] = list,
+    source: Source,
+    photos: Callable[[], dict[Any, Path]],
+    old_rows: Callable[[], list[OldRow]],
 ) -> dict[int, str]:
     """The caption that was decided on for each listed row, by its index from 0.
 
@@ -28,11 +32,12 @@ def read(
     it is only called where an entry needs it.
     """
     entries = _entries(path)
+    _check_is_the_latest(path)
     numbered = [entry for entry in entries if "column" not in entry]
     identified = [entry for entry in entries if "column" in entry]
     captions = reviews.captions_by_number(path, numbered, rows, old_rows()) if numbered else {}
     if identified:
-        captions |= _captions_by_identity(path, identified, rows, photos())
+        captions |= _captions_by_identity(path, identified, rows, source, photos())
     return captions
 
 
@@ -64,65 +69,122 @@ def _well_formed(entry: Any) -> bool:
         kinds |= {"image": str, "column": str, "nth": int, "earlier": list}
     if entry.get("photo") is not None:
         kinds["photo"] = str
+    kinds |= {key: kind for key, kind in [("data_set", str), ("beside", list)] if key in entry}
     if any(type(entry.get(key)) is not kind for key, kind in kinds.items()):
         return False
-    return "column" not in entry or all(isinstance(caption, str) for caption in entry["earlier"])
+    if "column" not in entry:
+        return True
+    return all(isinstance(caption, str) for caption in entry["earlier"]) and all(map(_is_pair, entry.get("beside", ())))
+
+
+def _is_pair(it: Any) -> bool:
+    return isinstance(it, list) and [type(each) for each in it] == [int, str] and it[0] > 0
+
+
+def _check_is_the_latest(path: Path) -> None:
+    """A browser saves a second export beside the first, as "x (1).json", and the page's command names the first."""
+    numbered = re.compile(rf"{re.escape(path.stem)} ?\(\d+\){re.escape(path.suffix)}")
+    copies = [copy for copy in path.parent.glob("*(*)*") if numbered.fullmatch(copy.name)]
+    latest = max([path, *copies], key=lambda copy: copy.stat().st_mtime)
+    if latest != path and latest.read_bytes() != path.read_bytes():
+        raise InputError(f"{path}: {latest.name} is a later export. Give that to --reviewed, or move it away")
 
 
 def _captions_by_identity(
-    path: Path, entries: list[dict[str, Any]], rows: list[Record], photos: dict[Any, Path]
+    path: Path, entries: list[dict[str, Any]], rows: list[Record], source: Source, photos: dict[Any, Path]
 ) -> dict[int, str]:
     decisions = {number: _identity(entry) for number, entry in enumerate(entries)}
-    candidates = _candidates(decisions, rows, photos)
+    content = cache(lambda image_id: content_of(photos.get(image_id)))
+    candidates = _candidates(decisions, rows, content)
     found = match(decisions, candidates)
 
-    named = defaultdict(list)
-    for index, row in enumerate(rows):
-        named[str(row.image_id)].append(index)
-    skipped = []
-    for number, decision in decisions.items():
-        if number not in found:
-            namesakes = [(rows[index], candidates.get(index)) for index in named[decision.image]]
-            skipped.append(f"row {entries[number]['row']} ({decision.image}) {_why_unmatched(decision, namesakes)}")
-    if not found:
+    # Release 0.3 took each line of a wrapped caption for a row.
+    left = {number: decision for number, decision in decisions.items() if number not in found}
+    of_0_3 = {number: decision for number, decision in left.items() if "data_set" not in entries[number]}
+    lines = reviews.lines_as_in_0_3(rows) if of_0_3 else []
+    line_rows = [replace(rows[line.row], given=line.given) for line in lines]
+    line_candidates = _candidates(of_0_3, line_rows, content)
+    in_lines = match(of_0_3, line_candidates)
+
+    matched = {number: candidates[index] for number, index in found.items()}
+    matched |= {number: line_candidates[index] for number, index in in_lines.items()}
+    unsure = _unsure(path, entries, matched, source)
+    skipped = _skipped(entries, decisions, matched.keys() - unsure, unsure, candidates)
+    if len(skipped) == len(entries):
         raise InputError(f"{path}: none of its decisions is about this input: {skipped[0]}. Nothing was written")
+    if any(entry.get("data_set", source.data_set) != source.data_set for entry in entries):
+        warn(f"{path}: is of a data set in another place. It is applied where the photo and the caption are the same")
     for problem in skipped:
         warn(f"{path}: {problem}, so its decision is skipped")
 
-    captions = {}
+    decided = [(lines[index], entries[n]["caption"]) for n, index in in_lines.items() if n not in unsure]
+    captions = reviews.joined(decided, rows)
     for number, index in found.items():
         entry, given = entries[number], rows[index].given
         is_done = given != entry["original"] and fingerprint(given) == fingerprint(entry["caption"])
-        captions[index] = given if is_done else entry["caption"]
+        if number not in unsure:
+            captions[index] = given if is_done else entry["caption"]
     return captions
 
 
 def _identity(entry: dict[str, Any]) -> Identity:
     known = [fingerprint(entry["original"]), fingerprint(entry["caption"]), *entry["earlier"]]
-    return Identity(entry.get("photo") or None, entry["column"], known, entry["image"], entry["nth"])
+    photo = entry.get("photo") or None
+    return Identity(photo, entry["column"], known, entry["image"], entry["nth"], entry.get("beside", ()))
 
 
-def _candidates(decisions: dict[int, Identity], rows: list[Record], photos: dict[Any, Path]) -> dict[int, Identity]:
-    """The rows that hold a caption which some decision knows. Only their photos are read."""
-    known = {(decision.column, caption) for decision in decisions.values() for caption in decision.captions}
+def _candidates(
+    decisions: dict[int, Identity], rows: list[Record], content: Callable[[Any], str | None]
+) -> dict[int, Identity]:
+    """The rows with a name or a caption that some decision knows. Only their photos are read."""
+    names = {decision.image for decision in decisions.values()}
+    known = {caption for decision in decisions.values() for caption in decision.captions}
     numbers = nths((str(row.image_id), row.column) for row in rows)
-    contents = {}
     candidates = {}
     for index, row in enumerate(rows):
-        caption = fingerprint(row.given)
-        if (row.column, caption) not in known:
-            continue
-        if row.image_id not in contents:
-            contents[row.image_id] = content_of(photos.get(row.image_id))
-        candidates[index] = Identity(contents[row.image_id], row.column, [caption], str(row.image_id), numbers[index])
+        image, caption = str(row.image_id), fingerprint(row.given)
+        if image in names or caption in known:
+            candidates[index] = Identity(content(row.image_id), row.column, [caption], image, numbers[index])
     return candidates
 
 
-def _why_unmatched(decision: Identity, namesakes: list[tuple[Record, Identity | None]]) -> str:
+def _unsure(path: Path, entries: list[dict[str, Any]], matched: dict[int, Identity], source: Source) -> set[int]:
+    """The entries that have only a photo's name to go by, and may be of another data set."""
+    by_name = {number for number, row in matched.items() if not (row.photo and entries[number].get("photo"))}
+    # Release 0.3 didn't say which data set an export is of, but in the file's name.
+    is_named_for_another = ".decisions" in path.name and not path.name.startswith(
+        source.export_name().removesuffix(".json")
+    )
+    fits_by_captions = any(entries[n]["original"].strip() for n in matched) and len(matched) >= len(entries) / 2
+    seems_ours = len(by_name) < len(matched) or (fits_by_captions and not is_named_for_another)
+    unnamed = source.data_set if seems_ours else None
+    return {number for number in by_name if entries[number].get("data_set", unnamed) != source.data_set}
+
+
+def _skipped(
+    entries: list[dict[str, Any]],
+    decisions: dict[int, Identity],
+    taken: set[int],
+    unsure: set[int],
+    candidates: dict[int, Identity],
+) -> list[str]:
+    """Why each entry that is not taken has no row."""
+    named = defaultdict(list)
+    for row in candidates.values():
+        named[row.image].append(row)
+    problems = []
+    for number, decision in decisions.items():
+        if number not in taken:
+            cause = _UNSURE if number in unsure else _why_unmatched(decision, named[decision.image])
+            problems.append(f"row {entries[number]['row']} ({decision.image}) {cause}")
+    return problems
+
+
+def _why_unmatched(decision: Identity, namesakes: list[Identity]) -> str:
     if not namesakes:
         return "is about a photo that the input no longer has"
-    if all(row.column != decision.column for row, _ in namesakes):
-        return f"was reviewed under {decision.column!r}, not {namesakes[0][0].column!r}"
-    if any(identity and differ(decision, identity) for _, identity in namesakes):
+    if all(row.column != decision.column for row in namesakes):
+        return f"was reviewed under {decision.column!r}, not {namesakes[0].column!r}"
+    if any(differ(decision, row) for row in namesakes):
         return "was reviewed with another photo of that name"
     return "no longer holds the caption that was reviewed"

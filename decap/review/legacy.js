@@ -1,12 +1,63 @@
-// Decisions as release 0.2 exported or stored them, by the number of their row. decap/migrations/reviews.py gives
-// data.legacy: the storage `key`, and `places` if 0.2 read the input as other rows. A place is [row, start, end, lead,
-// tail]: the old row is those characters of that row, between two markers.
+// Decisions as earlier releases exported or stored them. Stored ones don't say which data set they are of, so they are
+// offered. They also stay where they are, for the old pages.
 
-const LEGACY_KEY = "decap-review-";
+const KEY_OF_0_2 = "decap-review-";
+const KEY_OF_0_3 = "decap ";
+
+function oldOffers(isNear) {
+  const records = storedKeys().filter((key) => key.startsWith(KEY_OF_0_3)).flatMap(parsedAsOf03).filter(isNear);
+  const found = [];
+  for (const [place, ofOnePlace] of groupedBy((record) => record.place, latestFirst(records))) {
+    const from = `with DECap 0.3, for ${place === data.place ? "this data set" : "a data set in another place"}`;
+    found.push({ from, found: match(ofOnePlace, inOrder, mayFit) });
+    addLinesOf03(found.at(-1).found, ofOnePlace);
+  }
+  return [...found, { from: "with DECap 0.2", found: storedBy02() }];
+}
+
+/** As a stored record has it, from a caption for the whole row. */
+function recordFor(row, caption, typed = caption !== row.suggestion && !choicesIn(row, caption)) {
+  return { caption, typed, known: union([row.fingerprint, fingerprint(caption)]) };
+}
+
+// Release 0.3 stored today's records with fewer fields, and took each line of a wrapped caption for a row.
+
+function parsedAsOf03(key) {
+  const records = parsed(key, ["time", "place", "known", "caption", "typed", "exported"]);
+  return records.map((record) => ({ ...record, isOurs: record.place === data.place }));
+}
+
+function linesOf(siblings) {
+  const lines = siblings.flatMap((row) => [...row.original.matchAll(/\S(?:.*\S)?/g)].map((line) => {
+    const start = [...row.original.slice(0, line.index)].length;
+    return { row, original: line[0], start, end: start + [...line[0]].length, lead: "", tail: "" };
+  }));
+  return lines.map((line, i) => {
+    const captions = [fingerprint(line.original)];
+    return { ...line, photo: line.row.photo, fingerprint: captions[0], identity: { ...line.row.identity, nth: i + 1, captions } };
+  });
+}
+
+/** Add to `found` the rows whose lines have some of the other records. */
+function addLinesOf03(found, records) {
+  const matched = new Set(found.values());
+  const left = records.filter((record) => !matched.has(record) && record.caption !== null);
+  const wrapped = new Set(inOrder.filter((row) => left.length && row.original.includes("\n")).map((row) => row.siblings));
+  const inLines = [...match(left, [...wrapped].flatMap(linesOf), mayFit)].filter(([line]) => !found.has(line.row));
+  for (const [row, own] of groupedBy(([line]) => line.row, inLines)) {
+    const caption = joined(own.map(([line, record]) => [line, decisionFrom(record, line).caption])).get(row);
+    const lines = own.map(([, record]) => record);
+    found.set(row, { ...recordFor(row, caption, lines.some((record) => record.typed)), lines });
+  }
+}
+
+// Release 0.2 went by the number of a row. decap/migrations/reviews.py gives data.legacy: the storage `key`, and `places`
+// if 0.2 read the input as other rows. A place is [row, start, end, lead, tail]: the old row is those characters of that
+// row, between two markers.
 
 function oldRow(number) {
   const place = data.legacy.places ? data.legacy.places[number - 1] : [number, 0, undefined, "", ""];
-  const row = place && rowByNumber.get(place[0]);
+  const row = place && inOrder[place[0] - 1];
   if (!row) return null;
   const [, start, end, lead, tail] = place;
   return { row, start, end, lead, tail, given: lead + [...row.original].slice(start, end).join("") + tail };
@@ -25,10 +76,6 @@ function joined(decided) {
   return captions;
 }
 
-function seemsTyped(row, caption) {
-  return caption !== row.suggestion && !choicesIn(row, caption);
-}
-
 /** An old export's entries as today's. One whose row has moved, or has been written back, is left to find it by name. */
 function upgraded(entries) {
   const columns = new Map(rows.map((row) => [row.image, row.column]));
@@ -43,22 +90,19 @@ function upgraded(entries) {
   }
   const whole = [...joined(placed)].map(([row, caption]) => {
     const { image, original, photo, column, nth } = row;
-    return { row: row.row, image, original, caption, photo, column, nth, earlier: [], typed: seemsTyped(row, caption) };
+    return { row: row.row, image, original, caption, photo, column, nth, earlier: [], typed: recordFor(row, caption).typed };
   });
   return [...whole, ...loose];
 }
 
-/** Copy the decisions that an old page of these rows has stored. They stay there too, for that page. */
-function takeOverOldStorage() {
+function storedBy02() {
   let stored;
   try {
     stored = Object.entries(JSON.parse(localStorage.getItem(data.legacy.key)) ?? {});
   } catch {
-    return;
+    return new Map();
   }
   const decided = stored.map(([number, decision]) => [oldRow(Number(number)), decision?.caption]);
-  for (const [row, caption] of joined(decided.filter(([old, caption]) => old && typeof caption === "string"))) {
-    if (!row.record) set(row, { caption, typed: seemsTyped(row, caption) }, false, [row.fingerprint, fingerprint(caption)]);
-  }
-  save();
+  const captions = joined(decided.filter(([old, caption]) => old && typeof caption === "string"));
+  return new Map([...captions].map(([row, caption]) => [row, recordFor(row, caption)]));
 }

@@ -6,6 +6,7 @@ const LIST_HEIGHT = 8e6; // pixels at most, as browsers can't lay out a much lon
 
 let shown = []; // the rows that passed the filters when those were last set, so deciding never moves a row
 let shownState = ""; // what the decision filter then asked for
+let shownStatus = "";
 let shownNote = "";
 let current = null;
 let followedTo = 0; // how far the page was scrolled when `current` last followed it
@@ -41,7 +42,7 @@ function folded(text) {
 }
 
 function searchedText(row) {
-  row.folded ??= folded([row.image, row.original, row.suggestion].join("\n"));
+  row.folded ??= folded([row.image, row.original, row.suggestion, row.proposal].join("\n"));
   return stateOf(row) === "edited" ? `${row.folded}\n${folded(captionOf(row))}` : row.folded;
 }
 
@@ -58,11 +59,15 @@ function search(among, query) {
   return whole.length || !partly.length ? [whole, ""] : [partly, ", found by parts of words"];
 }
 
+function hasStatus(row, status) {
+  return !status || (status === "proposal" ? Boolean(row.proposal) : row.status === status);
+}
+
 function filter() {
   stopTyping();
-  const status = byId("status").value;
+  shownStatus = byId("status").value;
   shownState = byId("decision").value;
-  const passed = rows.filter((row) => (!status || row.status === status) && (!shownState || stateOf(row) === shownState));
+  const passed = rows.filter((row) => hasStatus(row, shownStatus) && (!shownState || stateOf(row) === shownState));
   [shown, shownNote] = search(passed, byId("search").value);
 
   nearWindow.disconnect();
@@ -88,6 +93,26 @@ function bulkRows() {
   const wanted = shownState || "undecided";
   return wanted === "edited" || wanted === "written" ? [] : shown.filter((row) => stateOf(row) === wanted);
 }
+
+/** A less sure proposal is never accepted in bulk. A new caption that is in doubt is, if the filter asks for such. */
+function needsALook(row) {
+  if (row.status === "mismatch" || row.status === "doubtful") return row.status !== shownStatus;
+  return Boolean(row.proposal) && row.suggestion === row.original;
+}
+
+const BULK = {
+  Accept: {
+    targets: () => bulkRows().filter((row) => !needsALook(row)),
+    decision: (row) => ({ caption: row.suggestion }),
+    done: "Accepted",
+  },
+  Reject: { targets: bulkRows, decision: (row) => ({ caption: row.original }), done: "Rejected" },
+  Clear: {
+    targets: () => shown.filter((row) => row.decision && !isTyped(row) && stateOf(row) !== "written"),
+    decision: () => null,
+    done: "Cleared",
+  },
+};
 
 // The current row
 
@@ -116,7 +141,7 @@ function isInView(row) {
 /** After scrolling, make the row in view the current one. */
 function follow() {
   if (typing || scrollY === followedTo) return;
-  const drawn = [...byId("list").querySelectorAll("article")].map((card) => rowByNumber.get(Number(card.dataset.row)));
+  const drawn = [...byId("list").querySelectorAll("article")].map((card) => card.row);
   const middle = (headerBottom() + innerHeight) / 2;
   const isAtTheMiddle = (row) => {
     const box = row.card.getBoundingClientRect();

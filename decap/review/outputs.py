@@ -28,9 +28,8 @@ def as_json(
     """With the row and its number, the line also has what joins it to the input. `key` is the row's own id."""
     line: dict[str, Any] = {"image": str(path)} | vars(result)
     del line["problem"]  # a row that failed has no line
-    line["edits"] = []
-    for edits in result.edits:
-        line["edits"].append([_without_none(edit._asdict()) for edit in edits])
+    for name in "edits", "offered":
+        line[name] = [[_without_none(edit._asdict()) for edit in edits] for edits in line[name]]
     line["doubts"] = [asdict(doubt) for doubt in result.doubts]
     if row:
         key = next(name for name in (key, row.sample_id, row.id, row.image_id) if name is not None)

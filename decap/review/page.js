@@ -4,7 +4,9 @@
 //   status, problem           and why it failed
 //   picture                   numbers its photo, in data.contents, data.links and the held copies
 //   before                    the original as parts: word n is part 2n - 1. The first `fixed` words are a prefix
-//   suggestion, spots         the caption that is offered, if any, and what choices.js makes others from
+//   suggestion, proposal      the caption with the sure edits, or a new one; and that with the less sure edits too
+//   applied                   whether the run that made the page has written the suggestion into the input
+//   edits, doubts, patches    see choices.js
 //   passes                    [[number, words, [[op, at, word]]]]
 
 const data = JSON.parse(byId("data").textContent);
@@ -12,14 +14,17 @@ const rows = data.rows;
 for (const row of rows) {
   row.original = row.before.join("");
   row.suggestion ??= row.original;
-  row.spots ??= [];
+  row.held = row.applied ? row.suggestion : row.original; // by the user's file
+  for (const list of ["edits", "doubts", "patches"]) row[list] ??= [];
   row.decision = null;
   row.photo = data.contents[row.picture] ?? null;
   row.fingerprint = fingerprint(row.original);
   row.identity = identityOf(row, [row.fingerprint]);
 }
 const inOrder = [...rows].sort((a, b) => a.row - b.row);
-const rowByNumber = new Map(rows.map((row) => [row.row, row]));
+for (const siblings of groupedBy(({ identity }) => alikeIn("image", identity), inOrder).values()) {
+  for (const row of siblings) row.siblings = siblings;
+}
 
 // The header
 
@@ -31,12 +36,12 @@ function say(text, seconds = 4) {
   messageTimer = setTimeout(() => byId("message").replaceChildren(), 1000 * seconds);
 }
 
-function openSuggestions() {
-  return rows.filter((row) => row.suggestion !== row.original && !row.decision).length;
-}
-
+/** How an export would differ from the last one, in words. */
 function unexported() {
-  return rows.filter((row) => row.decision && !row.record.exported).length;
+  const differing = rows.filter((row) => row.record && row.record.exported !== listedAs(row)).length;
+  if (!differing) return "";
+  if (!rows.some((row) => row.record?.exported)) return `${plural(differing, "decision")} not exported`;
+  return `Export out of date: ${plural(differing, "row")} changed`;
 }
 
 function drawCounts() {
@@ -45,24 +50,29 @@ function drawCounts() {
   for (const option of byId("decision").options) {
     if (option.value) option.text = `${STATES[option.value]} (${count(tally[option.value])})`;
   }
-  const suggestions = openSuggestions();
+  const suggestions = rows.filter((row) => !row.decision && row.suggestion !== row.original).length;
+  const proposals = rows.filter((row) => !row.decision && row.proposal).length;
   byId("count").replaceChildren(
     element("b", {}, tally.undecided ? `${count(tally.undecided)} left` : "No row is left"),
     ` of ${count(rows.length)}`,
-    suggestions ? `, ${count(suggestions)} with a suggestion` : "");
+    suggestions ? `, ${count(suggestions)} with a suggestion` : "",
+    proposals ? `, ${count(proposals)} with a proposal` : "");
   Object.assign(byId("progress"), { max: rows.length || 1, value: rows.length - tally.undecided });
-  const waiting = unexported();
-  byId("unexported").textContent = waiting ? `${plural(waiting, "decision")} not exported` : "";
+  byId("unexported").textContent = unexported();
+  byId("stale").hidden = !byId("unexported").textContent.startsWith("Export");
   byId("undo").disabled = undoSteps.length === 0;
   const isSaved = hasStorage && unsaved.size === 0;
   if (byId("unsaved").hidden && !isSaved) byId("forget").hidden = otherReviews().length === 0; // once, as it is slow
   byId("unsaved").hidden = isSaved;
 
-  const targets = bulkRows().length;
-  const which = targets === shown.length ? `all ${count(targets)} shown` : `the ${count(targets)} left`;
   byId("shown").textContent = `${plural(shown.length, "row")} shown${shownNote || ", the most suspect first"}`;
-  Object.assign(byId("accept-all"), { textContent: `Accept ${which}`, disabled: !targets });
-  Object.assign(byId("reject-all"), { textContent: `Reject ${which}`, disabled: !targets });
+  for (const verb in BULK) {
+    const targets = BULK[verb].targets().length;
+    const which = targets === shown.length || !targets ? "all shown" : `all shown (${count(targets)})`;
+    Object.assign(byId(`${verb.toLowerCase()}-all`), { textContent: `${verb} ${which}`, disabled: !targets });
+  }
+  drawOffers();
+  byId("fresh").hidden = rows.some((row) => row.record) || byId("offers").hasChildNodes();
 }
 
 function nextOption(id) {
@@ -101,13 +111,16 @@ if (!data.readOnly) {
     "n": nextUndecided,
     "shift a": () => byId("accept-all").click(),
     "shift r": () => byId("reject-all").click(),
+    "shift c": () => byId("clear-all").click(),
   });
   Object.assign(ROW_KEYS, {
     "a": (row) => accept(row) && goOn(),
     "r": (row) => reject(row) && goOn(),
     "e": startTyping,
     "c": (row) => choose(row, null),
-    "w": (row) => flip(row, row.stop),
+    "p": (row) => propose(row) && goOn(),
+    "w": (row) => flipEdit(row, row.stop),
+    "o": takeOut,
   });
   for (let n = 1; n <= 9; n++) ROW_KEYS[n] = (row) => pick(row, n);
 }
@@ -125,7 +138,10 @@ function onKey(event) {
   if (event.repeat && event.code === spentKey) return event.preventDefault();
   spentKey = null;
   if (event.isComposing) return;
-  if (event.target.matches("input, select")) {
+  if (event.target.matches("select") && /^\S$/.test(event.key)) { // or the list would jump to an option with that letter
+    event.target.blur();
+  }
+  if (document.activeElement.matches("input, select")) {
     if (event.key === "Escape" || (event.key === "Enter" && event.target.matches("input"))) event.target.blur();
   } else if (typing) {
     onKeyWhileTyping(event);
@@ -190,10 +206,11 @@ function drawFrame() {
   document.body.classList.toggle("read-only", data.readOnly);
   byId("about").append(...data.summary.map((line) => element("p", {}, line)));
   byId("status").add(new Option("Any status", ""));
-  for (const status in STATUSES) {
-    const n = rows.filter((row) => row.status === status).length;
-    if (n) byId("status").add(new Option(`${status} (${count(n)})`, status));
+  for (const status of ["proposal", ...Object.keys(STATUSES)]) {
+    const n = rows.filter((row) => hasStatus(row, status)).length;
+    if (n) byId("status").add(new Option(`${STATUS_NAMES[status] ?? status} (${count(n)})`, status));
   }
+  byId(rows.some((row) => row.applied) ? "unapplied" : "applied").hidden = true;
   byId("decision").add(new Option("Any decision", ""));
   for (const state in STATES) byId("decision").add(new Option("", state));
   for (const name of document.querySelectorAll(".file")) name.textContent = data.file;
@@ -212,8 +229,7 @@ function drawFrame() {
 
 function listen() {
   byId("status").onchange = byId("decision").onchange = byId("search").oninput = filter;
-  byId("accept-all").onclick = () => decideAll(bulkRows(), "suggestion", "Accepted");
-  byId("reject-all").onclick = () => decideAll(bulkRows(), "original", "Rejected");
+  for (const verb in BULK) byId(`${verb.toLowerCase()}-all`).onclick = () => decideAll(verb);
   byId("undo").onclick = undo;
   byId("export").onclick = exportDecisions;
   byId("import").onclick = PAGE_KEYS.i;
@@ -239,11 +255,7 @@ function start() {
   drawFrame();
   listen();
   history.scrollRestoration = "manual";
-  if (!data.readOnly) {
-    load();
-    takeOverOldStorage();
-  }
-  byId("fresh").hidden = rows.some((row) => row.record);
+  if (!data.readOnly) load();
   filter();
   if (current?.decision && rows.some((row) => !row.decision)) nextUndecided(); // go on where the last visit stopped
 }

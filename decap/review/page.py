@@ -5,10 +5,9 @@ import html
 import io
 import json
 import os
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from string import Template
@@ -17,40 +16,29 @@ from urllib.parse import quote
 
 from tqdm import tqdm
 
-from decap.cli import InputError, atomic, chunks
+from decap.cli import InputError, chunks
 from decap.english import text
+from decap.files.guards import atomic
 from decap.images.photos import open_photo
 from decap.migrations import reviews
-from decap.result import FAILED, UNJUDGED, Result
+from decap.result import FAILED, MISMATCH, UNJUDGED, Result
 from decap.review import choices, identity
+from decap.review.fates import TRUSTED
+from decap.review.identity import Source
 
 MAX_HELD = 5000  # photos. A page with more refers to them by path.
 THUMBNAIL = 512, 512  # the smallest size that photos are held at
 _LARGEST = 1280  # pixels a side
 _PIXELS = 200 * _LARGEST**2  # that a page's photos share, so that a long page still opens quickly
 _WRITTEN = "written"  # a caption from scratch, which the page tells apart from a changed one
+_DOUBTFUL = "doubtful"  # one from scratch that is too suspect to take unseen
 _HERE = Path(__file__).resolve().parent
-_SCRIPTS = "identity", "choices", "decisions", "exchange", "legacy", "card", "list", "page"
-
-
-@dataclass(frozen=True)
-class Source:
-    """The data set that rows come from."""
-
-    name: str = ""  # for the page's title and the export's file
-    path: str = ""
-    prefix: str = ""  # that new captions start with
-    legacy: dict[str, Any] = field(default_factory=dict)  # how release 0.2 read it, if that may differ
-
-    def export_name(self) -> str:
-        """Of plain characters, since a browser would change others and the page's command would miss the file."""
-        plain = "-".join(re.findall(r"\w+", self.name))[:60]
-        return f"{plain}.decisions.json" if plain else "decisions.json"
+_SCRIPTS = "identity", "choices", "storage", "decisions", "exchange", "legacy", "card", "list", "page"
 
 
 @dataclass
 class Entry:
-    row: int  # counts the input's captions from 1
+    row: int  # counts the input's captions from 1, or its shard's
     image: str
     original: str
     photo: Path | bytes | None
@@ -58,20 +46,29 @@ class Entry:
     problem: str = ""  # why it failed
     prefix: str = ""  # a fixed trigger word at the front of the caption; the result's positions count its words too
     column: str = ""
-    source: Source = field(default_factory=Source)  # the same for all of a page's entries
+    applied: bool = False  # the same run writes the result's caption into the input
 
 
 def write(
-    path: Path, entries: list[Entry], next_command: str, summary: Sequence[str] = (), read_only: bool = False
+    path: Path,
+    entries: list[Entry],
+    next_command: str,
+    summary: Sequence[str] = (),
+    read_only: bool = False,
+    source: Source | None = None,
+    of_0_2: dict[str, Any] | None = None,
+    holds: Iterable[Path] = (),
 ) -> None:
     """Write the page, whole or not at all. `next_command` is empty where there is no input file to write back.
 
     `summary` is lines of plain text for the top. A `read_only` page is one to look at, without decisions.
+    `of_0_2` is from `reviews.for_page`. The page is as private as its source, its photos, and what else it `holds`.
     """
+    source = source or Source()
     nths = identity.nths((entry.image, entry.column) for entry in entries)
     numbers: dict[Path | bytes, int] = {}  # each photo once, in the order that the page needs them
     rows = []
-    for entry, nth in sorted(zip(entries, nths, strict=True), key=lambda pair: _rank(pair[0])):
+    for entry, nth in _progress(sorted(zip(entries, nths, strict=True), key=lambda pair: _rank(pair[0])), "row"):
         number = numbers.setdefault(entry.photo, len(numbers)) if entry.photo else None
         rows.append(_row(entry) | {"nth": nth, "picture": number})
     photos = list(numbers)
@@ -82,28 +79,28 @@ def write(
     if not held or side < _LARGEST:
         data["links"] = [_link(photo, path) if isinstance(photo, Path) else None for photo in photos]
     data["contents"] = [] if read_only else [identity.content_of(photo) for photo in _progress(photos)]
+    plain = [(entry.row, entry.image, entry.original, entry.photo) for entry in entries]
+    data["legacy"] = of_0_2 or {"key": reviews.storage_key(plain)}
     top = Template((_HERE / "page.html").read_text("utf-8")).substitute(
         style=(_HERE / "page.css").read_text("utf-8"),
         script="\n".join((_HERE / f"{name}.js").read_text("utf-8") for name in _SCRIPTS),
-        data=html.escape(json.dumps(data | _about(entries), separators=(",", ":")), quote=False),
+        data=html.escape(json.dumps(data | _about(source), separators=(",", ":")), quote=False),
     )
-    with atomic(path) as part, part.open("w", encoding="utf-8") as page:
+    holds = [*holds, *(Path(each) for each in (source.path, *photos) if each and not isinstance(each, bytes))]
+    with atomic(path, holds) as part, part.open("w", encoding="utf-8") as page:
         page.write(top)
         if held:  # after the script, so that the page works while the browser is still reading them
             _write_photos(page, photos, side)
 
 
-def _about(entries: list[Entry]) -> dict[str, Any]:
-    source = entries[0].source if entries else Source()
-    legacy = source.legacy
-    if not legacy:
-        legacy = {"key": reviews.storage_key([(each.row, each.image, each.original, each.photo) for each in entries])}
+def _about(source: Source) -> dict[str, Any]:
     return {
         "name": source.name,
+        "label": "/".join(Path(source.path).parts[-2:]),  # for other data sets' pages, which offer its decisions
+        "dataSet": source.data_set,
         "file": source.export_name(),
-        "place": identity.fingerprint(source.path),
+        "place": identity.fingerprint(source.path),  # how release 0.3 noted the data set
         "prefix": identity.fingerprint(source.prefix),
-        "legacy": legacy,
     }
 
 
@@ -112,14 +109,14 @@ def _status(entry: Entry) -> str:
         return FAILED
     blank = len(text.words(entry.original)) <= len(text.words(entry.prefix))
     if blank and entry.result.caption != entry.original:
-        return _WRITTEN
+        return _DOUBTFUL if (entry.result.suspicion or 0) > TRUSTED else _WRITTEN
     return entry.result.status
 
 
 def _rank(entry: Entry) -> tuple[int, float, int]:
-    """The most suspect first. Then the rows that have no suspicion to go by: written, unjudged and failed."""
+    """The most suspect first. Then the other captions from scratch, the unjudged and the failed."""
     group = {_WRITTEN: 1, UNJUDGED: 2, FAILED: 3}.get(_status(entry), 0)
-    if group or entry.result is None:
+    if group > 1 or entry.result is None:
         return group, 0, 0
     edits = sum(map(len, entry.result.edits))  # after --steps, these are all there is to go by
     return group, -(entry.result.suspicion or 0), -edits
@@ -134,12 +131,18 @@ def _row(entry: Entry) -> dict[str, Any]:
     if result is None or status == FAILED:
         return row | {"problem": entry.problem or (result and result.problem)}
 
-    if (result.proposal or result.caption) != entry.original:
-        row["suggestion"] = result.proposal or result.caption
+    suggestion = (status == MISMATCH and result.proposal) or result.caption
+    if suggestion != entry.original:
+        row["suggestion"] = suggestion
+    if result.proposal and result.proposal != suggestion:
+        row["proposal"] = result.proposal
+    if entry.applied:
+        row["applied"] = True
     row["fixed"] = len(text.words(entry.prefix))
-    if status not in (_WRITTEN, UNJUDGED):
+    if status != UNJUDGED:
         row["suspicion"] = result.suspicion
-        row["spots"] = choices.spots(entry.original, result, row["fixed"])
+    if status not in (_WRITTEN, _DOUBTFUL, UNJUDGED):
+        row |= choices.offers(entry.original, result, row["fixed"])
     row["unjudged"] = result.unjudged
     row["passes"] = []
     for number, words, edits in result.passes():
@@ -147,8 +150,8 @@ def _row(entry: Entry) -> dict[str, Any]:
     return row
 
 
-def _progress(photos: list[Path | bytes]) -> tqdm:
-    return tqdm(photos, "page", unit="photo", delay=2, leave=False, disable=None)
+def _progress(items: list[Any], unit: str = "photo") -> tqdm:
+    return tqdm(items, "page", unit=unit, delay=2, leave=False, disable=None)
 
 
 def _write_photos(page: io.TextIOBase, photos: list[Path | bytes], side: int) -> None:

@@ -4,7 +4,8 @@ import re
 from dataclasses import replace
 
 from decap.english.text import words
-from decap.result import Result
+from decap.result import MISMATCH, Result
+from noise import Edit
 
 
 def split(caption: str, prefix: str) -> tuple[str, str]:
@@ -29,15 +30,17 @@ def restore(result: Result, caption: str, prefix: str) -> tuple[Result, str]:
         head = before_new
 
     shift = len(words(head))
-    edits = []
-    for step in result.edits:
-        edits.append([edit._replace(at=edit.at + shift) for edit in step])
+
+    def shifted(passes: list[list[Edit]]) -> list[list[Edit]]:
+        return [[edit._replace(at=edit.at + shift) for edit in edits] for edits in passes]
+
     whole = replace(
         result,
         start=words(head) + result.start,
-        edits=edits,
+        edits=shifted(result.edits),
         caption=head + result.caption,
         doubts=[replace(doubt, at=doubt.at + shift) for doubt in result.doubts],
-        proposal=result.proposal and before_new + result.proposal,
+        proposal=result.proposal and (before_new if result.status == MISMATCH else head) + result.proposal,
+        offered=shifted(result.offered),
     )
     return whole, head

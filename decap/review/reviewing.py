@@ -5,6 +5,7 @@ import re
 import shlex
 import sys
 from argparse import Namespace
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,16 +13,21 @@ from typing import Any
 from decap import cli
 from decap.cli import InputError, warn
 from decap.english.text import words
+from decap.files.guards import same
 from decap.files.records import Record, find_photos
 from decap.migrations import reviews
 from decap.migrations.reading import OldRow, rows_as_in_0_2
 from decap.result import CHANGED, KEPT, Result
 from decap.review import decisions, page
 from decap.review.batch import Outcome, Outcomes
+from decap.review.fates import Fate, fate_of
+from decap.review.identity import Source, data_set_of
 
 
 def from_decisions(args: Namespace, rows: list[Record]) -> Outcomes:
-    captions = decisions.read(args.reviewed, rows, partial(_photos, args, rows), partial(_old_rows, args))
+    captions = decisions.read(
+        args.reviewed, rows, _source(args), partial(_photos, args, rows), partial(_old_rows, args)
+    )
     for index, row in enumerate(rows):
         caption = captions.get(index, row.given)
         status = KEPT if caption == row.given else CHANGED
@@ -36,7 +42,7 @@ def _photos(args: Namespace, rows: list[Record]) -> dict[Any, Path]:
     try:
         return find_photos(rows, args.images or (args.input if args.input.is_dir() else args.input.parent))
     except InputError as error:  # a name could be several photos
-        warn(f"{error}. Decisions are matched by the photos' names")
+        warn(f"{error}. No photo's content is compared")
         return {}
 
 
@@ -47,41 +53,39 @@ def _old_rows(args: Namespace) -> list[OldRow]:
         return []
 
 
-def write_page(args: Namespace, outcomes: list[Outcome]) -> None:
-    source = _source(args, outcomes)
-    page.write(args.html, [_entry(outcome, source) for outcome in outcomes], _next_command(args, source))
+def write_page(args: Namespace, outcomes: list[Outcome], holds: Iterable[Path] = ()) -> None:
+    in_place = bool(args.write_back) and same(args.write_back, args.input)
+    entries = []
+    for outcome in outcomes:
+        row, result = outcome.row, outcome.result
+        entry = page.Entry(outcome.number, str(row.image_id), row.given, outcome.photo, result, outcome.problem)
+        entry.prefix, entry.column = outcome.prefix.strip(), row.column
+        entry.applied = in_place and fate_of(row.given, result, prefix=args.prefix) == Fate.CHANGES
+        entries.append(entry)
+    source = _source(args)
+    of_0_2 = _as_in_0_2(args, outcomes)
+    page.write(args.html, entries, _next_command(args, source), source=source, of_0_2=of_0_2, holds=holds)
 
 
-def _source(args: Namespace, outcomes: list[Outcome]) -> page.Source:
-    path = Path(os.path.abspath(args.input or args.image[0]))
+def _source(args: Namespace) -> Source:
+    paths = [args.input] if args.input else args.image
+    path = Path(os.path.abspath(paths[0]))
     name = f"{path.name} ({args.caption_column})" if args.caption_column else path.name
-    if not args.input:
-        return page.Source(name, str(path), args.prefix.strip())
+    return Source(name, str(path), data_set_of(*paths), args.prefix.strip())
 
-    rows = [outcome.row for outcome in outcomes]
+
+def _as_in_0_2(args: Namespace, outcomes: list[Outcome]) -> dict[str, Any] | None:
+    if not args.input:
+        return None
     old_rows = _old_rows(args)
     photos = {outcome.row.image_id: outcome.photo for outcome in outcomes}
     passed_over = [Record(old.image_id) for old in old_rows if old.image_id not in photos]  # such as masks
     if passed_over:
         photos.update(_photos(args, passed_over))
-    return page.Source(name, str(path), args.prefix.strip(), reviews.for_page(old_rows, rows, photos))
+    return reviews.for_page(old_rows, [outcome.row for outcome in outcomes], photos)
 
 
-def _entry(outcome: Outcome, source: page.Source) -> page.Entry:
-    return page.Entry(
-        row=outcome.number,
-        image=str(outcome.row.image_id),
-        original=outcome.row.given,
-        photo=outcome.photo,
-        result=outcome.result,
-        problem=outcome.problem,
-        prefix=outcome.prefix.strip(),
-        column=outcome.row.column,
-        source=source,
-    )
-
-
-def _next_command(args: Namespace, source: page.Source) -> str:
+def _next_command(args: Namespace, source: Source) -> str:
     """The command that writes the page's export back, from the folder that this one was run in."""
     if not args.input:
         return ""
