@@ -205,6 +205,7 @@ _BRANCHES = [
     r"\d+(?:[.,:]\d+)+(?:-\w+)*",  # 3.5-inch
     r"\b[odl]'\w{2,}",  # o'clock
     r"\w+(?:(?:[-/]|\.(?=[a-z]))\w+)*",  # dog, t-shirt, black/white
+    r"</?[a-z][\w:.-]*/?>",  # <start>
     r"[?!]{2,}",
     r"[^\w\s.,:;?!'\"`“”‘–—…-]",  # a symbol or a bracket
 ]

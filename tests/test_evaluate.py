@@ -68,6 +68,13 @@ def test_copying_scores_the_papers_ref_caps_row(scores, name, expected):
     assert list(found.values()) == pytest.approx(expected, abs=0.01)
 
 
+def test_a_models_own_tokens_count_as_words_and_are_named(command):
+    truth = results("truth.json", [1, 2, 3])
+    marked = results("marked.json", [1, 2, 3], [f"<start> {caption} <end>" for caption in CAPTIONS])
+    out, err, _ = command("evaluate.py", "--json", "--predictions", marked, "--references", truth)
+    assert json.loads(out)["Bleu_1"] == pytest.approx(100 * 5 / 7) and "<end> <start>" in "".join(err)
+
+
 def test_scoring_a_file_does_not_wait_for_torch():
     code = "import sys; from decap.commands.evaluate import main; main(); assert 'torch' not in sys.modules"
     file = Path(results("x.json", [1, 2, 3])).resolve()

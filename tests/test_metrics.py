@@ -89,6 +89,7 @@ def test_captions_without_words_score_nothing(references):
         ("Mr. Li of the U.S. in black/white & grey...", "mr. li of the u.s. in black/white & grey"),
         ("It’s five o'clock in the café!!", "it 's five o'clock in the café !!"),
         ("एक कुत्ता घास पर दौड़ रहा है।", "एक कुत्ता घास पर दौड़ रहा है ।"),
+        ("<s>a <UNK> runs.</s> x < 3", "<s> a <unk> runs </s> x < 3"),
         ("ஒரு நாய் ஓடுகிறது", "ஒரு நாய் ஓடுகிறது"),
         ("كَلْبٌ يجري هنا", "كَلْبٌ يجري هنا"),
     ],
