@@ -63,6 +63,13 @@ def test_held_words_stay_in_one_piece_while_a_wrong_word_beside_them_is_mended(e
         assert "paper" in editor.kind or "red" in words(result.caption.removesuffix(tail)), result
 
 
+def test_a_caption_in_markup_gets_the_edits_of_its_plain_form(editor):
+    wrap = '<td class="a red"><a href="x">{}</a></td>'.format
+    plain, marked = editor.edit(editor.wrong, wrap(editor.wrong))
+    assert marked.caption.startswith('<td class="a red"><a href="x">') and marked.caption.endswith("</a></td>")
+    assert "paper" in editor.kind or marked.caption == wrap(plain.caption)
+
+
 def test_a_denial_within_the_sentence_stays_and_is_not_doubted(editor):
     [result] = editor.edit(f"{editor.wrong}, not a {editor.colour} one")
     assert result.caption.endswith(f"not a {editor.colour} one")

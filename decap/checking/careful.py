@@ -16,7 +16,7 @@ from decap.english.claims import marks
 from decap.english.retyping import retype
 from decap.english.starts import Row, Start, from_caption, spans
 from decap.english.text import FUNCTION_WORDS
-from decap.english.traces import joined
+from decap.english.traces import at_places, joined
 from decap.files.records import Record
 from decap.recipe import sampling
 from decap.recipe.decoding import Decoding
@@ -79,12 +79,13 @@ def by_rule(model: OurDECap, photo: Tensor, start: Start, caution: float, option
     """The careful edit of a model that has no judge."""
     blank = blank_photo(model)
     xs, traces, doubts = [], [], []
-    for span in spans(start, options.apart):
-        part = start.part(span)
+    plain, places = start.without_markup()
+    for span in spans(plain, options.apart):
+        part = plain.part(span)
         trace, found = slips.careful_edit(model, photo, blank, part, caution, options)
         xs.append(part.words)
         traces.append(trace)
-        doubts += [replace(doubt, at=doubt.at + span.start) for doubt in found]
+        doubts += [replace(doubt, at=places[span.start + doubt.at - 1]) for doubt in found]
     suspicion = max((doubt.suspicion for doubt in doubts), default=0.0)
-    unknown = [word for word in start.words if word not in model.vocabulary.ids]
-    return Verdict(joined(xs, traces), suspicion, doubts, unknown)
+    unknown = [word for word in plain.words if word not in model.vocabulary.ids]
+    return Verdict(at_places(joined(xs, traces), places, len(start.words)), suspicion, doubts, unknown)

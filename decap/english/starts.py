@@ -7,8 +7,9 @@ from typing import Protocol
 from data import MAX_WORDS
 from decap.cli import InputError
 from decap.english.claims import marks
+from decap.english.forms import with_apostrophes
 from decap.english.retyping import retype
-from decap.english.text import doubled, sentences, typed_words, words
+from decap.english.text import doubled, prose, sentences, words
 from decap.english.traces import with_articles_mended, with_forms_kept, without_intrusions
 from decap.result import CHANGED, KEPT, Result
 from noise import INSERT, Edit, Trace
@@ -49,17 +50,21 @@ class Start:
         if self.held:
             trace = without_intrusions(len(self.words), trace, self.held)
         if given:
-            trace = with_forms_kept(self._with_apostrophes(), trace)
+            trace = with_forms_kept(with_apostrophes(self.text), trace)
         if mend_within:
             trace = with_articles_mended(self.words, trace, self.pinned, mend_within, marks(self.text).markup)
         caption = retype(self.text, trace)
         return Result(self.words, trace, caption, status=KEPT if caption == given else CHANGED)
 
-    def _with_apostrophes(self) -> list[str]:
-        """The words, with the apostrophe of a plural's possessive, which is otherwise no part of a word."""
-        _, gaps = typed_words(self.text)
-        owners = {at for at, gap in enumerate(gaps) if re.match(r"['’]\s", gap)}
-        return [word + "'" if at in owners and word.endswith("s") else word for at, word in enumerate(self.words, 1)]
+    def without_markup(self) -> tuple["Start", list[int]]:
+        """What a model should read, and the position here of each of its words."""
+        plain, places = prose(self.text)
+
+        def within(positions: set[int]) -> set[int]:
+            return {own for own, at in enumerate(places, 1) if at in positions}
+
+        x = [self.words[at - 1] for at in places]
+        return Start(plain, x, within(self.pinned), within(self.doubled), within(self.held), within(self.aside)), places
 
 
 def controls(row: Row) -> list[tuple[int, str]]:

@@ -21,6 +21,18 @@ def joined(parts: list[list[str]], traces: list[Trace]) -> Trace:
     return whole
 
 
+def at_places(trace: Trace, places: Collection[int], length: int) -> Trace:
+    """The trace of a whole caption, from that of its words at these places."""
+    read = set(places)
+    is_read = [at in read for at in range(1, length + 1)]
+    whole: Trace = []
+    for edits in trace:
+        where = [0, *(at for at, seen in enumerate(is_read, 1) if seen)]
+        whole.append([edit._replace(at=where[edit.at]) for edit in edits])
+        is_read = apply(is_read, [edit._replace(word=True) for edit in whole[-1]])
+    return whole
+
+
 def without_intrusions(length: int, trace: Trace, held: Collection[int]) -> Trace:
     """Less the words that were put in beside a held one. A pin keeps a word, but not a phrase in one piece."""
     origins: list[int | None] = list(range(1, length + 1))  # a word's place at first; 0 if new, and None if it intrudes

@@ -12,7 +12,7 @@ import sample
 from data import MAX_WORDS, words
 from decap.cli import chunks
 from decap.english.starts import Row, Start, controls, from_caption, spans
-from decap.english.traces import joined
+from decap.english.traces import at_places, joined
 from decap.recipe import doubting, drafts
 from decap.recipe.decoding import Decoding, OurDraft
 from decap.recipe.network import OurDECap
@@ -105,15 +105,16 @@ def edit(
 ) -> list[Result]:
     """A long caption is cut into sentences, which all go through the loop in one batch."""
     starts = [from_caption(row) for row in rows]  # pins control words, and names and the like
-    captions = [[start.part(span) for span in spans(start, options.apart)] for start in starts]
+    plain = [start.without_markup() for start in starts]
+    captions = [[start.part(span) for span in spans(start, options.apart)] for start, _ in plain]
     owners = [i for i, parts in enumerate(captions) for _ in parts]
     sentences = [part for parts in captions for part in parts]
     traces = iter(_edit_sentences(model, photos[owners], sentences, steps, seed, options))
 
     results = []
-    for row, start, parts in zip(rows, starts, captions, strict=True):
+    for row, start, (_, places), parts in zip(rows, starts, plain, captions, strict=True):
         trace = joined([part.words for part in parts], list(islice(traces, len(parts))))
-        results.append(start.result(trace, row.given, mend_within=steps))
+        results.append(start.result(at_places(trace, places, len(start.words)), row.given, mend_within=steps))
     return results
 
 
