@@ -4,6 +4,7 @@ import io
 import json
 import re
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -16,6 +17,7 @@ _SPACE = re.compile(r"[ \t\r\n]*")
 _BETWEEN = re.compile(r"[ \t\r\n,:]*")
 _JSON_LINES = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\S")
 _ASSISTANTS = "gpt", "assistant", "model"
+_MOST_REPEATS = 100  # of one key in an object, as a photo's name is repeated for each of its captions
 
 
 def _keep_all(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -23,7 +25,11 @@ def _keep_all(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     content = dict(pairs)
     if len(content) < len(pairs):
         content = {}
+        seen: Counter[str] = Counter()
         for key, value in pairs:
+            seen[key] += 1
+            if seen[key] > _MOST_REPEATS:
+                raise ValueError(f"one object has the key {key!r:.40} over {_MOST_REPEATS} times. Make a list of rows")
             while key in content:
                 key += " "
             content[key] = value

@@ -5,6 +5,7 @@ files, and photo_ids.py finds the photos. docs/files.md describes the layouts.
 """
 
 import json
+import os
 import posixpath
 import re
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ from decap.files.photo_ids import coco_number, file_name, is_photo_name, locate,
 from decap.files.sheets import Sheet
 
 _LIST_AS_TEXT = re.compile(r"""\[\s*["']""")  # as pandas writes a list into a sheet
+_CAPTION_KEY = re.compile(r'(?i)caption\w{0,20}"\s*:\s*(\[\s*)?"[^"]')  # in JSON, with some text
 
 
 @dataclass(slots=True)
@@ -387,9 +389,15 @@ def _captions_of(row: Row, found: Meaning) -> list[tuple[Place, str, str]]:
 
 def _read_sidecar(path: Path, photo: str) -> CaptionFile:
     try:
-        return parse_sidecar(path, path.read_bytes() if path.exists() else b"", photo)
+        if os.path.lexists(path):  # a link to nothing is a caption that can't be read, and not a blank
+            return parse_sidecar(path, path.read_bytes(), photo)
+        beside = path.with_suffix(".json")
+        if beside.is_file() and _CAPTION_KEY.search(text_of(beside)):
+            raise ValueError(f"is missing, and {beside.name} has a caption, which is not read. Save it as {path.name}")
+        return parse_sidecar(path, b"", photo)
     except (OSError, ValueError) as error:
-        return CaptionFile(path, None, [Record(photo, problem=f"{path}: {error}")], [None])
+        problem = f"{path}: {getattr(error, 'strerror', None) or error}"
+        return CaptionFile(path, None, [Record(photo, problem=problem)], [None])
 
 
 def parse_sidecar(path: Path, data: bytes, photo: int | str) -> CaptionFile:

@@ -24,7 +24,7 @@ from decap.files.photo_ids import is_photo_name
 _MARKS = ",\t;|"
 _TITLE_LINES = 20
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
-_STARTS_WITH_PHOTO = re.compile(r'"?([^\t,;|"]+?)(?:#\d+)?"? *([\t,;|])')
+_STARTS_WITH_PHOTO = re.compile(r'"?([^\t,;|"]+?)(?:#\d+)?"?(?<! ) *([\t,;|])')
 _QUOTED = r' *"[^"]*(?:""[^"]*)*" *'
 
 

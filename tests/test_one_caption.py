@@ -1,4 +1,4 @@
-"""A sidecar's line that goes on from an unfinished one is the same caption. Nothing here needs torch."""
+"""What counts as one caption: a sentence that was wrapped by hand does, and a list doesn't. Nothing needs torch."""
 
 import textwrap
 
@@ -72,3 +72,19 @@ def test_a_list_in_a_sheets_cell_is_not_one_caption(tmp_path, cell):
     (tmp_path / "a.csv").write_text(f"image,captions\na.jpg,{cell}\n")
     with pytest.raises(InputError, match="line 2: .*Make a row for each caption"):
         read(tmp_path / "a.csv")
+
+
+def test_a_caption_that_is_not_read_is_no_blank(tmp_path):
+    for name in "abcd":
+        (tmp_path / f"{name}.jpg").touch()
+    (tmp_path / "a.txt").symlink_to("on a disk that is not mounted")
+    (tmp_path / "b.json").write_text('{"long_caption": "A cat."}')
+    (tmp_path / "c.json").write_text('{"caption": "", "width": 640}')
+    link, in_json, blank, alone = (record.problem for record in read(tmp_path, lenient=True))
+    assert "No such file" in link and "b.json has a caption" in in_json and blank is alone is None
+
+
+def test_an_object_with_one_key_over_and_over_is_refused(tmp_path):
+    (tmp_path / "a.json").write_text("{" + '"image": "a.jpg", ' * 101 + '"caption": "A cat."}')
+    with pytest.raises(InputError, match="'image' over 100 times"):
+        read(tmp_path / "a.json")
