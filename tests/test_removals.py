@@ -67,6 +67,7 @@ def test_a_colour_belongs_to_its_noun():
         ("A man wearing glasses and a tie is singing.", "glasses", "A man wearing a tie is singing."),
         ("A desk with a plate of cookies.", "cookies", "A desk with a plate."),
         ("A kitchen with a bowl on the counter.", "bowl", "A kitchen."),
+        ("A man carrying a board on his shoulder walks.", "board", "A man walks."),
         ("A man with a dog on a beach.", "dog", "A man on a beach."),
         ("A cat sits next to a pizza.", "pizza", "A cat sits."),
         ("A beach. A chairlift carries passengers overhead.", "chairlift", "A beach."),

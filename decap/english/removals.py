@@ -151,6 +151,8 @@ def _end_of_phrase(s: Sentence, i: int) -> int | None:
             return s.end_of("[^,]*", i, stop)
     elif after.startswith("g") and (after.startswith("gn") or "v" not in before or POSTURES.match(s.last_word(i - 2))):
         return None  # a man on a bench reading a book
+    elif before.endswith("g") and after.startswith("pn") and s.first_word(i + 2) in OWNERS:
+        return i + 3  # carrying a board on his shoulder
 
     if re.search("[vge]", before):
         end = s.end_of(r",?rv[^,]*|[ge][^,c]*|a?(?:po|p$|a)", i + 1, stop)
