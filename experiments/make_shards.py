@@ -97,6 +97,8 @@ def main() -> None:
         parser.error("name the photos and captions with --dataset")
     if args.rows < 1 or args.shards < 1:
         parser.error("--rows and --shards must be 1 or more")
+    if args.out_dir.exists() and any(args.out_dir.iterdir()):
+        raise cli.InputError(f"{args.out_dir}: is not empty. Name another --out-dir")
     made = samples(args, args.rows)
     write_tars(args.out_dir, made, args.shards)
     print(f"{args.out_dir}: {len(made)} rows, {sum(sample['json']['planted'] for sample in made)} with an error")
