@@ -174,9 +174,8 @@ def _about_shards(args: Namespace, totals: _Totals) -> list[str]:
 
 
 def _check_flags(args: Namespace) -> None:
-    cli.check_options(args.steps, args.caution)
     if not args.input:
-        raise InputError("--output-dir, --ray and --drop-above are for .parquet or .tar shards, given with --input")
+        raise InputError("--output-dir and --ray are for .parquet or .tar shards, given with --input")
     if not args.output_dir:
         raise InputError(f"{args.input}: .parquet and .tar shards need a folder for their results: give --output-dir")
     for name in "json", "trace", "output":
@@ -190,14 +189,6 @@ def _check_flags(args: Namespace) -> None:
         raise InputError(f"{args.images}: there is no such folder")
     if args.checkpoint and not args.checkpoint.is_file():
         raise InputError(f"{args.checkpoint}: there is no such file")
-    if args.drop_above is None:
-        return
-    if not 0 <= args.drop_above <= 1:
-        raise InputError("--drop-above must be from 0 to 1")
-    if not args.write_back:
-        raise InputError("--drop-above needs --write-back, to say where the other rows go")
-    if args.steps or args.skip_existing:
-        raise InputError("--drop-above goes by a careful edit's suspicion, so leave out --steps and --skip-existing")
 
 
 def _check_installed(args: Namespace) -> None:

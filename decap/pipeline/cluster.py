@@ -43,7 +43,7 @@ def connected(address: str, **options: Any) -> Iterator[None]:
                 _start_here(options)
             else:
                 ray.init(address, logging_level=logging.ERROR, **options)
-    except (OSError, ValueError, RuntimeError) as error:
+    except Exception as error:  # a start that takes too long raises no finer kind
         raise InputError(f"--ray {address}: {_last_line(error)}") from error
     try:
         yield

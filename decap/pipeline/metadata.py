@@ -45,11 +45,11 @@ def _samples(path: Path, keys: list[str]) -> list[int]:
 
     found = []
     for cells in parquet.cells(path, ["key"]):
-        key = cells["key"]
-        if isinstance(key, str):
-            key = posixpath.normpath(key)
-        elif not isinstance(key, int | float):
-            key = None
+        cell = cells["key"]
+        key = posixpath.normpath(cell) if isinstance(cell, str) else cell
+        if not isinstance(cell, str | int | float):
+            found.append(0)
+            continue
         numbers = [whole[key]] if key in whole else short.get(key, [0])
         if len(numbers) > 1:
             raise Broken(f"has the key {key}, which could be {keys[numbers[0] - 1]} or {keys[numbers[1] - 1]}")

@@ -186,7 +186,7 @@ def _layout(footer: Any, schema: Any, retyped: str | None) -> Iterator[Piece]:
 
 
 def _values(array: Any) -> list[Any]:
-    """Python values that are equal only where the stored ones are. Text, times and floats, with their NaN, are bytes."""
+    """Python values that are equal only where the stored ones are. So text, times and floats are bytes."""
     kind = array.type
     if isinstance(kind, pa.BaseExtensionType):
         return _values(array.storage)

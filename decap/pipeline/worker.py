@@ -96,23 +96,23 @@ class Worker:
         """Makes the shard's results, and says whether they were all there already."""
         old = results.footer(file) or {}
         with reading("a shard"):
-            now = dict(shard=cache.fingerprint(shard.path, old.get("shard")))
+            fingerprint = cache.fingerprint(shard.path, old.get("shard"))
             metadata = shard.metadata and guards.digest(shard.metadata)
-        is_current = bool(old) and old["shard"]["sha256"] == now["shard"]["sha256"] and self._agrees(old["settings"])
-        is_current = is_current and results.is_intact(file)
-        if is_current:
+
+        outdated = None  # every row
+        is_same = old and old["shard"]["sha256"] == fingerprint["sha256"] and self._agrees(old["settings"])
+        if is_same and results.is_intact(file):
             guards.make_private(file, shard.files)
-        if is_current and old.get("has_paths") is False and old["metadata"] == metadata:
-            return True
+            if old.get("has_paths") is False and old["metadata"] == metadata:  # no other file can have changed a row
+                return True
+            outdated = _outdated(self.reader(shard), file)
+            if outdated == set():
+                return True
 
         reader = self.reader(shard)
-        outdated = _outdated(reader, file) if is_current else None
-        if outdated is not None and not outdated:
-            return True
-
-        footer: dict[str, Any] = now | dict(metadata=metadata, folder=os.path.realpath(shard.path.parent))
-        footer["settings"] = self.settings | dict(format=results.FORMAT)
-        holds = dict(enumerate(shard.files))
+        footer: dict[str, Any] = dict(settings=self.settings | dict(format=results.FORMAT), shard=fingerprint)
+        footer |= dict(metadata=metadata, folder=os.path.realpath(shard.path.parent))
+        holds: dict[object, Path] = {path: path for path in shard.files}  # it gains the photos before it is read
         guards.make_folder(file.parent, shard.files)
         with guards.atomic(file, holds.values()) as part:
             rows = self._with_progress(self._results(reader, file, outdated, holds), reader)
@@ -128,7 +128,7 @@ class Worker:
         return is_known and all(earlier.get(name, value) == value for name, value in self.settings.items())
 
     def _results(
-        self, reader: Reader, file: Path, outdated: set[int] | None, holds: dict[Any, Path]
+        self, reader: Reader, file: Path, outdated: set[int] | None, holds: dict[object, Path]
     ) -> Iterator[Cells]:
         """For each row. Only the `outdated` are checked, if those are given. Photos' files are added to `holds`."""
         digests: dict[int, str | None] = {}
