@@ -365,6 +365,7 @@ def _cached(paths: list[Path], backbone: Backbone, cache_dir: Path) -> np.ndarra
     with FileLock(file.with_suffix(".lock")):  # under torchrun, one process computes
         if not file.exists():
             with atomic(file) as part, part.open("wb") as out:
+                part.chmod(0o600)  # the photos may be private
                 header = dict(descr="<f2", fortran_order=False, shape=(len(paths), *backbone.spec["shape"]))
                 np.lib.format.write_array_header_1_0(out, header)
                 for first in tqdm(range(0, len(paths), 32), "features", unit="batch", mininterval=2):

@@ -343,6 +343,9 @@ def stopped_run(args: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
         return load_checkpoint(last)
     if best.exists():
         raise InputError(f"{last}: missing, so {best} can't be resumed. Choose another --out-dir")
+    log = args.out_dir / "log.csv"
+    if log.exists() and not log.read_bytes().startswith(b"step,epoch,edit_loss"):
+        raise InputError(f"{log}: is not a run's log, and would be replaced. Choose another --out-dir")
     if args.resume:
         warn(f"{args.out_dir} holds no run to resume: starting one")
     return None, {}

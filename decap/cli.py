@@ -1,13 +1,9 @@
-"""What the commands share: one-line errors, warnings, and whole files or none."""
+"""What the commands share: one-line errors, warnings, and the flags of a model."""
 
 import argparse
-import os
-import stat
 import string
-import tempfile
 import unicodedata
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -42,39 +38,6 @@ def is_missing(caption: str) -> bool:
         if not (is_blank or kind.startswith("P") or character in string.punctuation):
             return False
     return True
-
-
-@contextmanager
-def atomic(path: Path, like: Path | None = None) -> Iterator[Path]:
-    """Yield a path to write to. It takes the place of `path` only once it is whole and on the disk.
-
-    A file keeps its mode. A new one is as private as the file that it is `like`, or else as the umask says.
-    """
-    part = None
-    try:
-        handle, name = tempfile.mkstemp(".part", f".{path.name[:40]}.", path.parent)
-        os.close(handle)
-        part = Path(name)
-        yield part
-        with part.open("rb+") as file:
-            os.fsync(file.fileno())
-        part.chmod(_mode(path, like))
-        part.replace(path)
-    except OSError as error:
-        raise InputError(f"{path}: not written ({error.strerror or error})") from error
-    finally:
-        if part:
-            part.unlink(missing_ok=True)
-
-
-def _mode(path: Path, like: Path | None) -> int:
-    if path.exists():
-        return stat.S_IMODE(path.stat().st_mode)
-    if like and like.exists():
-        return like.stat().st_mode & 0o777 | stat.S_IWUSR  # the copy of a read-only file is made to be changed
-    umask = os.umask(0o077)  # it can only be read by setting it
-    os.umask(umask)
-    return 0o666 & ~umask
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:

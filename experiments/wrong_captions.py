@@ -234,7 +234,7 @@ def _write(path: Path, pairs: list[Pair]) -> None:
     for number, pair in enumerate(pairs, 1):
         row: dict[str, Any] = {"image_id": pair.image_id, "Ref-Cap": pair.wrong, "GT-Cap": pair.right}
         lines.append(json.dumps(row | {"sample_id": number, "kind": pair.kind}))
-    with cli.atomic(path) as part:
+    with data.atomic(path) as part:
         part.write_text("[\n" + ",\n".join(lines) + "\n]\n", "utf-8")
 
 

@@ -226,6 +226,17 @@ def test_saved_scores_are_worst_first_and_saved_predictions_score_the_same(score
     assert sheet("scores.csv") == saved
 
 
+@pytest.mark.parametrize("flag", ["--save-scores", "--save-predictions"])
+def test_a_strangers_file_is_kept_and_what_is_saved_is_as_private_as_the_captions(scores, flag):
+    rows = [{"image_id": i, "Ref-Cap": "a cat", "GT-Cap": caption} for i, caption in enumerate(CAPTIONS)]
+    os.chmod(write("ee.json", rows), 0o600)
+    Path("labels").write_text("someone's")
+    for _ in range(2):
+        scores("--dataset", "ee.json", "--task", "copy", flag, "labels")
+    assert [file.read_text() for file in Path().glob("labels.bak*")] == ["someone's"]
+    assert os.stat("labels").st_mode & 0o777 == 0o600
+
+
 def test_a_models_predictions_are_saved_with_the_annotations_ids(scores, shapes):
     truth = annotations({1: "4207.png", 2: "4208.png", 3: "4209.png"})
     model = "--checkpoint", shapes / "best.pt", "--images", shapes / "shapes", "--device", "cpu"

@@ -9,6 +9,7 @@ import pytest
 import test_command
 from test_command import SHEET, files, photos, run, stub  # noqa: F401 (fixtures)
 
+from decap.cli import InputError
 from decap.files import guards
 
 
@@ -173,3 +174,20 @@ def test_a_proposal_is_shown_and_never_written(run, opinion):
     out, _, _ = run("--input in.csv --json --write-back fixed.csv")
     assert [json.loads(line)["proposal"] for line in out.splitlines()[:2]] == ["A dog walks.", "A dog sits."]
     assert Path("fixed.csv").read_text() == SHEET.replace("a.png,A cat", "a.png,A dog")
+
+
+# A training run
+
+
+def test_a_run_spares_a_strangers_log_and_its_checkpoints_are_as_private_as_its_captions(fit, tmp_path, usual_umask):
+    from release.small import squares
+
+    flags = [*squares(tmp_path), *"--backbone pixels --layers 1 --width 64 --max-steps 1".split()]
+    (tmp_path / "captions.csv").chmod(0o600)
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/log.csv").write_text("day,weight")
+    with pytest.raises(InputError, match="log.csv: is not a run's log"):
+        fit(*flags)
+    (tmp_path / "out/log.csv").unlink()
+    fit(*flags)
+    assert mode(tmp_path / "out/last.pt") == mode(tmp_path / "out/best.pt") == 0o600

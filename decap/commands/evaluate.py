@@ -12,7 +12,7 @@ import evaluate
 from decap import cli, dataset
 from decap.cli import InputError, some, warn
 from decap.english.text import lacks_spaces
-from decap.files.guards import atomic, check_outputs
+from decap.files.guards import atomic, check_outputs, make_way
 from decap.files.pairing import Item, items, pair
 from decap.files.records import Record, files_read, read
 from decap.files.sheets import guard
@@ -148,10 +148,13 @@ def _from_task(args: argparse.Namespace) -> list[list[Item]]:
 
 
 def save(args: argparse.Namespace, scored: list[Item], by_item: dict[str, np.ndarray]) -> None:
+    source = Path(args.predictions or args.dataset)
     if args.save_predictions:
-        _save_predictions(args.save_predictions, scored)
+        with make_way(args.save_predictions, source), atomic(args.save_predictions, _caption_files(args)) as part:
+            _save_predictions(part, scored)
     if args.save_scores:
-        _save_scores(args.save_scores, scored, by_item)
+        with make_way(args.save_scores, source), atomic(args.save_scores, _caption_files(args)) as part:
+            _save_scores(part, scored, by_item)
 
 
 def _save_predictions(path: Path, scored: list[Item]) -> None:
@@ -162,8 +165,7 @@ def _save_predictions(path: Path, scored: list[Item]) -> None:
         if row.sample_id is not None:
             entry["sample_id"] = row.sample_id
         entries.append(json.dumps(entry))
-    with atomic(path) as part:
-        part.write_text("[\n" + ",\n".join(entries) + "\n]\n", "utf-8")
+    path.write_text("[\n" + ",\n".join(entries) + "\n]\n", "utf-8")
 
 
 def _save_scores(path: Path, scored: list[Item], by_item: dict[str, np.ndarray]) -> None:
@@ -171,7 +173,7 @@ def _save_scores(path: Path, scored: list[Item], by_item: dict[str, np.ndarray])
     header = ["image", "sample_id", "CIDEr", "ROUGE_L", "given", "prediction"]
     header += [f"reference_{n + 1}" for n in range(most)]
     cider, rouge = by_item["CIDEr"], by_item["ROUGE_L"]
-    with atomic(path) as part, part.open("w", encoding="utf-8-sig", errors="replace", newline="") as sheet:
+    with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as sheet:
         writer = csv.writer(sheet)
         writer.writerow(header)
         for i in np.lexsort((rouge, cider)):  # by CIDEr, then by ROUGE-L
@@ -186,6 +188,11 @@ def _inputs(args: argparse.Namespace) -> list[Path]:
     """The files that may be read, other than photos."""
     inputs = list((cli.ROOT / "assets").glob("*.pt"))
     inputs += [Path(path) for path in (args.checkpoint, args.backbone_weights) if path]
+    return inputs + _caption_files(args)
+
+
+def _caption_files(args: argparse.Namespace) -> list[Path]:
+    inputs = []
     caption_files = [args.predictions, args.references]
     if args.dataset in data.SETS:
         folder = args.data_dir or Path("data") / args.dataset

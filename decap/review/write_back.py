@@ -114,29 +114,35 @@ def write_back(
     if source.is_dir() and not in_place:
         _remove_copies(left_out, source, target)
         written += _copy_photos(source, target, left_out)
-    new_sidecars = {file.path: source / str(file.records[0].image_id) for file in files if not file.path.exists()}
-    replaced = []
+    photos = {file.path: source / str(file.records[0].image_id) for file in files if not file.path.exists()}
+    return written + _put(contents, source, target, photos)
+
+
+# Files
+
+
+def _put(contents: dict[Path, bytes], source: Path, target: Path, photos: dict[Path, Path]) -> list[Path]:
+    """Each of the source's files in its place under `target`. A new sidecar is as private as its one of `photos`."""
+    in_place = same(source, target)
+    written, replaced = [], []
     for path, content in contents.items():
         destination = target / path.relative_to(source) if source.is_dir() else target
         if in_place and not destination.exists() and not content:
             continue
         if destination.exists() and destination.read_bytes() == content:
-            written += [] if in_place else [destination]
+            if not in_place:
+                written.append(destination)
             continue
         if destination.exists():
             replaced.append(back_up(destination))
         make_folder(destination.parent, holds=[path.parent])
-        with atomic(
-            destination.resolve() if in_place else destination, [new_sidecars.get(path, path)]
-        ) as part:  # in place, a link stays
+        real = destination.resolve() if in_place else destination  # in place, a link stays
+        with atomic(real, holds=[photos.get(path, path)]) as part:
             part.write_bytes(content)
         written.append(destination)
     if replaced and not in_place:
         warn(f"{target}: was there already. What it held is kept as {some(replaced)}")
     return written
-
-
-# Files
 
 
 def _pictures(folder: Path) -> list[Path]:

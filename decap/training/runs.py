@@ -2,6 +2,7 @@
 
 import argparse
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,7 +12,9 @@ from data import EDITING_SETS, Vocabulary
 from decap.captioner import run_rows
 from decap.checking import fit_judge
 from decap.cli import InputError
+from decap.files.guards import make_private
 from decap.files.pairing import items
+from decap.files.records import files_read
 from decap.images.vision import SIGLIP, Backbone
 from decap.migrations.checkpoints import migrate_run
 from decap.recipe.evidence import Embed
@@ -51,7 +54,8 @@ def run(args: argparse.Namespace) -> None:
 
     train.join_the_others(world, device, state["step"])
     trainer = train.Trainer(model.train(), device, args.compile, state.get("precision") or best_precision(device, s))
-    train.fit(trainer, batches, state, args, partial(_validate, model, texts, args.dataset in EDITING_SETS))
+    validate = partial(_validate, model, texts, args.dataset in EDITING_SETS)
+    train.fit(trainer, batches, state, args, validate, partial(_keep_private, args))
 
     best = args.out_dir / "best.pt"  # only it gets a new judge. last.pt is for resuming, and keeps any from --init
     if rank == 0 and s.evidence and s.judged and not load_checkpoint(best)[1].get("judge_fitted"):
@@ -73,6 +77,15 @@ def _read_data(
     if not texts.photos or len({record.image_id for record in texts.val}) < 2:
         raise InputError(f"{args.dataset}: too few photos. It takes one to train on and two to validate")
     return s, backbone, texts
+
+
+def _keep_private(args: argparse.Namespace) -> None:
+    """A checkpoint holds the words of its captions, and what it has learned of them."""
+    sources = [args.dataset, args.init, *args.add_captions, *(name for name, *_ in args.add_dataset)]
+    holds = [file for source in sources if source for file in files_read(Path(source))]
+    for checkpoint in args.out_dir / "last.pt", args.out_dir / "best.pt":
+        if checkpoint.exists():
+            make_private(checkpoint, holds)
 
 
 def _validate(model: OurDECap, texts: Corpus, editing: bool) -> float:
