@@ -19,7 +19,7 @@ from PIL import Image
 
 from decap import cli
 from decap.captioner import run_rows
-from decap.commands import show
+from decap.commands import flags, show
 from decap.commands.data_set import main
 from decap.english.text import words
 from decap.files import records
@@ -110,7 +110,7 @@ def run(stub, tmp_path, monkeypatch, capsys):
         monkeypatch.setattr(sys, "argv", ["sample.py", *shlex.split(line)])
         status = 0
         try:
-            cli.run(main)
+            cli.run(lambda: main(flags.sample_arguments()))
         except SystemExit as stop:
             status = stop.code
         out, err = capsys.readouterr()
