@@ -183,7 +183,8 @@ def test_the_decisions_in_a_browser_are_all_there(tab, command, sheet, tmp_path)
 # Shards
 
 
-def test_shards_results_and_copies_are_taken_up_by_the_same_command(command, tmp_path):
+def test_shards_results_and_copies_are_taken_up_by_the_same_command(command, tmp_path, monkeypatch):
+    monkeypatch.setattr("decap.cli.CAUTION", 0.7)  # whatever the default has become
     pq = pytest.importorskip("pyarrow.parquet", reason="shards need the extra `scale`")
     pytest.importorskip("webdataset", reason="shards need the extra `scale`")
     old = STORED / "0.3"

@@ -151,9 +151,9 @@ def _conclude(args: Namespace, found: Found, worker: "Worker", totals: _Totals) 
     if args.html:
         entries = suspects.entries(done, worker)
         top = [*lines, *(f"{name}: {cause}" for name, cause in broken.items())]
+        top.append(f"The {len(entries)} most suspect rows:")
         with guards.make_way(args.html, found.folder):
-            page.write(args.html, entries, "", [*top, f"The {len(entries)} most suspect rows:"], read_only=True)
-        guards.make_private(args.html, holds)
+            page.write(args.html, entries, "", top, read_only=True, holds=holds)
     if broken or old_copies or totals.summary.statuses[FAILED]:
         raise SystemExit(1)
 

@@ -32,6 +32,7 @@ from decap.result import FAILED
 from decap.review.fates import Fate, fate_of
 
 Reader = Tar | Parquet
+_FIRST_CAUTION = 0.82  # the default when result files had format 1
 _CHANGED = "changed while it was being read"
 
 
@@ -122,7 +123,9 @@ class Worker:
         return False
 
     def _agrees(self, earlier: dict[str, Any]) -> bool:
-        """An option that an earlier release didn't have is one that the user hasn't changed."""
+        """The user hasn't changed an option that an earlier release lacked, nor one whose default has moved."""
+        if earlier["format"] == 1 and (earlier["caution"], self.settings["caution"]) == (_FIRST_CAUTION, cli.CAUTION):
+            earlier = earlier | dict(caution=cli.CAUTION)
         earlier = dict.fromkeys(DECODING) | earlier  # 0.3 decoded as the checkpoint says
         is_known = earlier["format"] <= results.FORMAT
         return is_known and all(earlier.get(name, value) == value for name, value in self.settings.items())
