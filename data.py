@@ -23,12 +23,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from filelock import FileLock
 from PIL import Image, ImageDraw, ImageOps
 from tqdm import tqdm
+
+from noise import ratio
 
 
 @dataclass
@@ -143,7 +145,7 @@ def shapes(folder: Path) -> list[Row]:
     rows: list[Row] = []
     for split, count in zip(SPLITS, (4000, 200, 200), strict=True):
         for _ in range(count):
-            image, caption = _scene(rng)
+            image, caption = _one_or_two_shapes(rng)
             path = folder / f"{len(rows)}.png"
             if not path.exists():
                 with atomic(path) as part:
@@ -152,7 +154,7 @@ def shapes(folder: Path) -> list[Row]:
     return rows
 
 
-def _scene(rng: random.Random) -> tuple[Image.Image, str]:
+def _one_or_two_shapes(rng: random.Random) -> tuple[Image.Image, str]:
     image = Image.new("RGB", (64, 64), "white")
     cells = rng.choice([[0], [1], [2], [3], [0, 1], [2, 3], [0, 2], [1, 3]])  # quarters, in reading order
     names = [_draw_shape(image, cell, rng) for cell in cells]
@@ -177,7 +179,88 @@ def _draw_shape(image: Image.Image, cell: int, rng: random.Random) -> str:
     return f"a {colour} {shape}"
 
 
-TOYS = {"shapes": shapes}
+class Thing(NamedTuple):
+    """One of a scene's shapes."""
+
+    quarter: int  # 0 and 1 are the sky, and 2 and 3 the sand
+    radius: int
+    colour: str
+    form: str
+    shift: tuple[int, int]  # from the middle of its quarter
+
+
+SCENES = dict(train=4000, val=500, test=500)  # pictures
+FORMS = dict(circle=(40, 0), ring=(40, 0), square=(4, 0), frame=(4, 0), diamond=(4, 45), triangle=(3, 0))  # sides, turn
+BIG, SMALL = 15, 10
+SIZE_WORDS = {BIG: ["", "big", "large"], SMALL: ["", "small", "little"]}
+SENTENCES = ["{} {}", "{} is {}", "there is {} {}"]
+RELATIONS = {  # by the halves of the picture that two things are in
+    (0, 1): ["above {}", "over {}", "higher than {}"],
+    (1, 0): ["below {}", "under {}", "lower than {}"],
+    (0, 0): ["near {} in the sky", "next to {} in the sky", "beside {} in the sky"],
+    (1, 1): ["near {} on the sand", "next to {} on the sand", "beside {} on the sand"],
+}
+
+
+def scenes(folder: Path) -> list[Row]:
+    """A big shape and one or two small ones. Each picture has five of its 81 or 162 right captions.
+
+    So words that are chosen at once collide, as on COCO. The val and test rows have Ref-Caps, as COCO-EE's do.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    rng = random.Random(0)
+    rows: list[Row] = []
+    splits = [split for split, count in SCENES.items() for _ in range(count)]
+    for number, split in enumerate(splits):
+        things = _things(rng)
+        path = folder / f"{number}.png"
+        if not path.exists():
+            with atomic(path) as part:
+                _picture_of(things).save(part, "PNG")
+        for _ in range(5):
+            caption = _caption_of(things, rng)
+            given = "" if split == "train" else _half_like(caption, rng)
+            rows.append(Row(path.name, caption, given, split, sample_id=len(rows)))
+    return rows
+
+
+def _things(rng: random.Random) -> list[Thing]:
+    radii = rng.choice([[BIG, SMALL], [BIG, SMALL, SMALL]])
+    quarters = rng.sample(range(4), len(radii))
+    colours = rng.sample(COLOURS, len(radii))
+    forms = rng.sample(list(FORMS), len(radii))
+    shifts = [(rng.randint(-1, 1), rng.randint(-1, 1)) for _ in radii]
+    return list(map(Thing, quarters, radii, colours, forms, shifts))
+
+
+def _picture_of(things: list[Thing]) -> Image.Image:
+    image = Image.new("RGB", (64, 64), "lightblue")
+    image.paste("wheat", (0, 32, 64, 64))
+    for quarter, radius, colour, form, (right, down) in things:
+        row, column = divmod(quarter, 2)
+        circle = 32 * column + 16 + right, 32 * row + 16 + down, radius
+        fill = None if form in ("ring", "frame") else colour
+        ImageDraw.Draw(image).regular_polygon(circle, *FORMS[form], fill=fill, outline=colour, width=3)
+    return image
+
+
+def _caption_of(things: list[Thing], rng: random.Random) -> str:
+    """Where the big thing is, beside one of the small ones."""
+    big, small = things[0], rng.choice(things[1:])
+    names = [f"a {rng.choice(SIZE_WORDS[thing.radius])} {thing.colour} {thing.form}" for thing in (big, small)]
+    place = rng.choice(RELATIONS[big.quarter // 2, small.quarter // 2]).format(names[1])
+    return " ".join(rng.choice(SENTENCES).format(names[0], place).split())
+
+
+def _half_like(caption: str, rng: random.Random) -> str:
+    """Another scene's caption, at a Levenshtein ratio of about 0.5."""
+    while True:
+        other = _caption_of(_things(rng), rng)
+        if 0.45 <= ratio(other.split(), caption.split()) <= 0.6:
+            return other
+
+
+TOYS = {"shapes": shapes, "scenes": scenes}
 
 
 def toy(name: str, folder: Path) -> list[Row]:

@@ -79,6 +79,7 @@ DATASETS: dict[str, dict[str, Any]] = {
     "flickr30k": dict(size="base"),
     "flickr8k": dict(size="small", min_count=3, batch_size=128),
     "shapes": dict(size="tiny", epochs=14),
+    "scenes": dict(size="tiny", epochs=6, batch_size=32, lr=2e-3),
 }
 
 
