@@ -2,6 +2,7 @@
 
     python evaluate.py --predictions out.json --references captions.json
     python evaluate.py --dataset coco_ee --checkpoint out/best.pt --task edit --steps 6
+    python evaluate.py --dataset scenes --predictions new.json old.json    # is the gain real?
 
 An item is one candidate caption with its references. From Python:
 
@@ -17,7 +18,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,6 +48,24 @@ def scores_by_item(predictions: Sequence[str], references: Sequence[Sequence[str
     for name, values in by_item.items():
         whole[name] = float(values.mean())
     return whole, by_item
+
+
+def interval(values: np.ndarray, photos: Sequence[int | str]) -> tuple[float, float]:
+    """The 95% interval of the items' mean, by bootstrap. Items of one photo are alike, so it draws whole photos."""
+    _, photo_of = np.unique([str(photo) for photo in photos], return_inverse=True)
+    sums, counts = np.bincount(photo_of, values), np.bincount(photo_of)
+    rng = np.random.default_rng(0)
+    means = []
+    for _ in range(1000):
+        drawn = rng.integers(len(sums), size=len(sums))
+        means.append(sums[drawn].sum() / counts[drawn].sum())
+    low, high = np.percentile(means, [2.5, 97.5])
+    return float(low), float(high)
+
+
+def distinct(samples: Sequence[Sequence[str]]) -> float:
+    """The percentage of an item's samples that differ from each other, on average. A sample has one of each item."""
+    return 100 * float(np.mean([len(set(captions)) / len(captions) for captions in zip(*samples, strict=True)]))
 
 
 # The metrics
@@ -227,7 +246,22 @@ def tokenize(caption: str) -> list[str]:
 # The command
 
 
-def report(samples: list[list[str]], references: list[list[str]], args: argparse.Namespace) -> dict[str, np.ndarray]:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--predictions", metavar="FILE", type=Path, nargs="+", help="captions to score; then any to compare with")
+    add("--references", metavar="FILE", type=Path, help="their right captions; default: --dataset's")
+    add("--task", choices=["copy", "edit", "generate"], help="default: edit where there are Ref-Caps")
+    add("--json", action="store_true", help="print one unrounded object")
+    add("--interval", action="store_true", help="add CIDEr's 95%% interval to it")
+
+
+def report(
+    photos: list[int | str],
+    samples: list[list[str]],
+    references: list[list[str]],
+    baseline: list[str] | None,
+    args: argparse.Namespace,
+) -> dict[str, np.ndarray]:
     """Print the scores of a list of predictions or, with --samples, their mean over several. Gives each item's too."""
     tokens = sorted({token for caption in samples[0] for token in re.findall(r"</?\w+>|\[[A-Z]+\]", caption)})
     if tokens:
@@ -235,16 +269,40 @@ def report(samples: list[list[str]], references: list[list[str]], args: argparse
     wholes, by_items = zip(*(scores_by_item(predictions, references) for predictions in samples), strict=True)
     scores = {name: float(np.mean([whole[name] for whole in wholes])) for name in wholes[0]}
     by_item = {name: np.mean([each[name] for each in by_items], 0) for name in by_items[0]}
+    if len(samples) > 1:
+        scores["Distinct"] = distinct(samples)
+
+    more = {}
+    if args.interval or baseline or not args.json:
+        more["CIDEr_low"], more["CIDEr_high"] = interval(by_item["CIDEr"], photos)
+    if baseline:
+        gains = by_item["CIDEr"] - scores_by_item(baseline, references)[1]["CIDEr"]  # how hard an item is cancels out
+        more["CIDEr_gain"] = float(gains.mean())
+        more["CIDEr_gain_low"], more["CIDEr_gain_high"] = interval(gains, photos)
+
     if args.json:
-        print(json.dumps(scores))
-    else:
-        print("".join(f"{name:>9}" for name in scores))
-        print("".join(f"{value:9.2f}" for value in scores.values()))
+        print(json.dumps(scores | more))
+        return by_item
+    print("".join(f"{name:>9}" for name in scores))
+    print("".join(f"{value:9.2f}" for value in scores.values()))
+    print("CIDEr's 95% interval: {CIDEr_low:.2f} to {CIDEr_high:.2f}".format(**more))
+    if baseline:
+        gain = "{CIDEr_gain:+.2f}, with a 95% interval of {CIDEr_gain_low:+.2f} to {CIDEr_gain_high:+.2f}"
+        print("Its gain over the second file:", gain.format(**more))
     return by_item
 
 
-def paired(predictions: list[data.Row], truths: list[data.Row]) -> list[list[str]]:
-    """Each prediction's references: by sample_id where both sides have one, and otherwise by photo."""
+def baseline_of(files: list[dict[Any, str]]) -> list[str] | None:
+    """Any second file's predictions, in the order of the first one's items."""
+    if len(files) == 1:
+        return None
+    if len(files) > 2 or files[0].keys() != files[1].keys():
+        raise InputError("to compare, --predictions takes two files that are about the same items")
+    return [files[1][item] for item in files[0]]
+
+
+def paired(predictions: list[data.Row], truths: list[data.Row]) -> tuple[dict[Any, str], list[list[str]]]:
+    """The predictions by item, and their references: by sample_id where both sides have one, or else by photo."""
     by_row = all(row.sample_id is not None for row in predictions + truths)
 
     def key(row: data.Row) -> tuple[str, int | None]:
@@ -258,7 +316,7 @@ def paired(predictions: list[data.Row], truths: list[data.Row]) -> list[list[str
             raise InputError(f"no references for photo {row.image_id}")
     if len(set(map(key, predictions))) < len(predictions):
         raise InputError("two predictions are for one item")
-    return [references[key(row)] for row in predictions]
+    return {key(row): row.caption for row in predictions}, [references[key(row)] for row in predictions]
 
 
 def by_task(args: argparse.Namespace) -> tuple[list[data.Row], list[list[str]], list[list[str]]]:
@@ -286,14 +344,11 @@ def main() -> None:
     import sample  # brings torch, which `score` does without
 
     parser = argparse.ArgumentParser(description="Score a file of captions, or a model on a data set.")
-    add = parser.add_argument
-    add("--predictions", metavar="FILE", type=Path, help="captions to score, instead of a model's")
-    add("--references", metavar="FILE", type=Path, help="their right captions; default: --dataset's")
     data.add_arguments(parser)
-    add("--split", choices=data.SPLITS, default="test", help="default: test")
-    add("--task", choices=["copy", "edit", "generate"], help="default: edit where there are Ref-Caps")
+    add_arguments(parser)
     sample.add_arguments(parser)
-    add("--json", action="store_true", help="print one unrounded object")
+    add = parser.add_argument
+    add("--split", choices=data.SPLITS, default="test", help="default: test")
     add("--save-predictions", metavar="FILE", type=Path, help="a new file for what was scored, as COCO results")
     args = data.parsed(parser)
     if not args.dataset and not (args.predictions and args.references):
@@ -301,13 +356,17 @@ def main() -> None:
     if args.save_predictions and args.save_predictions.exists():
         raise InputError(f"{args.save_predictions}: it is there already. Remove it, or choose another name")
 
+    baseline = None
     if args.predictions:
-        rows = data.read(args.predictions)
+        truths = data.read(args.references) if args.references else data.load(args, args.split)[0]
+        files = [data.read(file) for file in args.predictions]
+        rows = files[0]
         samples = [[row.caption for row in rows]]
-        references = paired(rows, data.read(args.references) if args.references else data.load(args, args.split)[0])
+        references = paired(rows, truths)[1]
+        baseline = baseline_of([paired(predictions, truths)[0] for predictions in files])
     else:
         rows, samples, references = by_task(args)
-    report(samples, references, args)
+    report([row.image_id for row in rows], samples, references, baseline, args)
     if args.save_predictions:
         results = []
         for row, caption in zip(rows, samples[0], strict=True):

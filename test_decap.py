@@ -13,6 +13,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from PIL import Image, ImageColor
 
 import data
 import evaluate
@@ -287,6 +288,31 @@ def test_the_references_themselves_score_the_most_and_other_words_nothing():
     references = [[caption] for caption in captions]
     assert list(evaluate.score(captions, references).values()) == pytest.approx([100] * 5 + [1000])
     assert list(evaluate.score(captions[::-1], references).values()) == pytest.approx([0] * 6, abs=1e-3)
+
+
+def test_the_interval_of_a_mean_is_two_standard_errors_each_way_and_a_photo_counts_once():
+    values = np.random.default_rng(0).normal(100, 50, 400)
+    error = 1.96 * values.std() / math.sqrt(400)
+    expected = pytest.approx([values.mean() - error, values.mean() + error], abs=0.5)
+    assert evaluate.interval(values, range(400)) == expected
+    assert evaluate.interval(np.tile(values, 5), [*range(400)] * 5) == expected
+
+
+def test_distinct_counts_among_the_samples_of_one_item():
+    assert evaluate.distinct([["a", "b"], ["a", "a"]]) == 75
+
+
+# The harder toy
+
+
+def test_a_scene_has_many_right_captions_and_its_ref_caps_are_half_right(tmp_path):
+    rows = [row for row in data.scenes(tmp_path) if row.split == "test"]
+    photos, references = data.items(rows, editing=False)
+    assert len(photos) == 500 and np.mean([len(set(captions)) for captions in references]) > 4.5
+    assert np.mean([ratio(row.given.split(), row.caption.split()) for row in rows]) == pytest.approx(0.5, abs=0.02)
+    for row in rows[:100]:
+        pixels = {pixel for _, pixel in Image.open(tmp_path / row.image_id).getcolors()}
+        assert {ImageColor.getrgb(word) for word in row.caption.split() if word in data.COLOURS} <= pixels
 
 
 # A trained model

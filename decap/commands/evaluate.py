@@ -20,32 +20,32 @@ from decap.files.sheets import guard
 
 def main() -> None:
     args = arguments()
-    samples = [_from_files(args)] if args.predictions else _from_task(args)
+    files = [_from_file(args, path) for path in args.predictions or []]
+    samples = files[:1] or _from_task(args)
     scored = samples[0]
     try:
         _check_spaces(scored)
+        baseline = evaluate.baseline_of(list(map(_by_item, files))) if files else None
+        photos = [item.row.image_id for item in scored]
         predictions = [[item.prediction for item in each] for each in samples]
-        by_item = evaluate.report(predictions, [item.references for item in scored], args)
+        by_item = evaluate.report(photos, predictions, [item.references for item in scored], baseline, args)
     except InputError as error:
-        raise InputError(f"{args.predictions or args.dataset}: {error}") from error
+        raise InputError(f"{some(args.predictions or [args.dataset])}: {error}") from error
     save(args, scored, by_item)
 
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description="Score a file of captions, or a model on a data set.",
-        usage="%(prog)s --predictions FILE --references FILE | --dataset NAME [options]",
+        usage="%(prog)s --predictions FILE [FILE] --references FILE | --dataset NAME [options]",
         formatter_class=lambda prog: argparse.HelpFormatter(prog, max_help_position=32),
     )
-    add = parser.add_argument
-    add("--predictions", metavar="FILE", type=Path, help="captions to score, instead of a model's")
-    add("--references", metavar="FILE", type=Path, help="their right captions; default: --dataset's")
+    evaluate.add_arguments(parser)
     dataset.add_arguments(parser)
+    add = parser.add_argument
     add("--split", choices=[*data.SPLITS, "dev"], help="default: test, or the whole of a caption file")
-    add("--task", choices=["copy", "edit", "generate"], help="default: edit where there are Ref-Caps")
     cli.add_model_arguments(parser)
     cli.add_decoding_arguments(parser)
-    add("--json", action="store_true", help="print one unrounded object")
     add("--save-predictions", metavar="FILE", type=Path, help="write what was scored, as COCO results")
     add("--save-scores", metavar="FILE", type=Path, help="write a CSV of each item's scores, worst first")
     args = parser.parse_args()
@@ -79,15 +79,19 @@ def _check_spaces(scored: list[Item]) -> None:
 # The three sources of predictions
 
 
-def _from_files(args: argparse.Namespace) -> list[Item]:
+def _from_file(args: argparse.Namespace, path: Path) -> list[Item]:
     if args.references:
-        predictions, references = _read_both(args, args.predictions, args.references)
+        predictions, references = _read_both(args, path, args.references)
     else:
-        predictions, references = read(args.predictions), _dataset(args)[0]
+        predictions, references = read(path), _dataset(args)[0]
     try:
         return pair(predictions, references)
     except InputError as error:
-        raise InputError(f"{args.predictions} against {args.references or args.dataset}: {error}") from error
+        raise InputError(f"{path} against {args.references or args.dataset}: {error}") from error
+
+
+def _by_item(scored: list[Item]) -> dict[tuple, str]:
+    return {(item.row.image_id, item.row.sample_id): item.prediction for item in scored}
 
 
 def _read_both(args: argparse.Namespace, *paths: Path) -> list[list[Record]]:
@@ -193,7 +197,7 @@ def _inputs(args: argparse.Namespace) -> list[Path]:
 
 def _caption_files(args: argparse.Namespace) -> list[Path]:
     inputs = []
-    caption_files = [args.predictions, args.references]
+    caption_files = [*(args.predictions or []), args.references]
     if args.dataset in data.SETS:
         folder = args.data_dir or Path("data") / args.dataset
         inputs += [folder / data.SETS[args.dataset][0].format(split) for split in data.SPLITS]
