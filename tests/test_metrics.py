@@ -105,7 +105,6 @@ def test_an_accent_typed_apart_gives_the_same_token():
 @pytest.mark.skipif(not shutil.which("java"), reason="pycocoevalcap's tokenizer needs Java")
 def test_raw_captions_score_as_in_pycocoevalcap():
     pytest.importorskip("pycocoevalcap")
-    pytest.importorskip("matplotlib")
     from experiments.bench import reference_scores
 
     rng = random.Random(0)

@@ -25,6 +25,7 @@ def sample_arguments() -> Namespace:
     cli.add_decoding_arguments(parser)
     add("--compile", action="store_true", help="compile the sampler first, for a long run on a GPU")
     add("--trace", action="store_true", help="print each pass's edits, and the doubts")
+    add("--picture", metavar="FILE", type=Path, help="draw one photo's trace, as .png, .pdf or .svg")
     add("--json", action="store_true", help="print a line of JSON for each row")
     add("--output", metavar="FILE", type=Path, help="write COCO results, or a sheet if it ends in .csv")
     add("--html", metavar="FILE", type=Path, help="write a page to review the edits")
@@ -55,6 +56,10 @@ def sample_arguments() -> Namespace:
         raise InputError("--reviewed needs --write-back or --output, to say where the captions go")
     if args.samples > 1 and (args.input or args.output or args.html):
         raise InputError("--samples prints several captions of each --image; a file has room for one. Try --seed")
+    if args.picture and args.image and not args.image[0].exists():
+        raise InputError(f"{args.image[0]}: no such photo")
+    if args.picture and (args.samples > 1 or not is_for_one_photo(args)):
+        raise InputError("--picture draws one caption of one --image file, with no other output. For many, use --html")
     if not args.prefix.isprintable():
         raise InputError(f"--prefix {args.prefix!r}: must be plain text on one line")
     if args.drop_above is not None:

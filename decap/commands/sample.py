@@ -5,6 +5,7 @@ from argparse import Namespace
 from decap import cli
 from decap.cli import warn
 from decap.commands import flags, terminal
+from decap.result import Result
 
 
 def main() -> None:
@@ -22,6 +23,8 @@ def main() -> None:
 
 
 def _one_photo(args: Namespace) -> None:
+    if args.picture:
+        _check_picture(args)
     from decap.captioner import load
 
     captioner = load(args.checkpoint, args.device, args.backbone_weights)
@@ -32,3 +35,23 @@ def _one_photo(args: Namespace) -> None:
         captions.add(result.caption)
     if len(captions) == 1 < args.samples and not args.temperature:
         warn("the samples are all the same: add --temperature 1")
+    if args.picture:
+        _save_picture(result, args)
+
+
+def _check_picture(args: Namespace) -> None:
+    """An earlier picture of ours may be replaced. Any other may be a photo."""
+    from decap import pictures
+    from decap.files import guards
+
+    pictures.check_format(args.picture)
+    if not guards.is_ours(args.picture) or guards.same(args.picture, args.image[0]):
+        guards.check_outputs([args.picture], [*args.image, *filter(None, [args.checkpoint])])
+
+
+def _save_picture(result: Result, args: Namespace) -> None:
+    from decap import pictures
+    from decap.files import guards
+
+    with guards.make_way(args.picture):
+        pictures.save(pictures.trace(result, args.image[0]), args.picture, holds=args.image)

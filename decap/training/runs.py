@@ -23,6 +23,7 @@ from decap.recipe.planting import planter_for
 from decap.settings import Settings
 from decap.training.batches import OurBatches
 from decap.training.corpus import Corpus, Sources
+from decap.training.curves import Curves
 from decap.training.devices import best_precision, workers_for
 from decap.training.options import backbone_for, settings_for
 from decap.training.preparing import read_vocabulary, stand_ins_for
@@ -55,7 +56,10 @@ def run(args: argparse.Namespace) -> None:
     train.join_the_others(world, device, state["step"])
     trainer = train.Trainer(model.train(), device, args.compile, state.get("precision") or best_precision(device, s))
     validate = partial(_validate, model, texts, args.dataset in EDITING_SETS)
-    train.fit(trainer, batches, state, args, validate, partial(_keep_private, args))
+    curves = Curves(args.out_dir)
+    train.fit(trainer, batches, state, args, validate, partial(_on_save, args, curves))
+    if rank == 0:
+        curves.draw()
 
     best = args.out_dir / "best.pt"  # only it gets a new judge. last.pt is for resuming, and keeps any from --init
     if rank == 0 and s.evidence and s.judged and not load_checkpoint(best)[1].get("judge_fitted"):
@@ -77,6 +81,11 @@ def _read_data(
     if not texts.photos or len({record.image_id for record in texts.val}) < 2:
         raise InputError(f"{args.dataset}: too few photos. It takes one to train on and two to validate")
     return s, backbone, texts
+
+
+def _on_save(args: argparse.Namespace, curves: Curves) -> None:
+    _keep_private(args)
+    curves.draw_now_and_then()
 
 
 def _keep_private(args: argparse.Namespace) -> None:
