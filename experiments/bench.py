@@ -28,7 +28,7 @@ from PIL import Image
 
 import evaluate
 import sample
-from decap import cli, dataset
+from decap import cli, dataset, pictures
 from decap.captioner import run_rows
 from decap.files import pairing
 from decap.files.records import Record, find_photos, photo_key, read
@@ -41,7 +41,6 @@ from decap.training.runs import new_model
 from experiments import gpu, wrong_captions, yardstick
 from experiments.gpu import timed
 from experiments.gpu import useful_flops as useful_flops
-from experiments.plot import draw
 from model import SIZES, load_checkpoint
 
 
@@ -204,7 +203,7 @@ class Bench:
             ciders.append(cider)
             scored[label, name] = cider, ours / theirs
             yield f"{label}, {name}: CIDEr {cider:.1f}, {ours:.1f} ms, beam 3 {theirs:.1f} ms: {ours / theirs:.2f}x"
-        draw(self.args.plot, {("ms for one photo", "validation CIDEr"): lines})
+        pictures.save(pictures.plot({("ms for one photo", "validation CIDEr"): lines}), self.args.plot)
 
         goal, _ = scored["left to right", "beam 3"]
         as_good = [(ratio, way) for way, (cider, ratio) in scored.items() if cider >= goal and "DECap" in way[0]]

@@ -7,7 +7,7 @@ import argparse
 import re
 import shutil
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from decap import cli
@@ -15,6 +15,7 @@ from decap.files.records import find_photos, read
 from decap.images.photos import open_photo
 from evaluate import tokenize
 
+NAMES = "METEOR", "SPICE", "CLIP-Score"
 Metric = Callable[[list[str], list[list[str]], list[Path]], float]  # (predictions, references, photos)
 
 
@@ -85,9 +86,9 @@ def clip_score(name: str = "ViT-B-32-quickgelu", weights: str = "openai") -> Met
     return metric
 
 
-def available() -> tuple[dict[str, Metric], list[str]]:
+def available(names: Sequence[str] = NAMES) -> tuple[dict[str, Metric], list[str]]:
     metrics, missing = {}, []
-    for name in "METEOR", "SPICE", "CLIP-Score":
+    for name in names:
         try:
             metrics[name] = clip_score() if name == "CLIP-Score" else java_metric(name)
         except (ImportError, OSError, RuntimeError) as error:
