@@ -11,6 +11,7 @@ import torch
 
 from data import Tokens
 from decap import cli
+from decap import rows as loop
 from decap.checking import careful
 from decap.cli import CAUTION, chunks
 from decap.english import screening
@@ -19,7 +20,6 @@ from decap.files.records import Record
 from decap.images import vision
 from decap.images.bundled import checkpoint_for
 from decap.images.photos import name_of
-from decap.pipeline import rows as loop
 from decap.recipe import sampling
 from decap.recipe.decoding import Decoding
 from decap.recipe.evidence import Embed

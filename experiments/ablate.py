@@ -22,9 +22,9 @@ from decap import cli, dataset
 from decap.captioner import run_rows
 from decap.files import pairing
 from decap.files.records import Record, read
+from decap.recipe import corpus
 from decap.recipe.network import OurDECap
 from decap.settings import PAPER, Settings
-from decap.training import corpus
 from decap.training.batches import OurBatches
 from experiments.paper import repeats, table
 from train import collate

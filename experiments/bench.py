@@ -33,10 +33,10 @@ from decap.captioner import run_rows
 from decap.files import pairing
 from decap.files.records import Record, find_photos, photo_key, read
 from decap.images import cache, vision
+from decap.recipe import corpus
 from decap.recipe.decoding import Decoding
 from decap.review.batch import stream
 from decap.settings import Settings
-from decap.training import corpus
 from decap.training.runs import new_model
 from experiments import gpu, wrong_captions, yardstick
 from experiments.gpu import timed

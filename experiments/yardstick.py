@@ -26,8 +26,8 @@ from decap import cli, dataset
 from decap.cli import chunks
 from decap.files import pairing
 from decap.images.vision import Backbone
+from decap.recipe import corpus
 from decap.recipe.network import OurDECap
-from decap.training import corpus
 from decap.training.batches import OurBatches
 from decap.training.options import backbone_for, settings_for
 from decap.training.preparing import stand_ins_for

@@ -19,13 +19,14 @@ from PIL import Image
 
 from decap import cli
 from decap.captioner import run_rows
-from decap.commands import flags, show
+from decap.commands import flags
 from decap.commands.data_set import main
+from decap.english import prefix
 from decap.english.text import words
 from decap.files import records
 from decap.images import cache
 from decap.result import CHANGED, MISMATCH, UNJUDGED, Doubt, Result
-from decap.review import page, prefix
+from decap.review import page, show
 from noise import INSERT, REPLACE, Edit, apply
 
 PHOTO = cli.ROOT / "assets" / "example.jpg"

@@ -10,9 +10,9 @@ from decap.captioner import run_rows
 from decap.checking import fit_judge
 from decap.english.text import words
 from decap.files.records import Record
+from decap.recipe.corpus import Corpus
 from decap.recipe.planting import planter_for
 from decap.training.batches import OurBatches
-from decap.training.corpus import Corpus
 from noise import KEEP, OPS
 
 

@@ -19,7 +19,7 @@ TOOL = "decap.review", "decap.pipeline"
 HAND_OVERS = {
     ("decap.commands.flags", "decap.commands.shards"),
     ("decap.commands.flags", "decap.commands.data_set"),
-    ("sample", "decap.pipeline.rows"),
+    ("sample", "decap.rows"),
     ("sample", "decap.checking.careful"),
 }
 

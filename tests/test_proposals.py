@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 from made_up import proposing, replaced
 
-from decap.commands import show, terminal
+from decap.commands import terminal
+from decap.english import prefix
 from decap.english.text import words
-from decap.review import outputs, prefix
+from decap.review import outputs, show
 from noise import Edit, apply
 
 RESULT = proposing("A red cat naps.", replaced(3, "owl"), replaced(2, "tan"))

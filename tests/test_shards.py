@@ -276,7 +276,8 @@ def test_one_large_shard_shows_its_progress_by_rows_in_a_log(ask, tmp_path):
 
 
 def test_results_keep_what_is_only_offered_and_a_doubtful_new_caption_is_held_back(run, monkeypatch):
-    from decap.pipeline import results, rows
+    from decap import rows
+    from decap.pipeline import results
     from decap.result import Doubt, Result
     from noise import DELETE, Edit
 

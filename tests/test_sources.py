@@ -20,8 +20,8 @@ import sample
 import train
 from decap.cli import ROOT, InputError
 from decap.images import vision
+from decap.recipe import corpus
 from decap.recipe.standin import ridge_regression
-from decap.training import corpus
 from model import load_checkpoint
 
 REAL_TOWER = vision.Backbone.__call__

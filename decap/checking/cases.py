@@ -21,10 +21,10 @@ from decap.english.claims import marks
 from decap.english.forms import COLOURS, COUNTS
 from decap.english.phrases import LOOKS, MATERIALS, nouns, pauses_of
 from decap.english.text import sentences, typed_words, words
+from decap.recipe.corpus import Corpus
 from decap.recipe.network import OurDECap
 from decap.recipe.planting import SAME_MEANING, planter_for
 from decap.recipe.plausible import sample_of
-from decap.training.corpus import Corpus
 
 MOST_SENTENCES = 3000  # for the first scorer, which needs no text tower
 SLIPS = 2  # made of each

@@ -26,9 +26,9 @@ from decap.checking.scorers import Reader, Weights, choose_rewrites, photo_clues
 from decap.cli import CAUTION, InputError, chunks, warn
 from decap.files.records import photo_key, read
 from decap.images.vision import Backbone
+from decap.recipe import corpus
 from decap.recipe.evidence import Embed
 from decap.recipe.network import OurDECap
-from decap.training import corpus
 from model import best_device, load_checkpoint, save_checkpoint
 
 FEWEST_SENTENCES = 10

@@ -14,18 +14,19 @@ from tqdm import tqdm
 
 from decap import cli
 from decap.cli import InputError, printable, some, warn
-from decap.commands import show, terminal
+from decap.commands import terminal
+from decap.english import prefix
 from decap.english.starts import controls
 from decap.files import guards, records
 from decap.files.photo_ids import SIDECARS, photos_in
 from decap.files.records import Record
 from decap.images import cache
-from decap.pipeline.rows import KEYS, OPTIONS, Runner
 from decap.pipeline.summary import Summary
 from decap.result import FAILED, Result
-from decap.review import fates, outputs, prefix, reviewing, write_back
+from decap.review import fates, outputs, reviewing, show, write_back
 from decap.review.batch import Outcome, Outcomes, Run
 from decap.review.fates import Fate
+from decap.rows import KEYS, OPTIONS, Runner
 
 
 def main(args: Namespace) -> None:

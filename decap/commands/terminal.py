@@ -4,9 +4,9 @@ from argparse import Namespace
 from collections.abc import Collection, Iterable
 
 from decap.cli import printable, some, warn
-from decap.commands import show
 from decap.english.text import words
 from decap.result import MISMATCH, UNJUDGED, Result
+from decap.review import show
 from decap.review.fates import is_doubtful_writing
 
 

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import train
 from decap import dataset
+from decap.recipe import corpus
 from decap.settings import RECIPES, Settings
-from decap.training import corpus, runs
+from decap.training import runs
 
 
 def arguments(flags: list[str] | None = None) -> argparse.Namespace:

@@ -11,10 +11,10 @@ import numpy as np
 
 from decap import cli
 from decap.cli import InputError, some
-from decap.commands.show import placed_doubts
 from decap.images.cache import photo_stamp
-from decap.pipeline.rows import as_given, many
 from decap.result import FAILED
+from decap.review.show import placed_doubts
+from decap.rows import as_given, many
 
 if TYPE_CHECKING:
     from decap.captioner import Captioner

@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 
 from decap.cli import some
 from decap.files import headers
-from decap.pipeline.rows import BATCH, KEYS, SEVERAL, Row
 from decap.pipeline.shards import NOT_DOWNLOADED, Broken, Columns, Shard, reading
+from decap.rows import BATCH, KEYS, SEVERAL, Row
 
 
 def batches(path: Path, columns: list[str] | None = None, size: int = BATCH, unit: str = "us") -> Iterator[Any]:

@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 
 from decap.pipeline import parquet
 from decap.pipeline.copies import Copy, Piece, Verdict, Verdicts
-from decap.pipeline.rows import BATCH
 from decap.pipeline.shards import reading
+from decap.rows import BATCH
 
 _GROUP_BYTES = 32 * 2**20  # about the most that a copy holds in memory, as one row group
 _ARROW_TYPES = b"ARROW:schema"  # the footer's key for the types that Parquet has no name for

@@ -11,12 +11,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from decap.commands.show import placed_doubts
 from decap.english.text import words
 from decap.pipeline import parquet
-from decap.pipeline.rows import Row
 from decap.pipeline.shards import NOT_DOWNLOADED, Broken
 from decap.result import CHANGED, FAILED, UNJUDGED, Doubt, Result
+from decap.review.show import placed_doubts
+from decap.rows import Row
 from noise import Edit
 
 FORMAT = 2  # Release 0.3 wrote 1, whose columns end at `problem`

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
+from decap.english import prefix
 from decap.pipeline import parquet, results
 from decap.pipeline.shards import Shard
 from decap.pipeline.worker import Worker
 from decap.result import FAILED, UNJUDGED
-from decap.review import page, prefix
+from decap.review import page
 
 MOST = 200  # rows
 

@@ -21,9 +21,9 @@ from decap.files import headers
 from decap.files.json_layouts import Document
 from decap.files.photo_ids import is_photo_name
 from decap.pipeline import metadata, samples
-from decap.pipeline.rows import Row
 from decap.pipeline.samples import CAPTIONS, Member, Sample
 from decap.pipeline.shards import Columns, Shard, reading
+from decap.rows import Row
 
 MAX_PHOTO = 500 * 10**6  # bytes
 MAX_TEXT = 16 * 10**6  # bytes, of a .txt or a .json

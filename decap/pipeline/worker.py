@@ -24,12 +24,12 @@ from decap.pipeline import counts, parquet_copies, results, tar_copies
 from decap.pipeline.copies import Copy, Verdict, Verdicts
 from decap.pipeline.parquet import Parquet
 from decap.pipeline.results import Cells
-from decap.pipeline.rows import BATCH, OPTIONS, Row, Runner
 from decap.pipeline.shards import Broken, Columns, Shard, one_line, reading
 from decap.pipeline.summary import Summary
 from decap.pipeline.tars import Tar
 from decap.result import FAILED
 from decap.review.fates import Fate, fate_of
+from decap.rows import BATCH, OPTIONS, Row, Runner
 
 Reader = Tar | Parquet
 _FIRST_CAUTION = 0.82  # the default when result files had format 1

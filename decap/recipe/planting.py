@@ -14,9 +14,9 @@ from data import MAX_WORDS, UNKNOWN, Vocabulary
 from decap.english.claims import unseen
 from decap.english.phrases import phrases
 from decap.english.text import FUNCTION_WORDS
+from decap.recipe.corpus import Corpus
 from decap.recipe.network import OurDECap
 from decap.recipe.plausible import plausible_words, sample_of
-from decap.training.corpus import Corpus
 from noise import Noised
 
 # Words whose vectors are this near name one thing: "motorcycle" and "bike" are at 0.84, "fork" and "spoon" at 0.63.

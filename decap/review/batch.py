@@ -10,8 +10,8 @@ from tqdm import tqdm
 from decap.cli import warn
 from decap.commands.terminal import about_unknown_words
 from decap.files.records import Record
-from decap.pipeline.rows import BATCH, Row, Runner
 from decap.result import FAILED, Result
+from decap.rows import BATCH, Row, Runner
 
 
 @dataclass

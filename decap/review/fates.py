@@ -4,8 +4,8 @@ from collections import Counter
 from enum import Enum
 
 from decap.cli import is_missing
+from decap.english.prefix import split
 from decap.result import CHANGED, FAILED, UNJUDGED, Result
-from decap.review.prefix import split
 
 TRUSTED = 0.5  # the most suspicion that a caption from scratch may have, to be written back unseen
 

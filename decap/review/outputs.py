@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from decap.cli import InputError
-from decap.commands import show
 from decap.files import guards
 from decap.files.records import Record
 from decap.files.sheets import guard
 from decap.result import CHANGED, FAILED, Result
+from decap.review import show
 
 _COLUMNS = "image", "original", "caption", "status", "suspicion", "doubts", "unjudged", "proposal", "problem"
 _END = b"\n]"  # of the JSON array

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 
 from decap.checking import fit_judge
+from decap.recipe.corpus import Corpus
 from decap.recipe.evidence import Embed, Evidence
 from decap.recipe.network import OurDECap
 from decap.recipe.standin import StandIns
-from decap.training.corpus import Corpus
 
 
 def read_vocabulary(model: OurDECap, texts: Corpus, embed: Embed, init: OurDECap | None) -> None:

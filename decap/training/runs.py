@@ -17,12 +17,12 @@ from decap.files.pairing import items
 from decap.files.records import files_read
 from decap.images.vision import SIGLIP, Backbone
 from decap.migrations.checkpoints import migrate_run
+from decap.recipe.corpus import Corpus, Sources
 from decap.recipe.evidence import Embed
 from decap.recipe.network import OurDECap
 from decap.recipe.planting import planter_for
 from decap.settings import Settings
 from decap.training.batches import OurBatches
-from decap.training.corpus import Corpus, Sources
 from decap.training.curves import Curves
 from decap.training.devices import best_precision, workers_for
 from decap.training.options import backbone_for, settings_for

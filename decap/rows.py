@@ -13,13 +13,13 @@ import numpy as np
 
 from decap.cli import DECODING, InputError, is_missing
 from decap.commands.terminal import typed_words
+from decap.english import prefix
 from decap.english.starts import controls
 from decap.english.text import words
 from decap.files.records import Record
 from decap.images.cache import Features
 from decap.images.photos import InMemory, name_of, open_photo, source_of
 from decap.result import FAILED, UNJUDGED, Result
-from decap.review import prefix
 
 if TYPE_CHECKING:
     from decap.captioner import Captioner
