@@ -11,7 +11,6 @@ import torch
 
 from data import Tokens
 from decap import cli
-from decap import rows as loop
 from decap.checking import careful
 from decap.cli import CAUTION, chunks
 from decap.english import screening
@@ -26,6 +25,7 @@ from decap.recipe.evidence import Embed
 from decap.recipe.network import OurDECap
 from decap.recipe.texts import embed_for
 from decap.result import Result
+from decap.rows import many
 from model import best_device, load_checkpoint
 from sample import BATCH
 
@@ -90,7 +90,7 @@ class Captioner:
 
     def many(self, photos: Iterable[Any], captions: Iterable[Any] | None = None, **options: Any) -> list[Result]:
         """A Result for each photo, in order. A bad row has the status "failed", and the others go on."""
-        return loop.many(self, photos, captions, **options)
+        return many(self, photos, captions, **options)
 
     def run(
         self,

@@ -50,7 +50,7 @@ def load(args: argparse.Namespace, *splits: str | None) -> tuple[list[list[Recor
 
 
 def _columns(args: argparse.Namespace) -> dict[str, Any]:
-    """The columns that the user named. A caller's own Namespace may lack these flags."""
+    """The columns that the user named. An added set has none."""
     names = "image_column", "caption_column"
     return {name: getattr(args, name) for name in names if getattr(args, name, None)}
 

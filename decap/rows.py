@@ -7,12 +7,11 @@ from dataclasses import dataclass, field, replace
 from itertools import islice, repeat
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from decap.cli import DECODING, InputError, is_missing
-from decap.commands.terminal import typed_words
 from decap.english import prefix
 from decap.english.starts import controls
 from decap.english.text import words
@@ -22,7 +21,8 @@ from decap.images.photos import InMemory, name_of, open_photo, source_of
 from decap.result import FAILED, UNJUDGED, Result
 
 if TYPE_CHECKING:
-    from decap.captioner import Captioner
+    from decap.images.vision import Backbone
+    from decap.recipe.network import OurDECap
 
 BATCH = 32  # rows: the most that a stopped run loses, and the step of its progress bar
 _GPU_BATCH = 256
@@ -34,8 +34,19 @@ SEVERAL = "holds a list, not text. A row takes one caption, so make a row for ea
 _Photo = Path | InMemory
 
 
+class Model(Protocol):
+    """What the loop needs of a Captioner."""
+
+    model: "OurDECap"
+    backbone: "Backbone"
+
+    def run(self, *args: Any, **options: Any) -> list[Result]: ...
+
+
 @dataclass
-class Row:
+class Job:
+    """A row as it comes in, with its photo."""
+
     photo: Any  # in any form that photos.source_of takes
     given: Any = ""  # the caption to check. A blank one gets written
     control: tuple[str, ...] = ()
@@ -45,17 +56,19 @@ class Row:
 
 
 @dataclass
-class Done:
-    row: Row
-    result: Result
+class Outcome:
+    row: Any  # the Job, or the Record of a caption file that it came from
+    result: Result  # where the row failed, it has that status and a `problem`
     prefix: str = ""  # the fixed prefix that the result's caption starts with
     unknown: list[str] = field(default_factory=list)  # its words that the model doesn't know
+    number: int = 0  # in a caption file: its rows count from 1
+    photo: Path | None = None  # and its photo, if that was found
 
 
 class Runner:
     """The `options` are those of `Captioner.run`. With `skip_existing`, only missing captions are written."""
 
-    def __init__(self, captioner: "Captioner", prefix: str = "", skip_existing: bool = False, **options: Any) -> None:
+    def __init__(self, captioner: Model, prefix: str = "", skip_existing: bool = False, **options: Any) -> None:
         self.captioner = captioner
         self.prefix = prefix
         self.skip_existing = skip_existing
@@ -64,13 +77,13 @@ class Runner:
         self._cache = Features(captioner.backbone, cache_dir) if cache_dir else None
         self._size = _GPU_BATCH if str(getattr(captioner.backbone, "device", "")).startswith("cuda") else BATCH
 
-    def over(self, rows: Iterable[Row]) -> Iterator[Done]:
+    def over(self, rows: Iterable[Job]) -> Iterator[Outcome]:
         """Each row with its result, in order. Only one batch of them is held at a time."""
         checked = map(self._checked, rows)
         while batch := list(islice(checked, self._size)):
-            captioned = self._caption([row for row in batch if isinstance(row, Row)])
+            captioned = self._caption([row for row in batch if isinstance(row, Job)])
             for row in batch:
-                yield next(captioned) if isinstance(row, Row) else row
+                yield next(captioned) if isinstance(row, Job) else row
 
     def typed_words(self, given: str, control: Sequence[str] = ()) -> list[str]:
         """The words of a row that the model will read."""
@@ -82,29 +95,29 @@ class Runner:
     def _skips(self, given: str) -> bool:
         return self.skip_existing and not is_missing(given)
 
-    def _for_model(self, row: Row, image_id: int | str) -> Record:
+    def _for_model(self, row: Job, image_id: int | str) -> Record:
         _, given = prefix.split(row.given, self.prefix)
         return Record(image_id, given=given, control=row.control, question=row.question)
 
-    def _checked(self, row: Row) -> Row | Done:
+    def _checked(self, row: Job) -> Job | Outcome:
         """Settles a row that fails or is skipped. Any other comes back with its photo as `source_of` gives it."""
         name = name_of(row.photo) if row.key is None else str(row.key)
         if row.problem:
-            return _failed(row, row.problem)
+            return failed(row, row.problem)
         if isinstance(row.given, list | tuple | np.ndarray):
-            return _failed(row, f"{name}: {SEVERAL}")
+            return failed(row, f"{name}: {SEVERAL}")
         if not isinstance(row.given, str):
-            return _failed(row, f"{name}: its caption is {row.given!r:.40}, not text")
+            return failed(row, f"{name}: its caption is {row.given!r:.40}, not text")
         if self._skips(row.given):
             head, _ = prefix.split(row.given, self.prefix)
-            return Done(row, Result(words(row.given), [], row.given, status=UNJUDGED), head)
+            return Outcome(row, Result(words(row.given), [], row.given, status=UNJUDGED), head)
         try:
             controls(self._for_model(row, name))
             return replace(row, photo=_as_it_is_now(source_of(row.photo, name)), given=str(row.given))
         except InputError as error:
-            return _failed(row, str(error))
+            return failed(row, str(error))
 
-    def _caption(self, rows: list[Row]) -> Iterator[Done]:
+    def _caption(self, rows: list[Job]) -> Iterator[Outcome]:
         firsts: dict[object, _Photo] = {}  # so that a photo with five captions is embedded once
         photos = [firsts.setdefault(_identity(row.photo), row.photo) for row in rows]
         found, problems = self._features(list(firsts.values()))
@@ -115,9 +128,9 @@ class Runner:
         for row, photo in zip(rows, photos, strict=True):
             if photo in found:
                 result, head = prefix.restore(next(results), row.given, self.prefix)
-                yield Done(row, result, head, self.unknown(self.typed_words(row.given)))
+                yield Outcome(row, result, head, self.unknown(self.typed_words(row.given)))
             else:
-                yield _failed(row, problems[photo].replace(str(photo), str(row.photo), 1))
+                yield failed(row, problems[photo].replace(str(photo), str(row.photo), 1))
 
     def _features(self, photos: list[_Photo]) -> tuple[dict[Any, np.ndarray], dict[Any, str]]:
         """The tokens of each photo that opens, and the cause for each that doesn't."""
@@ -130,6 +143,10 @@ class Runner:
         for photo, tokens in self.captioner.backbone.features(live, problems):
             found[photo] = tokens.numpy()
         return found, problems
+
+
+def typed_words(caption: str, control: Iterable[str]) -> list[str]:
+    return words(" ".join([caption, *(each.rpartition(":")[2] for each in control)]))
 
 
 def _as_it_is_now(photo: _Photo) -> _Photo:
@@ -150,9 +167,9 @@ def _identity(photo: _Photo) -> object:
     return photo.content.size, hashlib.sha256(photo.content.tobytes()).digest()
 
 
-def _failed(row: Row, problem: str) -> Done:
+def failed(row: Job | Record, problem: str) -> Outcome:
     caption = str(row.given) if isinstance(row.given, str) else ""
-    return Done(row, Result([], [], caption, status=FAILED, problem=problem))
+    return Outcome(row, Result([], [], caption, status=FAILED, problem=problem))
 
 
 def as_given(cell: Any) -> Any:
@@ -162,7 +179,7 @@ def as_given(cell: Any) -> Any:
 
 
 def many(
-    captioner: "Captioner",
+    captioner: Model,
     photos: Iterable[Any],
     captions: Iterable[Any] | None = None,
     control: Sequence[str] = (),
@@ -176,5 +193,5 @@ def many(
         raise InputError(f"many was given {len(photos)} photos and {len(captions)} captions")
     held = tuple(control.split() if isinstance(control, str) else control)
     pairs = zip(photos, repeat("") if captions is None else captions, strict=captions is not None)
-    rows = (Row(photo, as_given(caption), held) for photo, caption in pairs)
-    return [done.result for done in Runner(captioner, **options).over(rows)]
+    rows = (Job(photo, as_given(caption), held) for photo, caption in pairs)
+    return [outcome.result for outcome in Runner(captioner, **options).over(rows)]

@@ -35,7 +35,6 @@ from decap.files.records import Record, find_photos, photo_key, read
 from decap.images import cache, vision
 from decap.recipe import corpus
 from decap.recipe.decoding import Decoding
-from decap.review.batch import stream
 from decap.settings import Settings
 from decap.training.runs import new_model
 from experiments import gpu, wrong_captions, yardstick
@@ -146,9 +145,7 @@ class Bench:
         yield f"  the filter in {precision}: {theirs:.0f} s: we take {ours / theirs:.2f}x its time"
 
     def _folder_captions(self, paths: list[Path]) -> list[str]:
-        rows = [Record(str(path)) for path in paths]
-        results = stream(self.captioner, rows, {str(path): path for path in paths})
-        return [result.caption if result else "" for result in results]
+        return [result.caption for result in self.captioner.many(paths)]
 
     def folder(self) -> Iterator[str]:
         backbone = self.captioner.backbone

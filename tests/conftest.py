@@ -1,12 +1,16 @@
-"""The fixtures of test_decap.py and tests/. Each imports what it needs, so a test of files never waits for torch."""
+"""The fixtures of tests/. Each imports what it needs, so a test of files never waits for torch."""
 
 import functools
 import os
 import runpy
+import shlex
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from decap import dataset
 
@@ -60,6 +64,30 @@ def shapes(tmp_path_factory, fit):
         fit("--dataset", "shapes", "--epochs", 10, "--out-dir", folder, "--cache-dir", folder, "--resume")
         (folder / "ready").touch()
     return folder
+
+
+@pytest.fixture(scope="session")
+def alone(shapes):
+    """Runs Python in `alone.folder`, which has only the seven files, and the toy model that they have trained."""
+    folder = shapes / "alone"
+
+    def run(line, check=True):
+        environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        command = [sys.executable, *shlex.split(line)]
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0 or not check, done.stderr
+        return done
+
+    with FileLock(shapes / "alone.lock"):
+        folder.mkdir(exist_ok=True)
+        for name in "model.py noise.py train.py sample.py evaluate.py data.py test_decap.py requirements.txt".split():
+            if not (folder / name).exists() or (folder / name).read_bytes() != (ROOT / name).read_bytes():
+                shutil.copy(ROOT / name, folder)
+        if not (folder / "ready").exists():
+            run("train.py --dataset shapes --device cpu --resume")
+            (folder / "ready").touch()
+    run.folder = folder
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -14,8 +14,8 @@ from decap.english.retyping import retype
 from decap.files import records
 from decap.result import CHANGED, KEPT, Doubt, Result
 from decap.review import reviewing
-from decap.review.batch import Outcome
 from decap.review.page import Entry
+from decap.rows import Outcome, failed
 from noise import DELETE, REPLACE, Edit
 
 
@@ -92,7 +92,7 @@ def write_page(line):
         outcomes = []
         for number, row in enumerate(rows, 1):
             photo = photos.get(row.image_id)
-            result = model(row.given, args.prefix) if photo else None
-            outcomes.append(Outcome(number, row, photo, result, "" if photo else "no such photo"))
+            result = model(row.given, args.prefix) if photo else failed(row, "no such photo").result
+            outcomes.append(Outcome(row, result, number=number, photo=photo))
         reviewing.write_page(args, outcomes)
     return args.html.resolve().as_uri()

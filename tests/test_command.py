@@ -278,9 +278,17 @@ def test_unknown_words_are_named_with_their_share(run):
 
 
 def test_the_flags_reach_the_captioner(run, stub):
-    run("--input in.csv --steps 3 --caution 0.5 --seed 7 --cache-dir mine --compile")
-    assert stub.options == dict(steps=3, caution=0.5, seed=7, cache_dir=Path("mine"))
+    run("--input in.csv --steps 3 --caution 0.5 --seed 7 --cache-dir mine --compile --paced 0 --temperature 2")
+    given = {name: value for name, value in stub.options.items() if value is not None}
+    assert given.items() >= dict(steps=3, caution=0.5, seed=7, cache_dir=Path("mine"), paced=0, temperature=2).items()
     assert stub.compiled
+
+
+def test_each_photo_gets_its_samples_in_turn_but_a_file_has_room_for_one(run, stub):
+    out, _, status = run("--image a.png b.png --samples 2 --seed 5")
+    assert status == 0 and [line.split("\t")[0] for line in out.splitlines()] == ["a.png", "a.png", "b.png", "b.png"]
+    assert stub.options["seed"] == 6
+    assert "--samples" in str(run("--input in.csv --samples 2 --output out.csv"))
 
 
 def test_users_text_stays_text(run):
@@ -408,7 +416,7 @@ def test_decisions_are_written_back_without_a_model_or_photos(run, stub):
 
 def test_writing_decisions_back_does_not_import_torch(run):
     decide(dict(row=1, original="A cat runs.", caption="A fox runs."))
-    code = "import sys; from decap.commands.data_set import main; main(); assert 'torch' not in sys.modules"
+    code = "import sys; from decap.commands.sample import main; main(); assert 'torch' not in sys.modules"
     flags = "--input in.csv --reviewed decisions.json --write-back fixed.csv".split()
     subprocess.run([sys.executable, "-c", code, *flags], check=True, env=os.environ | {"PYTHONPATH": str(cli.ROOT)})
     assert "A fox runs." in Path("fixed.csv").read_text()

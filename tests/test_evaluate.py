@@ -84,25 +84,30 @@ def test_scoring_a_file_does_not_wait_for_torch():
 # Finding the references
 
 
+def matched(predictions, references):
+    paired = pairing.pair(predictions, references)
+    return [item.prediction for item in paired], [item.references for item in paired]
+
+
 def test_predictions_find_their_references_or_the_cause_is_named(capsys):
     references = [Record(42, "a"), Record(42, "b"), Record(7, "c"), Record(8, "d")]
-    found = pairing.match([Record("COCO_val2014_000000000042.jpg", "x"), Record("7", "y")], references)
+    found = matched([Record("COCO_val2014_000000000042.jpg", "x"), Record("7", "y")], references)
     assert found == (["x", "y"], [["a", "b"], ["c"]]) and re.search("2 items.* 3 ", capsys.readouterr().err)
     rows = [Record(1, "a", sample_id=1), Record(1, "b", sample_id=2)]
-    assert pairing.match(rows[::-1], rows) == (["b", "a"], [["b"], ["a"]])
+    assert matched(rows[::-1], rows) == (["b", "a"], [["b"], ["a"]])
     for said, cause in ([9, 7], "no references for photo 9"), ([7, "7"], "two predictions"), ([7], "two or more"):
         with pytest.raises(InputError, match=cause):
-            evaluate.score(*pairing.match([Record(i, "x") for i in said], references))
+            evaluate.score(*matched([Record(i, "x") for i in said], references))
 
 
 def test_a_path_matches_one_that_is_its_end_and_no_other_folders():
     references = [Record("kids/7.jpg", "kid"), Record("dogs/7.jpg", "dog"), Record("val/a.jpg", "a")]
     references.append(Record("b.jpg", "b"))
     said = [Record(name, "x") for name in ("C:\\set\\dogs\\7.jpg", "kids/7.jpg", "a.jpg", "photos/b.jpg")]
-    assert pairing.match(said, references)[1] == [["dog"], ["kid"], ["a"], ["b"]]
+    assert matched(said, references)[1] == [["dog"], ["kid"], ["a"], ["b"]]
     for name, cause in ("7.jpg", "could be"), ("cats/7.jpg", "no references"):
         with pytest.raises(InputError, match=cause):
-            pairing.match([Record(name, "x")], references)
+            matched([Record(name, "x")], references)
 
 
 @pytest.mark.parametrize("ids", [[1, 7, 3], ["1", "7", "3"], ["0007.jpg", "0001.jpg", "0003.jpg"]])

@@ -1,6 +1,5 @@
 """No checkpoint and no way of editing changes what a caption doesn't claim. The models are toy ones."""
 
-from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -12,8 +11,7 @@ from decap.captioner import run_rows
 from decap.english.screening import can_edit, describes_nothing
 from decap.english.text import words
 from decap.files.records import Record
-from decap.recipe.decoding import Decoding
-from decap.settings import PAPER
+from model import load_checkpoint
 from test_decap import replay
 
 # Each has a place for a word that the model knows, and that is wrong of the picture.
@@ -40,9 +38,10 @@ def editor(request, unseen):
     else:
         model, rows, tokens = unseen
         photo, right = next((row.image_id, row.caption) for row in rows if "red" in words(row.caption))
-        options = Decoding.of(replace(model.settings, **PAPER, paced=0, repeat=0)) if "paper" in request.param else None
+        if "paper" in request.param:
+            model, _ = load_checkpoint(request.getfixturevalue("alone").folder / "out" / "best.pt")
         steps = 4 if "steps" in request.param else None
-        run = partial(run_rows, model, tokens=tokens, steps=steps, options=options, caution=0.5)
+        run = partial(run_rows, model, tokens=tokens, steps=steps, caution=0.5)
 
     def edit(*captions):
         results = run([Record(photo, given=caption) for caption in captions])
@@ -60,7 +59,7 @@ def test_held_words_stay_in_one_piece_while_a_wrong_word_beside_them_is_mended(e
     tails = [tail.format(editor.colour) for tail in HELD]
     for tail, result in zip(tails, editor.edit(*(f"{editor.wrong}. {tail}" for tail in tails))):
         assert result.caption.endswith(tail)
-        assert "paper" in editor.kind or "red" in words(result.caption.removesuffix(tail)), result
+        assert "red" in words(result.caption.removesuffix(tail)), result
 
 
 def test_a_caption_in_markup_gets_the_edits_of_its_plain_form(editor):
@@ -73,7 +72,7 @@ def test_a_caption_in_markup_gets_the_edits_of_its_plain_form(editor):
 def test_a_denial_within_the_sentence_stays_and_is_not_doubted(editor):
     [result] = editor.edit(f"{editor.wrong}, not a {editor.colour} one")
     assert result.caption.endswith(f"not a {editor.colour} one")
-    assert "paper" in editor.kind or "red" in words(result.caption)
+    assert "red" in words(result.caption)
     assert all(doubt.at <= len(words(editor.wrong)) for doubt in result.doubts)
 
 

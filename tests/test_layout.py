@@ -14,14 +14,9 @@ from decap.cli import ROOT
 
 GUIDE = (ROOT / "docs" / "forking.md").read_text("utf-8")
 SCRIPTS = {"data", "evaluate", "model", "noise", "sample", "train"}
-TOOL = "decap.review", "decap.pipeline"
-# The only imports, all inside functions, that lead to code which builds on the importer.
-HAND_OVERS = {
-    ("decap.commands.flags", "decap.commands.shards"),
-    ("decap.commands.flags", "decap.commands.data_set"),
-    ("sample", "decap.rows"),
-    ("sample", "decap.checking.careful"),
-}
+# Each imports only from the scripts, and from those before it.
+LAYERS = """__init__ cli result settings english files images dataset migrations recipe checking rows captioner training
+review pipeline commands __main__""".split()
 
 
 @pytest.fixture(scope="module")
@@ -45,20 +40,17 @@ def test_the_top_level_holds_the_owners_files_and_no_others():
     assert {file.stem for file in ROOT.glob("*.py")} == SCRIPTS | {"test_decap", "setup", "fit_judge"}
 
 
-def test_the_method_is_defined_in_the_scripts():
-    homes = dict(noise="noise", apply_edits="model", losses="train", Trainer="train", paper_loop="sample")
-    for name, script in (homes | dict(bleu="evaluate", cider="evaluate")).items():
-        assert re.search(rf"(?m)^(def|class) {name}\b", (ROOT / f"{script}.py").read_text("utf-8")), name
+def test_the_scripts_import_nothing_of_the_package_and_one_another_in_one_direction(imports):
+    order = ["noise", "data", "model", "sample", "evaluate", "train"]
+    for i, script in enumerate(order):
+        assert imports[script] <= set(order[:i]), script
 
 
-def test_but_for_the_hand_overs_there_is_no_circle_of_imports_and_the_method_never_imports_the_tool(imports):
-    edges = {(module, name) for module, names in imports.items() for name in names}
-    assert HAND_OVERS <= edges
-    layered = TopologicalSorter()
-    for module, name in edges - HAND_OVERS:
-        layered.add(module, name)
-        assert module.startswith((*TOOL, "decap.commands")) or not name.startswith(TOOL), (module, name)
-    layered.prepare()  # raises on a circle
+def test_the_package_has_no_circle_of_imports_and_each_layer_builds_on_those_before_it(imports):
+    TopologicalSorter(imports).prepare()  # raises on a circle
+    for module in set(imports) - SCRIPTS:
+        for name in imports[module] - SCRIPTS:
+            assert LAYERS.index(name.split(".")[1]) <= LAYERS.index(module.split(".")[1]), (module, name)
 
 
 def loaded_by(*arguments):
@@ -66,12 +58,6 @@ def loaded_by(*arguments):
     command = [sys.executable, "-v", *map(str, arguments)]
     errors = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stderr
     return set(re.findall(r"(?m)^import '([\w.]+)'", errors)), errors
-
-
-def test_one_photos_caption_does_not_pass_through_the_tool(shapes):
-    loaded, errors = loaded_by("sample.py", "--checkpoint", shapes / "best.pt", "--image", shapes / "shapes" / "0.png")
-    assert "decap.commands.terminal" in loaded and "Traceback" not in errors
-    assert not [name for name in loaded if name.startswith((*TOOL, "decap.files"))]
 
 
 @pytest.mark.parametrize(

@@ -189,7 +189,7 @@ def test_the_summary_counts_statuses_doubts_offers_and_unknown_words():
         doubts = [Doubt(2, "cat", suspicion, [offer, "rat"])]
         summary.add("a cat, Rex", Result([], [], "", suspicion, KEPT, doubts), ["rex"])
     summary.add("un chat noir dort", Result([], [], "", 0.1, UNJUDGED), ["un", "chat"])
-    summary.add("a cat", None)
+    summary.add("a cat", Result([], [], "a cat", status="failed"))
     facts = summary.as_json()
     assert [facts[name] for name in ("rows", "kept", "changed", "unjudged", "failed")] == [6, 4, 0, 1, 1]
     assert facts["histogram"] == [1, 0, 1, 0, 0, 0, 0, 0, 0, 2]

@@ -284,7 +284,7 @@ def test_results_keep_what_is_only_offered_and_a_doubtful_new_caption_is_held_ba
     offer = Result(["a", "red", "cat"], [[]], "a red cat", 0.6, doubts=[Doubt(2, "red", 0.6, [])], proposal="a cat")
     offer.offered = [[Edit(DELETE, 2, None, 0.6)]]
     made = [offer, Result([], [], "a wave", 0.7, "changed"), Result([], [], "a cat", 0.2, "changed")]
-    monkeypatch.setattr(rows.Runner, "over", lambda self, given: map(rows.Done, given, made))
+    monkeypatch.setattr(rows.Runner, "over", lambda self, given: map(rows.Outcome, given, made))
     write_parquet("shards/a.parquet", [("1", PHOTO, "a red cat"), ("2", PHOTO, ""), ("3", PHOTO, None)])
     err, _ = run("--write-back fixed")
     assert list(map(results.result_of, results.read(Path("results/a.parquet")))) == made

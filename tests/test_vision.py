@@ -254,9 +254,13 @@ def test_a_name_says_whether_its_backbone_has_a_text_tower():
     assert [name for name in joint + others if vision.has_text_tower(name)] == joint
 
 
+@pytest.mark.skipif(not Path("/proc/cpuinfo").exists(), reason="needs Linux's list of the CPU's flags")
+def test_the_installed_torch_says_of_bf16_what_the_cpu_does():
+    assert vision.has_bf16("cpu") == ("avx512_bf16" in Path("/proc/cpuinfo").read_text())
+
+
 @pytest.mark.parametrize("found", [True, False])
 def test_a_cpu_is_asked_whether_it_has_bf16(monkeypatch, found):
-    assert vision.has_bf16("cpu") in (True, False)  # the installed torch answers
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict(avx512_bf16=found), raising=False)
     assert vision.has_bf16("cpu") == found and not vision.has_bf16("mps")
 

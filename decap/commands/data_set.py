@@ -4,6 +4,7 @@ import os
 import sys
 from argparse import Namespace
 from collections import Counter
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain
@@ -24,9 +25,10 @@ from decap.images import cache
 from decap.pipeline.summary import Summary
 from decap.result import FAILED, Result
 from decap.review import fates, outputs, reviewing, show, write_back
-from decap.review.batch import Outcome, Outcomes, Run
 from decap.review.fates import Fate
-from decap.rows import KEYS, OPTIONS, Runner
+from decap.rows import BATCH, KEYS, OPTIONS, Job, Outcome, Runner
+
+Outcomes = Generator[Outcome, None, None]
 
 
 def main(args: Namespace) -> None:
@@ -123,11 +125,35 @@ def _from_model(args: Namespace, rows: list[Record], paths: dict[Any, Path]) -> 
         captioner.compile()
     options = {name: getattr(args, name) for name in OPTIONS} | dict(cache_dir=cache_dir)
     seeds = range(args.seed, args.seed + args.samples)
-    runs = [Run(Runner(captioner, **options | dict(seed=seed)), paths, args.input) for seed in seeds]
-    runs[0].warn_of_unknown_words(rows)
-    if len(runs) == 1:
-        return runs[0].over(rows, progress=True)
-    return (outcome for samples in zip(*(run.over(rows) for run in runs), strict=True) for outcome in samples)
+    runners = [Runner(captioner, **options | dict(seed=seed)) for seed in seeds]
+    _warn_of_unknown_words(args, rows, runners[0])
+    return _outcomes(args, rows, paths, runners)
+
+
+def _warn_of_unknown_words(args: Namespace, rows: list[Record], runner: Runner) -> None:
+    typed = [word for row in rows for word in runner.typed_words(row.given, row.control)]
+    unknown = runner.unknown(typed)
+    if unknown:
+        warn(terminal.about_unknown_words(unknown, not args.steps, len(unknown) / len(typed) if args.input else None))
+
+
+def _outcomes(args: Namespace, rows: list[Record], paths: dict[Any, Path], runners: list[Runner]) -> Outcomes:
+    """Each row's, from each runner. A row that can't be done is named with its line, and the others go on."""
+
+    def job(row: Record) -> Job:
+        photo = paths.get(row.image_id)
+        problem = row.problem or ("" if photo else f"{row.image_id}: no such photo")
+        return Job(photo, row.given, row.control, row.image_id, problem, row.question)
+
+    finished = [runner.over(map(job, rows)) for runner in runners]
+    with tqdm(rows, unit="row", mininterval=2, disable=len(rows) <= BATCH) as counted:
+        for number, (row, *samples) in enumerate(zip(counted, *finished, strict=True), 1):
+            if samples[0].result.problem:
+                where = f"{args.input}: line {row.line}: " if row.line else f"{args.input}: row {number}: "
+                is_named = row.problem or not args.input  # a reader's problem has its file and line already
+                warn(("" if is_named else where) + samples[0].result.problem)
+            for outcome in samples:
+                yield replace(outcome, row=row, number=number, photo=paths.get(row.image_id))
 
 
 def _deliver(
@@ -142,11 +168,11 @@ def _deliver(
         for outcome in chain([first], outcomes):
             row, result = outcome.row, outcome.result
             summary.add(row.given, result, outcome.unknown)
-            add(row, result, outcome.problem)
-            if result and outcome.photo:
+            add(row, result)
+            if result.status != FAILED and outcome.photo:
                 _print(args, outcome, outcome.photo, result, ids.get(outcome.number))
             fate = fates.fate_of(row.given, result, args.drop_above, args.prefix)
-            decided.append((fate, result.caption if result else row.given))
+            decided.append((fate, result.caption))
             if fate == Fate.HELD_BACK:
                 doubtful.append(row.image_id)
             if args.html:

@@ -1,13 +1,13 @@
 """What sample.py says of one photo: warnings on standard error, then the trace if it was asked for, and the caption."""
 
 from argparse import Namespace
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from decap.cli import printable, some, warn
-from decap.english.text import words
 from decap.result import MISMATCH, UNJUDGED, Result
 from decap.review import show
 from decap.review.fates import is_doubtful_writing
+from decap.rows import typed_words
 
 
 def report(result: Result, args: Namespace, known: Collection[str]) -> None:
@@ -18,10 +18,6 @@ def report(result: Result, args: Namespace, known: Collection[str]) -> None:
     if args.trace:
         print(show.trace(result))
     print(printable(result.caption, "\n"))
-
-
-def typed_words(caption: str, control: Iterable[str]) -> list[str]:
-    return words(" ".join([caption, *(each.rpartition(":")[2] for each in control)]))
 
 
 def about_unknown_words(unknown: list[str], careful: bool, share: float | None = None) -> str:

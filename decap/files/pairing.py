@@ -29,13 +29,8 @@ def items(records: list[Record], task: str) -> tuple[list[Record], list[list[str
     return rows, references
 
 
-def match(predictions: list[Record], references: list[Record]) -> tuple[list[str], list[list[str]]]:
-    """Pair predictions with their references: by sample_id where both sides have one, otherwise by photo."""
-    paired = pair(predictions, references)
-    return [item.prediction for item in paired], [item.references for item in paired]
-
-
 def pair(predictions: list[Record], references: list[Record]) -> list[Item]:
+    """Pair predictions with their references: by sample_id where both sides have one, otherwise by photo."""
     by_row = all(record.sample_id is not None for record in predictions + references)
 
     def name_of(photo: str, record: Record) -> str:

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from decap.cli import some
 from decap.files import headers
 from decap.pipeline.shards import NOT_DOWNLOADED, Broken, Columns, Shard, reading
-from decap.rows import BATCH, KEYS, SEVERAL, Row
+from decap.rows import BATCH, KEYS, SEVERAL, Job
 
 
 def batches(path: Path, columns: list[str] | None = None, size: int = BATCH, unit: str = "us") -> Iterator[Any]:
@@ -61,7 +61,7 @@ class Parquet:
         with reading("Parquet"):
             return pq.read_metadata(self.shard.path).num_rows
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[Job]:
         for row in cells(self.shard.path, self._used):
             photo, problem = _photo(row[self.image], self.folder), ""
             if photo is None and self.error and row[self.error]:
@@ -69,7 +69,7 @@ class Parquet:
             elif photo is None:
                 problem = f"no photo under {self.image}"
             given = row[self.caption] if self.caption else None
-            yield Row(photo, given or "", key=row[self.key] if self.key else None, problem=problem)
+            yield Job(photo, given or "", key=row[self.key] if self.key else None, problem=problem)
 
 
 def _photo(cell: Any, folder: Path) -> Any:

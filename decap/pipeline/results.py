@@ -16,7 +16,7 @@ from decap.pipeline import parquet
 from decap.pipeline.shards import NOT_DOWNLOADED, Broken
 from decap.result import CHANGED, FAILED, UNJUDGED, Doubt, Result
 from decap.review.show import placed_doubts
-from decap.rows import Row
+from decap.rows import Job
 from noise import Edit
 
 FORMAT = 2  # Release 0.3 wrote 1, whose columns end at `problem`
@@ -29,7 +29,7 @@ _COLUMNS |= dict(doubts=_TEXT, problem=_TEXT, proposal=_TEXT, remaining=_NUMBER,
 Cells = dict[str, Any]  # a row of a result file
 
 
-def cells_of(number: int, row: Row, result: Result, photo_sha256: str | None) -> Cells:
+def cells_of(number: int, row: Job, result: Result, photo_sha256: str | None) -> Cells:
     original = _original(row)
     trace = dict(start=result.start, edits=result.edits, offered=result.offered, unjudged=result.unjudged)
     cells = dict(row=number, key=row.key, original=original, photo_sha256=photo_sha256)
@@ -41,7 +41,7 @@ def cells_of(number: int, row: Row, result: Result, photo_sha256: str | None) ->
     return {name: _storable(cell) for name, cell in cells.items()}
 
 
-def is_about(cells: Cells, row: Row) -> bool:
+def is_about(cells: Cells, row: Job) -> bool:
     """Whether a result is that of this row: by its key and caption, and not by its place alone."""
     if row.problem and cells["status"] != _status_with(row.problem):
         return False
@@ -52,7 +52,7 @@ def _status_with(problem: str) -> str:
     return UNJUDGED if problem.startswith(NOT_DOWNLOADED) else FAILED
 
 
-def _original(row: Row) -> str:
+def _original(row: Job) -> str:
     return row.given if isinstance(row.given, str) else ""
 
 

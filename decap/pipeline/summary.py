@@ -24,9 +24,9 @@ class Summary:
         self.unknown: Counter[str] = Counter()
         self.words: Counter[str] = Counter()  # "all" and "unknown"
 
-    def add(self, original: str, result: Result | None, unknown: Sequence[str] = ()) -> None:
+    def add(self, original: str, result: Result, unknown: Sequence[str] = ()) -> None:
         """One row, with those of its words that the model doesn't know."""
-        if result is None or result.status == FAILED:
+        if result.status == FAILED:
             self.statuses[FAILED] += 1
             return
         self.statuses[result.status] += 1

@@ -23,7 +23,7 @@ from decap.files.photo_ids import is_photo_name
 from decap.pipeline import metadata, samples
 from decap.pipeline.samples import CAPTIONS, Member, Sample
 from decap.pipeline.shards import Columns, Shard, reading
-from decap.rows import Row
+from decap.rows import Job
 
 MAX_PHOTO = 500 * 10**6  # bytes
 MAX_TEXT = 16 * 10**6  # bytes, of a .txt or a .json
@@ -80,10 +80,10 @@ class Tar:
         if _TABLE.search(member.name) and member.stem:
             self._strays["table"] = member.name
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[Job]:
         with reading("a tar"), tarfile.open(self.shard.path, "r:") as tar:
             for sample in samples.samples_in(tar, self.columns):
-                row = Row(None, key=printable(sample.key))
+                row = Job(None, key=printable(sample.key))
                 try:
                     row.given = self._caption(tar, sample)
                     row.photo = _read(tar, sample.parts[self._needed_photo(sample)], MAX_PHOTO)

@@ -29,7 +29,7 @@ from decap.pipeline.summary import Summary
 from decap.pipeline.tars import Tar
 from decap.result import FAILED
 from decap.review.fates import Fate, fate_of
-from decap.rows import BATCH, OPTIONS, Row, Runner
+from decap.rows import BATCH, OPTIONS, Job, Runner
 
 Reader = Tar | Parquet
 _FIRST_CAUTION = 0.82  # the default when result files had format 1
@@ -136,7 +136,7 @@ class Worker:
         """For each row. Only the `outdated` are checked, if those are given. Photos' files are added to `holds`."""
         digests: dict[int, str | None] = {}
 
-        def wanted() -> Iterator[Row]:
+        def wanted() -> Iterator[Job]:
             for number, row in enumerate(reader.rows(), 1):
                 if isinstance(row.photo, Path) and os.path.isfile(row.photo):
                     found = row.photo.stat()  # one photo stands for all that are as private
@@ -225,7 +225,7 @@ def _outdated(reader: Reader, file: Path) -> set[int] | None:
     return numbers
 
 
-def _photo_digest(row: Row) -> str | None:
+def _photo_digest(row: Job) -> str | None:
     """Of a photo that a row names by its path. It is empty for one that can't be read."""
     if not isinstance(row.photo, Path):
         return None

@@ -18,9 +18,9 @@ class Fate(str, Enum):
     DROPPED = "dropped"
 
 
-def fate_of(original: str, result: Result | None, drop_above: float | None = None, prefix: str = "") -> Fate:
+def fate_of(original: str, result: Result, drop_above: float | None = None, prefix: str = "") -> Fate:
     """Of the result, this reads only `status`, `suspicion` and `remaining`."""
-    if result is None or result.status in (FAILED, UNJUDGED):
+    if result.status in (FAILED, UNJUDGED):
         return Fate.UNCHECKED
     suspicion = result.suspicion if result.remaining is None else result.remaining
     if drop_above is not None and (suspicion or 0) > drop_above:

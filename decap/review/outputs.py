@@ -15,7 +15,7 @@ from decap.cli import InputError
 from decap.files import guards
 from decap.files.records import Record
 from decap.files.sheets import guard
-from decap.result import CHANGED, FAILED, Result
+from decap.result import FAILED, Result
 from decap.review import show
 
 _COLUMNS = "image", "original", "caption", "status", "suspicion", "doubts", "unjudged", "proposal", "problem"
@@ -45,9 +45,9 @@ def _without_none(fields: dict[str, Any]) -> dict[str, Any]:
 def results_file(
     path: Path | None, source: Path | None = None, holds: Iterable[Path] = ()
 ) -> Iterator[Callable[..., None]]:
-    """Yields add(row, result, problem=""). The file is valid after each call, so a stopped run keeps what it had."""
+    """Yields add(row, result). The file is valid after each call, so a stopped run keeps what it had."""
     if path is None:
-        yield lambda row, result, problem="": None
+        yield lambda row, result: None
         return
     real = path.resolve() if path.is_symlink() else path  # it is written through the link
     with guards.make_way(real, source), path.open("wb", buffering=0) as file:
@@ -84,14 +84,14 @@ def _sheet_line(cells: Iterable[str]) -> bytes:
     return line.getvalue().encode(errors="replace")
 
 
-def _add_to_sheet(file: io.FileIO, row: Record, result: Result | None, problem: str = "") -> None:
+def _add_to_sheet(file: io.FileIO, row: Record, result: Result) -> None:
     cells: dict[str, object] = dict(image=row.image_id, original=row.given)
-    if result is None:
-        cells.update(caption=row.given, status=FAILED, problem=problem)
+    if result.status == FAILED:
+        cells.update(caption=row.given, status=FAILED, problem=result.problem)
     else:
         cells.update(
             caption=result.caption,
-            status=result.status if result.caption == row.given else CHANGED,  # a caller's own Result may not say
+            status=result.status,
             suspicion=result.suspicion,
             doubts="; ".join(map(show.describe, result.main_doubts())),
             unjudged=", ".join(result.unjudged),
@@ -100,8 +100,8 @@ def _add_to_sheet(file: io.FileIO, row: Record, result: Result | None, problem: 
     _append(file, _sheet_line(guard(cells.get(column)) for column in _COLUMNS))
 
 
-def _add_to_array(file: io.FileIO, row: Record, result: Result | None, problem: str = "") -> None:
-    if result is None:
+def _add_to_array(file: io.FileIO, row: Record, result: Result) -> None:
+    if result.status == FAILED:
         return
     image_id = row.image_id if row.id is None else row.id
     entry = _without_none(dict(image_id=image_id, caption=result.caption, sample_id=row.sample_id))

@@ -5,7 +5,8 @@ import re
 import shlex
 import sys
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,12 +20,12 @@ from decap.migrations import reviews
 from decap.migrations.reading import OldRow, rows_as_in_0_2
 from decap.result import CHANGED, KEPT, Result
 from decap.review import decisions, page
-from decap.review.batch import Outcome, Outcomes
 from decap.review.fates import Fate, fate_of
 from decap.review.identity import Source, data_set_of
+from decap.rows import Outcome, failed
 
 
-def from_decisions(args: Namespace, rows: list[Record]) -> Outcomes:
+def from_decisions(args: Namespace, rows: list[Record]) -> Generator[Outcome, None, None]:
     captions = decisions.read(
         args.reviewed, rows, _source(args), partial(_photos, args, rows), partial(_old_rows, args)
     )
@@ -33,9 +34,9 @@ def from_decisions(args: Namespace, rows: list[Record]) -> Outcomes:
         status = KEPT if caption == row.given else CHANGED
         if row.problem and status == KEPT:
             warn(row.problem)
-            yield Outcome(index + 1, row, None, problem=row.problem)
+            yield replace(failed(row, row.problem), number=index + 1)
         else:
-            yield Outcome(index + 1, row, None, Result(words(caption), [], caption, status=status))
+            yield Outcome(row, Result(words(caption), [], caption, status=status), number=index + 1)
 
 
 def _photos(args: Namespace, rows: list[Record]) -> dict[Any, Path]:
@@ -58,7 +59,7 @@ def write_page(args: Namespace, outcomes: list[Outcome], holds: Iterable[Path] =
     entries = []
     for outcome in outcomes:
         row, result = outcome.row, outcome.result
-        entry = page.Entry(outcome.number, str(row.image_id), row.given, outcome.photo, result, outcome.problem)
+        entry = page.Entry(outcome.number, str(row.image_id), row.given, outcome.photo, result, result.problem or "")
         entry.prefix, entry.column = outcome.prefix.strip(), row.column
         entry.applied = in_place and fate_of(row.given, result, prefix=args.prefix) == Fate.CHANGES
         entries.append(entry)

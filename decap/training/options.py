@@ -35,7 +35,7 @@ def settings_for(
 
     given = dict(PAPER) if recipe == "paper" else {}  # no size or data set may add to the paper
     for name in asdict(Settings()):
-        if getattr(args, name, None) is not None:
+        if getattr(args, name) is not None:
             given[name] = getattr(args, name)
     if earlier is None:
         return Settings(**defaults | given)
