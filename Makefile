@@ -7,7 +7,7 @@ caption: .venv/ready
 test: .venv/ready-to-test
 	OMP_NUM_THREADS=1 .venv/bin/python -m pytest -q -rsfE -n auto --maxprocesses 4 --dist loadfile $(FLAGS)
 
-.venv/ready: requirements.txt pyproject.toml
+.venv/ready: requirements.txt
 	$(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install -r requirements.txt
 	touch $@

@@ -14,16 +14,23 @@ _PACKAGE = Path(__file__).resolve().parent
 INSTALLED = (_PACKAGE / "sample.py").exists()  # setup.py puts the scripts into the package
 ROOT = _PACKAGE if INSTALLED else _PACKAGE.parent  # of the scripts and assets/
 
-if not INSTALLED and str(ROOT) not in sys.path:  # after `pip install -e .`
-    sys.path.append(str(ROOT))
+
+def _check_not_hidden(*scripts: str) -> None:
+    for script in scripts:
+        found = Path(getattr(find_spec(script), "origin", None) or script)
+        if found.resolve().parent != ROOT:
+            raise ImportError(f"{found} hides DECap's {script}.py. Install it without -e: pip install {ROOT}")
 
 
 def __getattr__(name: str) -> ModuleType:
     """In a checkout, `from decap import sample` gives the script, as it does once installed."""
     if INSTALLED or name not in SCRIPTS:
         raise AttributeError(f"module 'decap' has no attribute {name!r}")
-    for script in SCRIPTS:
-        found = Path(getattr(find_spec(script), "origin", None) or script)
-        if found.resolve().parent != ROOT:
-            raise ImportError(f"{found} hides DECap's {script}.py. Install it without -e: pip install {ROOT}")
+    _check_not_hidden(name)
     return import_module(name)
+
+
+if not INSTALLED:
+    if str(ROOT) not in sys.path:  # after `pip install -e .`
+        sys.path.append(str(ROOT))
+    _check_not_hidden("data", "model", "noise", "sample")  # which nearly all of the package imports

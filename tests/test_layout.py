@@ -15,7 +15,7 @@ from decap.cli import ROOT
 GUIDE = (ROOT / "docs" / "forking.md").read_text("utf-8")
 SCRIPTS = {"data", "evaluate", "model", "noise", "sample", "train"}
 # Each imports only from the scripts, and from those before it.
-LAYERS = """__init__ cli result settings english files images dataset migrations recipe checking rows captioner training
+LAYERS = """__init__ cli result settings english files images dataset migrations recipe checking rows captioner pictures training
 review pipeline commands __main__""".split()
 
 
@@ -81,7 +81,6 @@ def test_every_function_that_the_guide_names_is_there():
 def test_the_guides_fifth_operation_is_learned_and_used(shapes, tmp_path):
     for file in ROOT.glob("*.py"):
         shutil.copy(file, tmp_path)
-    shutil.copytree(ROOT / "decap", tmp_path / "decap")
     source = (ROOT / "noise.py").read_text("utf-8")
     for diff in re.findall(r"(?s)```diff\n(.*?)```", GUIDE):
         lines = diff.splitlines(keepends=True)

@@ -44,7 +44,7 @@ def test_the_python_examples_run(page, capsys):
 
 
 def test_every_link_between_the_docs_leads_to_a_heading():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md")]:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             target = page.parent / file if file else page
             assert target.exists(), (page, file)
