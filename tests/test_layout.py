@@ -15,8 +15,8 @@ from decap.cli import ROOT
 GUIDE = (ROOT / "docs" / "forking.md").read_text("utf-8")
 SCRIPTS = {"data", "evaluate", "model", "noise", "sample", "train"}
 # Each imports only from the scripts, and from those before it.
-LAYERS = """__init__ cli result settings english files images dataset migrations recipe checking rows captioner pictures training
-review pipeline commands __main__""".split()
+LAYERS = """__init__ cli result settings english files images dataset migrations recipe checking rows
+captioner pictures training review pipeline commands __main__""".split()
 
 
 @pytest.fixture(scope="module")

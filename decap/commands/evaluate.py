@@ -152,7 +152,7 @@ def _from_task(args: argparse.Namespace) -> list[list[Item]]:
 
 
 def save(args: argparse.Namespace, scored: list[Item], by_item: dict[str, np.ndarray]) -> None:
-    source = Path(args.predictions or args.dataset)
+    source = Path(args.predictions[0] if args.predictions else args.dataset)
     if args.save_predictions:
         with make_way(args.save_predictions, source), atomic(args.save_predictions, _caption_files(args)) as part:
             _save_predictions(part, scored)
