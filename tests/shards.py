@@ -17,7 +17,7 @@ def pictures(count):
 
     rng, rows = random.Random(1), []
     for i in range(count):
-        image, caption = data._scene(rng)
+        image, caption = data._one_or_two_shapes(rng)
         if i % 3 == 0:
             absent = next(colour for colour in data.COLOURS if colour not in caption)
             caption = caption.replace(caption.split()[1], absent, 1)
