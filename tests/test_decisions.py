@@ -84,10 +84,10 @@ def test_a_list_of_photos_takes_its_export_again_after_it_has_gained_a_column(ap
 @pytest.mark.parametrize("keys", [slice(None), slice(4)], ids=["today's", "0.2's"])
 def test_a_write_that_stopped_halfway_is_finished_and_a_third_run_writes_nothing(apply, keys):
     folder = folder_of(Path("set"), dict(a="A cat.", b=None, c="A cat.\nA hat."))
-    entries = exported(folder, {1: "A dog.", 2: "A beach.", 3: "A dog\nnaps."})
+    entries = exported(folder, {1: "A dog.", 2: "A beach.", 3: "A dog.\nIt naps."})
     entries = [dict(list(entry.items())[keys]) for entry in entries]
     assert apply(entries[:1], folder)[1] == apply(entries, folder)[1] == 0
-    assert sidecars(folder) == dict(a="A dog.", b="A beach.", c="A dog naps.\nA hat.")
+    assert sidecars(folder) == dict(a="A dog.", b="A beach.", c="A dog. It naps.\nA hat.")
     before = sorted(folder.iterdir())
     errors, status = apply(entries, folder)
     assert status == 0 and "0 changed" in errors and sorted(folder.iterdir()) == before
