@@ -73,6 +73,8 @@ def test_a_colour_belongs_to_its_noun():
         ("A beach. A chairlift carries passengers overhead.", "chairlift", "A beach."),
         ("A cat sleeps. A dog sits nearby, suggesting that it is a pet.", "dog", "A cat sleeps."),
         ("A cat naps. A surfboard is behind it.\n\nThe sun shines.", "surfboard", "A cat naps.\n\nThe sun shines."),
+        ("A cat naps. A surfboard is behind it.\n\n## The sky", "surfboard", "A cat naps.\n\n## The sky"),
+        ("A cat naps. A surfboard is behind it. **Rain** falls.", "surfboard", "A cat naps. **Rain** falls."),
         ("A cat. A surfboard is behind the cat. The surfboard is red and its fin is blue.", "surfboard", "A cat."),
         ("A room with a bed, a sink, and a lamp. The sink is white.", "sink", "A room with a bed and a lamp."),
         ("A street with a red car and a blue car.", "car", "A street with a red car."),

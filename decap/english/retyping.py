@@ -207,7 +207,8 @@ def _delete(pieces: list[_Piece], i: int) -> None:
         rest = after.lstrip(_PAUSES + STOPS)
         if after.count("\n") > before.count("\n") and not (opens or closes):  # its paragraph still ends here
             before = before.rstrip() + after.removesuffix(rest).lstrip(STOPS + " ")
-        following.gap = _merged(before, rest, opens, closes)
+        is_apart = not closes and re.search(r"\s", after.removesuffix(rest))  # from a quote or heading that follows
+        following.gap = _merged(before, " " + rest if is_apart else rest, opens, closes)
     else:
         following.gap = _merged(before, after, opens and i > 0, closes)
     if gone.starts:
