@@ -39,6 +39,9 @@ def test_a_sentence_is_one_caption_wherever_it_was_wrapped(sidecar, width):
         "A cat with green\neyes",
         "1girl, solo,\nlong hair",
         "A bridge. It is called the Golden\nGate.",
+        "A woman in a red coat walks her small brown dog through Central\nPark on a sunny day.",
+        'A red sign that says\n"Stop" in white.',
+        "A jersey with the number\n23 on it.",
     ],
 )
 def test_it_needs_neither_a_capital_nor_a_full_stop(sidecar, text):
@@ -52,6 +55,7 @@ def test_it_needs_neither_a_capital_nor_a_full_stop(sidecar, text):
         "A cat on a bed\nA cat is sleeping.\nCats play",
         "A cat on a bed\na cat is sleeping\nA cat.",
         "A man with a hat on\nA man walks.",
+        "A man rides a wave\nSurfers wait.\nTwo surfers\n2 men in the sea",
         'A sign says "Stop."\nsigns by a road',
         "A cat .\nin a window , a cat sits .",
         "一只猫\n一只狗",

@@ -10,6 +10,7 @@ _JSON = re.compile(r'\{\s*"|\[\s*[{"]')
 _MARKDOWN = re.compile(r"#{1,6} |[-*+•>] |\*\*")
 _FINISHED = re.compile(r"[.!?。！？…][\"'”’)\]]{0,3}$")
 _INNER_STOP = re.compile(r"[a-z][.!?] [A-Z]")
+_FULL_LINE = 60  # characters. Text is seldom wrapped at fewer, and most captions of one line are shorter
 _OPENERS = set("a an the this there some two three four several many".split())  # a caption's usual first words
 _LINKS = set(  # no caption starts with one of these in lower case, and hardly any ends with one
     """and or but of with without to from at by for in into on onto under near behind beside between against as than
@@ -81,8 +82,9 @@ def _goes_on(before: str, line: str, began_with_capital: bool, reaches_a_stop: b
         return False
     if tail in _LINKS or tail in ("a", "an", "the") or tail.endswith((",", ";", "-")):
         return True
-    if not head[0].islower():  # a name, in the middle of a text of several sentences
-        return bool(_INNER_STOP.search(before))
+    if not head[0].islower():  # a name, a number or a quotation. Another caption could start so too
+        may_wrap = len(before) >= _FULL_LINE or not head[0].isalpha()
+        return bool(_INNER_STOP.search(before)) or (may_wrap and began_with_capital and reaches_a_stop)
     if is_opener:
         return began_with_capital and reaches_a_stop
     return head in _LINKS or began_with_capital or reaches_a_stop
