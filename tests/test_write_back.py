@@ -257,6 +257,26 @@ def test_a_folder_written_elsewhere_is_a_whole_data_set(make, tmp_path, files):
     assert givens(target) == ["A cat.", "A dog."] and contents(source) == before
 
 
+def test_a_photos_json_goes_with_it_and_its_repeat_of_the_caption_follows(make, tmp_path):
+    notes = dict(a='{"url": "x", "caption": "one", "n": 1.50}', b='{"caption": "other"}', c='{"caption": "cut', d="{}")
+    for name, text in notes.items():
+        make(f"set/{name}.jpg"), make(f"set/{name}.json", text)
+    for name in "abd":
+        make(f"set/{name}.txt", "one")
+    source, target = tmp_path / "set", tmp_path / "new"
+    before = contents(source)
+    write_back(source, target, {})
+    assert contents(target) == before
+    write_back(source, target, {0: "two", 1: "two"}, dropped={3}, without={source / "d.jpg"})
+    assert not list(target.glob("d.*")) and read(target, lenient=True)[2].problem
+    write_back(source, source, {0: "two", 1: "two"})
+    for folder in source, target:
+        assert [(folder / f"{name}.json").read_text() for name in "ab"] == [
+            notes["a"].replace("one", "two"),
+            notes["b"],
+        ]
+
+
 def test_two_photos_that_would_share_a_sidecar_are_refused(make, tmp_path):
     make("a.jpg"), make("a.png")
     with pytest.raises(InputError, match="a.txt: would hold the captions of both"):
@@ -312,6 +332,41 @@ def test_another_file_in_the_way_is_kept(make, tmp_path, capsys):
     write_back(make("x.csv", "a.jpg,one"), make("y.csv", "my taxes"), {0: "two"})
     assert contents(tmp_path) == {"x.csv": b"a.jpg,one", "y.csv": b"a.jpg,two", "y.csv.bak": b"my taxes"}
     assert "y.csv.bak" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ("a.jpg metadata.csv", "b.jpg metadata.csv"),
+        ("a.jpg metadata.csv", "more/b.jpg more/b.txt"),
+        ("a.jpg a.txt", "a.png a.txt"),
+    ],
+)
+def test_another_data_sets_photos_do_not_lose_their_captions(make, tmp_path, ours, theirs):
+    for folder, names in ("val", ours), ("out", theirs):
+        for name in names.split():
+            make(f"{folder}/{name}", f"file_name,text\n{names.split()[0]},{folder}")
+    with pytest.raises(InputError, match="would lose its caption"):
+        check(tmp_path / "val", tmp_path / "out")
+
+
+def test_the_old_copy_of_a_photo_that_was_renamed_is_named(make, tmp_path, capsys):
+    make("set/new.jpg"), make("out/old.jpg"), make("out/old.txt", "one")
+    write_back(tmp_path / "set", tmp_path / "out", {0: "one"})
+    assert "which stay: old.jpg" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+def test_a_folder_of_links_to_the_input_is_not_taken_for_a_copy(make, tmp_path, link):
+    source, target = tmp_path / "set", tmp_path / "out"
+    target.mkdir()
+    link(make("set/a.jpg"), target / "a.jpg")
+    check(source, target)
+    with pytest.raises(InputError, match="a.jpg under another name"):  # it would stay, though its row is dropped
+        check(source, target, drops=True)
+    link(make("set/a.txt"), target / "a.txt")
+    with pytest.raises(InputError, match="a.txt under another name"):
+        check(source, target)
 
 
 def test_in_place_a_link_stays_a_link(make, tmp_path):

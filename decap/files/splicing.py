@@ -67,6 +67,16 @@ def edited(
     return new.encode(new_encoding)
 
 
+def followed(data: bytes, new: dict[str, str]) -> bytes:
+    """The .json beside a sidecar, as img2dataset writes one. If its `caption` repeats an old one, it gets the `new`."""
+    try:
+        document = Document(data.decode())
+        caption = new[with_plain_line_ends(document.content["caption"].strip())]
+        return _spliced(document.text, _json_splices(document, {("caption",): caption}, data.isascii())).encode()
+    except (ValueError, RecursionError, KeyError, TypeError, AttributeError):  # it is no such file, or no repeat
+        return data
+
+
 def _as_stored(file: CaptionFile, number: int, caption: str) -> str:
     """A record's new caption with the old one's markers, and as its layout can hold it."""
     if number in file.markers:

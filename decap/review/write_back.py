@@ -12,12 +12,12 @@ from itertools import accumulate
 from pathlib import Path
 
 from decap.cli import InputError, some, warn
-from decap.files.folders import shared_sidecars
+from decap.files.folders import listing, shared_sidecars
 from decap.files.formats import refusal
 from decap.files.guards import atomic, back_up, make_folder, same
-from decap.files.photo_ids import is_photo_name, masked_stem, masks_among, walk
+from decap.files.photo_ids import is_photo_name, masked_stem, masks_among, photos_in, walk
 from decap.files.records import caption_files, files_read
-from decap.files.splicing import edited
+from decap.files.splicing import edited, followed
 
 _JSON_SUFFIXES = ".json", ".jsonl"
 _SHEET_SUFFIXES = ".csv", ".tsv"
@@ -31,7 +31,7 @@ def check(source: Path, target: Path, drops: bool = False) -> None:
     if not target.parent.is_dir():
         raise InputError(f"{target}: there is no such folder as {target.parent}")
     if source.is_dir():
-        _check_folder(source, target, in_place)
+        _check_folder(source, target, in_place, drops)
     elif target.exists() and not target.is_file():
         raise InputError(f"{target}: is not a file, but {source} is. Give --write-back a file's name")
     elif not in_place:
@@ -54,7 +54,7 @@ def _check_suffix(source: Path, target: Path) -> None:
         raise InputError(f"{target}: --write-back keeps the layout of {source}, so give it a name that ends the same")
 
 
-def _check_folder(source: Path, target: Path, in_place: bool) -> None:
+def _check_folder(source: Path, target: Path, in_place: bool, drops: bool) -> None:
     for sidecar, photos in shared_sidecars(source).items():
         raise InputError(f"{sidecar}: would hold the captions of both {some(photos)}. Rename one of the photos")
     if in_place:
@@ -65,10 +65,35 @@ def _check_folder(source: Path, target: Path, in_place: bool) -> None:
         raise InputError(f"{target}: --write-back gives a folder back as a folder. For one file, use --output")
     if target.resolve().is_relative_to(source.resolve()) or source.resolve().is_relative_to(target.resolve()):
         raise InputError(f"{target}: one of it and {source} is inside the other. Give --write-back a folder apart")
-    for photo in _pictures(source):
+    if target.exists():
+        _check_what_it_holds(source, target, drops)
+
+
+def _check_what_it_holds(source: Path, target: Path, drops: bool) -> None:
+    """The folder may have an earlier copy, another data set, or links into the source."""
+    advice = "Give --write-back a new folder"
+    files, photos = listing(source), _pictures(source)
+    for photo in photos:
         copy = target / photo.relative_to(source)
         if copy.exists() and not filecmp.cmp(photo, copy):
-            raise InputError(f"{copy}: is another photo than {photo}. Give --write-back a new folder")
+            raise InputError(f"{copy}: is another photo than {photo}. {advice}")
+    for file in [file for file, _ in files] + (photos if drops else []):
+        copy = target / file.relative_to(source)
+        if same(file, copy):
+            raise InputError(f"{copy}: is {file} under another name. {advice}")
+
+    # A sidecar is for the photos of its stem, and a metadata file for all under its folder.
+    stems = {photo.with_suffix("").relative_to(source) for _, photo in files if photo}
+    folders = {file.parent.relative_to(source) for file, photo in files if not photo}
+    for name in _strangers(source, target):
+        if name.with_suffix("") in stems or folders.intersection(name.parents):
+            raise InputError(f"{target / name}: is not in {source}, and would lose its caption. {advice}")
+
+
+def _strangers(source: Path, target: Path) -> list[Path]:
+    """The photos that only the target has, by their paths within it."""
+    names = [photo.relative_to(target) for photo in photos_in(target)]
+    return [name for name in names if not os.path.lexists(source / name)]
 
 
 def write_back(
@@ -104,6 +129,13 @@ def write_back(
             if caption != record.given:
                 changes[number] = caption
         gone = {number for number in range(len(file.records)) if start + number in dropped}
+        beside = file.path.with_suffix(".json")
+        if not file.layout and beside.is_file() and (changes or not in_place):
+            if any(source / str(record.image_id) in left_out for record in file.records):
+                left_out.add(beside)
+            else:  # in place it goes first: once the sidecar is written, a second run has no change to follow
+                new = {file.records[number].given: caption for number, caption in changes.items()}
+                contents[beside] = followed(contents.get(beside) or beside.read_bytes(), new)
         if not file.layout and len(gone) == len(file.records) > 0:
             left_out.add(file.path)
             contents.pop(file.path, None)
@@ -114,6 +146,8 @@ def write_back(
     if source.is_dir() and not in_place:
         _remove_copies(left_out, source, target)
         written += _copy_photos(source, target, left_out)
+        if strangers := _strangers(source, target):
+            warn(f"{target}: also holds photos that {source} lacks, which stay: {some(strangers)}")
     photos = {file.path: source / str(file.records[0].image_id) for file in files if not file.path.exists()}
     return written + _put(contents, source, target, photos)
 
