@@ -191,3 +191,5 @@ def test_a_run_spares_a_strangers_log_and_its_checkpoints_are_as_private_as_its_
     (tmp_path / "out/log.csv").unlink()
     fit(*flags)
     assert mode(tmp_path / "out/last.pt") == mode(tmp_path / "out/best.pt") == 0o600
+    fit(*flags, "--out-dir", tmp_path / "new")
+    assert mode(tmp_path / "new") == 0o700  # so not even a half-written one can be read
