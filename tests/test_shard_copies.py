@@ -230,6 +230,24 @@ def test_sparks_file_keeps_its_times_decimals_codecs_and_footer(tmp_path, unit, 
     assert pq.read_table(copy, coerce_int96_timestamp_unit=unit).equals(table.set_column(1, "text", [[NEW, "b"]]))
 
 
+@pytest.mark.parametrize(
+    "cells, written, wanted, kind",
+    [
+        (pa.array(["x"]), b"%\x00L\x1c", b"%\x08L\x4c", "ENUM"),
+        (pa.array([1], pa.time64("us")), b"l\x7c", b"l\x8c", "TIMESTAMP"),  # of 64 bits, beside Spark's
+    ],
+)
+def test_a_type_that_pyarrow_cannot_write_is_refused_and_not_changed(tmp_path, cells, written, wanted, kind):
+    path = tmp_path / "x.parquet"
+    table = pa.table(dict(jpg=[PHOTO], text=["a"], at=pa.array([1], pa.timestamp("us")), odd=cells))
+    pq.write_table(table, path, use_deprecated_int96_timestamps=True, store_schema=False)
+    before, name, after = path.read_bytes().partition(b"\x18\x03odd")  # its entry in the footer's Thrift
+    path.write_bytes(before + name + after.replace(written, wanted, 1))
+    assert pq.read_metadata(path).schema.column(3).logical_type.type == kind
+    with pytest.raises(Broken, match="would differ in the .*type of odd"):
+        copied(path, [NEW])
+
+
 @pytest.mark.parametrize("count, bits", [(100, 8), (126, 32)])
 def test_a_categorical_grows_only_if_it_must(tmp_path, count, bits):
     captions = [None] * 5 + [f"caption {i}" for i in range(count)]

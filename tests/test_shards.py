@@ -324,6 +324,29 @@ def test_a_strangers_file_is_not_replaced_even_where_ours_stood(run, two, name):
     assert f"{name}: is not" in message and status == 1 and files() == before
 
 
+def test_rows_that_the_user_took_out_of_a_copy_do_not_come_back(run, two):
+    run("--write-back fixed")
+    write_members("fixed/a.tar", {})
+    [message], status = run("--write-back fixed")
+    assert "fixed/a.tar: is not" in message and status == 1 and not read_members("fixed/a.tar")
+
+
+def test_a_copy_is_whole_without_its_note_after_a_kill(run, two, monkeypatch):
+    run("--write-back fixed")
+    with monkeypatch.context() as killed:
+        killed.setattr("decap.files.guards.remember", lambda *args: None)
+        run("--write-back fixed --drop-above 0.001")
+    assert run("--write-back fixed --drop-above 0.001")[1] == 0
+
+
+def test_the_copies_of_a_part_are_old_once_the_whole_is_written_there(run):
+    Path("shards/train").mkdir()
+    write_parquet("shards/train/a.parquet", ROWS[:1])
+    run("--write-back fixed --input shards/train")
+    err, status = run("--write-back fixed")
+    assert any(line.startswith("fixed/a.parquet: is an old copy") for line in err) and status == 1
+
+
 def test_moved_folders_are_known_by_their_content_and_an_unclear_result_is_kept(run, two):
     run("--write-back fixed --drop-above 0.001")
     assert 0 < summary()["dropped"] < 24
@@ -380,13 +403,16 @@ def test_failed_downloads_in_img2datasets_parquet_are_counted_apart(run):
     assert read_table("fixed/a.parquet")[1] == read_table("shards/a.parquet")[1]
 
 
-def test_img2datasets_files_layout_is_read_as_sidecars(run, expected):
+@pytest.mark.parametrize("is_finished", [True, False])
+def test_img2datasets_files_layout_is_read_as_sidecars(run, expected, is_finished):
     write_img2dataset(Path("shards/00000.tar"), ROWS[:2])
     shutil.unpack_archive("shards/00000.tar", "shards/00000")
     os.remove("shards/00000.tar")
-    Path("shards/00000_stats.json").write_text('{"successes": 2}')
+    if is_finished:
+        Path("shards/00000_stats.json").write_text('{"successes": 2}')
     assert run("--write-back fixed --cache-dir cache")[1] == 0
     assert Path("fixed/00000/00000.txt").read_text() == expected[0].caption
+    assert json.loads(Path("fixed/00000/00000.json").read_text())["caption"] == expected[0].caption
     assert expected[0].caption in Path("results/results.csv").read_text("utf-8")
 
 

@@ -105,6 +105,14 @@ def is_ours(path: Path, source: Path | None = None) -> bool:
         return False
 
 
+def was_changed(path: Path) -> bool:
+    """Whether we made a file of this name, and it now has other bytes."""
+    try:
+        return not _note_of(path).read_text().startswith(digest(path))
+    except (OSError, ValueError):
+        return False
+
+
 def _note_of(path: Path) -> Path:
     return NOTES / _name_of(path)
 

@@ -57,10 +57,10 @@ class Copy:
         if fault:
             raise Broken(f"is not written back, as the copy of {self.source.name} would differ in {fault}")
 
-    def is_at(self, path: Path) -> bool:
-        """Whether a file is this copy, under any --drop-above. Replacing it then loses nothing."""
+    def is_at(self, path: Path, any_dropped: bool) -> bool:
+        """Whether a file is this copy, or with `any_dropped` some of its rows. Replacing it then loses nothing."""
         try:
-            return not self._difference(path, any_dropped=True)
+            return not self._difference(path, any_dropped)
         except Broken:
             return False
 

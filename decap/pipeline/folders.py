@@ -58,9 +58,14 @@ def _check_summary(found: Found, output_dir: Path) -> None:
     if not summary.get("rows") or any(shard.results_in(output_dir).exists() for shard in found.shards):
         return
     for other in shards.files_under(output_dir, but=found.folder):
-        folder = (results.footer(other) or {}).get("folder")
-        if folder and not Path(folder).is_relative_to(os.path.realpath(found.folder)):
-            raise _refusal(file, f"about {found.folder} but {folder}", "--output-dir")
+        footer = results.footer(other) or {}
+        if not _is_within(footer, found):
+            raise _refusal(file, f"about {found.folder} but {footer['folder']}", "--output-dir")
+
+
+def _is_within(footer: dict, found: Found) -> bool:
+    """Whether a result may be of a shard under the input. Release 0.3's don't say."""
+    return "folder" not in footer or Path(footer["folder"]).is_relative_to(os.path.realpath(found.folder))
 
 
 def _is_unknown(path: Path, source: Path) -> bool:
@@ -87,9 +92,12 @@ def _check_copies(shard: Shard, folder: Path, worker: Worker) -> None:
     unknown = [file for file in shard.files if _is_unknown(folder / file.name, shard.path.parent)]
     if not unknown:
         return
+    # Rows that a moved copy lacks went by another --drop-above. From one that has changed, the user took them out.
+    is_moved = not any(guards.was_changed(folder / file.name) for file in unknown)
     ours = []
     with suppress(Broken):
-        ours = [copy.source for copy in worker.copies(shard)[0] if copy.is_at(folder / copy.source.name)]
+        copies, _ = worker.copies(shard, None if is_moved else worker.drop_above)
+        ours = [copy.source for copy in copies if copy.is_at(folder / copy.source.name, any_dropped=is_moved)]
     for file in unknown:
         if file not in ours:
             raise _refusal(folder / file.name, f"a copy of {file} as DECap left it", "--write-back")
@@ -173,12 +181,12 @@ def left_over(found: Found, done: list[Shard], folder: Path, output_dir: Path) -
         if stem in finished:  # but a.parquet may have become a.tar
             is_old = folder != output_dir and not source.exists() and guards.is_ours(file, source.parent)
         else:
-            is_old = _had_results(source, output_dir / name) or guards.is_ours(file, source.parent)
+            is_old = _had_results(source, found, output_dir / name) or guards.is_ours(file, source.parent)
         if is_old:
             old.append(file)
     return old
 
 
-def _had_results(source: Path, place: Path) -> bool:
+def _had_results(source: Path, found: Found, place: Path) -> bool:
     footer = results.footer(place.with_suffix(".parquet")) or {}
-    return bool(footer) and footer.get("folder") in (None, os.path.realpath(source.parent))
+    return bool(footer) and (_is_within(footer, found) or footer["folder"] == os.path.realpath(source.parent))

@@ -59,7 +59,10 @@ class Shard:
     @property
     def is_unpacked(self) -> bool:
         """Whether it only lists the photos and sidecars in a folder of its name, as in img2dataset's `files` layout."""
-        return not self.is_tar and self.stats is not None and self.path.with_suffix("").is_dir()
+        folder = self.path.with_suffix("")
+        if self.is_tar or not folder.is_dir():
+            return False
+        return self.stats is not None or (folder.name.isdecimal() and any(folder.glob("*.txt")))  # a stopped download
 
     def results_in(self, folder: Path) -> Path:
         return folder / self.name.with_suffix(".parquet")
