@@ -99,6 +99,7 @@ def test_each_photo_gets_its_own_caption(tmp_path, members, rows):
         ({"a.json": b'{"long_caption": "cat"}'}, "may be in long_caption"),
         ({"a.json": b'{"blip": [{"en": "a cat"}]}'}, "may be in blip"),
         ({"a.json": '{"zh": "一只猫"}'.encode()}, "may be in zh"),
+        ({"a.txt": "a cat".encode("utf-16-le")}, "not text"),
         ({"a.tags": b"cat, indoors"}, "may be in tags"),
         ({"a.en.txt": b"a cat"}, "may be in en.txt"),
         ({"captions/A.txt": b"a cat"}, "may be in captions/A.txt"),
@@ -140,6 +141,11 @@ def test_the_metadata_follows_and_may_hold_the_only_caption(tmp_path, start, key
     copy = copied(path, ["ONE", DROPPED, "THREE"])
     assert list(contents(copy).values()) == [PHOTO, b"ONE", PHOTO]
     assert [row["caption"] for row in read_table(copy.with_suffix(".parquet"))] == ["THREE", "ONE", "lost"]
+
+
+def test_a_new_caption_keeps_the_bom_and_the_line_end(tmp_path):
+    path = pack(tmp_path / "x.tar", {"a.jpg": PHOTO, "a.txt": "\ufeffa cat\r\n".encode()})
+    assert contents(copied(path, [NEW]))["a.txt"].decode() == f"\ufeff{NEW}\r\n"
 
 
 def test_a_photo_that_another_links_to_is_not_dropped(tmp_path):

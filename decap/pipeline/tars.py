@@ -136,9 +136,12 @@ class Tar:
 
     def _slot(self, tar: tarfile.TarFile, member: Member) -> Slot | None:
         if not member.name.lower().endswith(".json"):
-            text = ftfy.guess_bytes(_read(tar, member, MAX_TEXT))[0].lstrip("\ufeff")
-            caption = text.rstrip("\r\n")
-            return Slot(caption, None, "", text[len(caption) :])
+            text = ftfy.guess_bytes(_read(tar, member, MAX_TEXT))[0]
+            if "\0" in text:
+                raise _Unclear(f"{member.name} holds a NUL byte, so it is not text")
+            body = text.lstrip("\ufeff")
+            caption = body.rstrip("\r\n")
+            return Slot(caption, None, text[: len(text) - len(body)], body[len(caption) :])
         bom, document = _document(tar, member)
         note = self.note_among(document.content)
         if note is None:
