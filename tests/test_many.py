@@ -240,6 +240,9 @@ def test_the_docs_example_runs_on_datasets(shapes, captioner, rows, tmp_path, mo
     assert names["checked"].features["image"] == datasets.Image()
     assert names["checked"].data.column("image").to_pylist() == names["rows"].data.column("image").to_pylist()
     assert names["checked"]["decap_status"][-1] == "failed"
+    one = names["rows"].select([len(rows) - 2]).flatten_indices()
+    for formatted in one.with_format("numpy"), one.with_transform(lambda batch: batch):
+        assert formatted.map(Checker(), batched=True).data["image"][0].as_py()["bytes"] == jpeg.getvalue()
     kept = Counter(each.caption for each in expected if each.status == "changed" or (each.suspicion or 0) <= 0.9)
     assert Counter(names["clean"]["decap_caption"]) == kept
     assert any(each.status == "changed" and (each.suspicion or 0) > 0.9 for each in expected)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Callable
 from functools import lru_cache, partial
 from pathlib import Path
@@ -55,7 +56,10 @@ class Checker:
             for name, cells in new.items():
                 table = table.append_column(name, [cells])
             return table
-        return dict(columns) | self._new_columns(list(columns), columns.__getitem__)
+        new = self._new_columns(list(columns), columns.__getitem__)
+        # After `with_format` or `with_transform`, a batch of `datasets` is a plain dictionary. Only its caller tells.
+        is_merged = isinstance(columns, dict) and sys._getframe(1).f_globals.get("__package__") == "datasets"
+        return new if is_merged else dict(columns) | new
 
     def _new_columns(self, names: list[str], cells_of: Callable[[str], Any]) -> dict[str, Any]:
         for keyword, name in ("image", self.image), ("caption", self.caption):
