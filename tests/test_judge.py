@@ -92,6 +92,17 @@ def test_steps_take_only_the_odd_word_of_a_nearly_right_caption(ask):
     assert ask(right.replace("looking", "skateboard"), steps=6).caption == right
 
 
+def test_steps_spare_a_caption_that_is_put_in_an_unusual_way_and_rewrite_another_photos(ask):
+    unusual = {
+        CAT: "The face of a striped cat fills the frame.",
+        MAN: "A photographer in a dark overcoat lines up a shot.",
+    }
+    for photo, right in unusual.items():
+        assert sum(map(len, ask(right, photo, steps=6).edits)) <= 1
+    rewritten = words(ask("A man riding a horse on the beach.", steps=6).caption)
+    assert "cat" in rewritten and not {"man", "horse", "beach"} & set(rewritten)
+
+
 def test_a_person_is_shown_only_the_main_doubts(ask):
     result = ask(" ".join([WRONG, *MORE]))
     assert most_doubted(result) in result.main_doubts() and len(result.main_doubts()) < len(result.doubts)

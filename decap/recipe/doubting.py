@@ -1,13 +1,15 @@
 """Before a given caption is edited in steps (ours, not the paper's): flag its suspect words, and pin the others."""
 
+import math
+
 import torch
 from torch import Tensor
 
-from data import START, UNKNOWN
+from data import PAD, START, UNKNOWN
 from decap.english.starts import Start
 from decap.recipe.decoding import Decoding
 from decap.recipe.network import OurDECap
-from decap.recipe.rereading import blank_photo
+from decap.recipe.rereading import blank_photo, log_chances
 from noise import DELETE, KEEP, OPS, REPLACE
 
 # A word is flagged when its log-odds of being wrong pass a threshold. It is then favoured to be written back, by a
@@ -17,6 +19,10 @@ BOLD_FAVOUR = 1.5
 # And these, for a model that has also seen right captions. All log-odds move by their mean less USUAL.
 USUAL = -3.0
 GAUGED_FAVOUR = 2.5
+# But a nearly right caption loses only the words that are plainly wrong, and the one that is most out of place.
+NEARLY_RIGHT = -2.5
+PLAINLY_WRONG = 1.5
+OUT_OF_PLACE = 3.5
 
 # And these on Flickr8k's. A caption whose misfit passes MISFIT adds STRAY to its log-odds.
 DOUBT = 2
@@ -59,10 +65,30 @@ def chances_wrong(chances: Tensor) -> Tensor:
 def _boldly(model: OurDECap, photos: Tensor, ids: Tensor, doubled: Tensor, gauged: bool) -> tuple[Tensor, Tensor]:
     """Each word's log-odds of being wrong, and its favour, for a model that has learned from borrowed captions."""
     log_odds = chances_wrong(op_chances(model, photos, ids)).logit(1e-6)
-    if gauged:  # a word is doubted more where all of its caption is, and less where the rest is plainly right
-        log_odds = log_odds + (_mean(log_odds, ids) - USUAL).clamp(-1, 1.5)
+    if gauged:
+        for b, length in enumerate((ids != PAD).sum(1).tolist()):
+            log_odds[b, 1:length] = _gauged(model, photos[b, None], ids[b, :length], log_odds[b, 1:length])
     log_odds = log_odds.masked_fill(doubled, 10)
     return log_odds, ((GAUGED_FAVOUR if gauged else BOLD_FAVOUR) - log_odds).clamp(0, 3)
+
+
+def _gauged(model: OurDECap, photo: Tensor, ids: Tensor, log_odds: Tensor) -> Tensor:
+    """One caption's log-odds (words), made as bold as the whole of it looks wrong.
+
+    Edit-FC's doubts alone don't tell, as it also doubts a right caption that is put in an unusual way. A caption of
+    another photo has doubted content words, and yet is put in the usual way.
+    """
+    own, likeliest = log_chances(model, photo, model.word_evidence(photo), ids)
+    content = model.content[ids[1:]]
+    doubt = log_odds[content].sum() / content.sum().clamp(min=1)
+    if doubt + own.quantile(0.5) > NEARLY_RIGHT:
+        return log_odds + (log_odds.mean() - USUAL).clamp(-1, 1.5)
+
+    # A word is out of place where the model is sure of another. Beside a word that is only unusual, it is sure of none.
+    oddness = (log_odds - own + 3 * likeliest).masked_fill(ids[1:] == UNKNOWN, -math.inf)
+    oddest = (oddness == oddness.max()) & (oddness > OUT_OF_PLACE)
+    flagged = oddest | (log_odds > PLAINLY_WRONG)
+    return torch.where(flagged, log_odds.clamp(min=-0.5), -math.inf)  # -0.5 passes all the THRESHOLDS
 
 
 def _warily(model: OurDECap, photos: Tensor, ids: Tensor, doubled: Tensor) -> tuple[Tensor, Tensor]:

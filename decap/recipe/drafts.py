@@ -11,10 +11,11 @@ from decap.english.flaws import flaws
 from decap.english.starts import Start
 from decap.recipe.doubting import chances_wrong, op_chances
 from decap.recipe.network import OurDECap
-from decap.recipe.rereading import reread
+from decap.recipe.rereading import log_chances
 from noise import Trace, apply
 
 FAITHFUL = 3  # the weight, against fluency, of keeping the given words that seem right; chosen on validation photos
+GAUGED_FAITHFUL = 2  # less, where a nearly right caption gets no bold draft at all
 FLAW = 1.0  # what each of flaws.py's flaws costs a draft, in log-chance for each word
 
 
@@ -39,10 +40,8 @@ def fluency(model: OurDECap, photo: Tensor, evidence: Tensor, x: list[str]) -> f
 
     A word was written before some of its neighbours were. Only now can the model see whether it suits them all.
     """
-    [ids] = model.ids_of([x])
-    h, _ = reread(model, photo, ids, range(1, len(ids)))  # (words, D)
-    log_chances = model.logits_given(h, evidence).float().log_softmax(-1)
-    return float(log_chances.gather(1, ids[1:, None]).mean())
+    own, _ = log_chances(model, photo, evidence, model.ids_of([x])[0])
+    return float(own.mean())
 
 
 def faithfulness(trace: Trace, chances_right: list[float]) -> float:
@@ -57,7 +56,10 @@ def best_edit(
     model: OurDECap, photo: Tensor, start: Start, drafts: list[Trace], chances_right: list[float], gauged: bool = False
 ) -> Trace:
     """For editing: the draft that is most fluent and faithful. If `gauged`, it loses by any flaw that it adds."""
+    if all(trace == drafts[0] for trace in drafts):
+        return drafts[0]
     evidence = model.word_evidence(photo)
+    weight = GAUGED_FAITHFUL if gauged else FAITHFUL
     given_flaws = flaws(start.words) if gauged else Counter()
     fluencies: dict[tuple[str, ...], float] = {}  # drafts often agree
     scores = []
@@ -67,7 +69,7 @@ def best_edit(
             fluencies[x] = fluency(model, photo, evidence, list(x))
             if gauged:
                 fluencies[x] -= FLAW * (flaws(x) - given_flaws).total()
-        scores.append(fluencies[x] + FAITHFUL * faithfulness(trace, chances_right))
+        scores.append(fluencies[x] + weight * faithfulness(trace, chances_right))
     return drafts[scores.index(max(scores))]
 
 

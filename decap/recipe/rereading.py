@@ -35,6 +35,13 @@ def reread(model: OurDECap, photo: Tensor, ids: Tensor, places: Sequence[int]) -
     return h, log_odds[:, OPS.index(REPLACE)]
 
 
+def log_chances(model: OurDECap, photo: Tensor, evidence: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
+    """Of each word of a caption (L), when it alone is flagged; and of the likeliest word at each of their places."""
+    h, _ = reread(model, photo, ids, range(1, len(ids)))  # (words, D)
+    of_all = model.logits_given(h, evidence).float().log_softmax(-1)
+    return of_all.gather(1, ids[1:, None])[:, 0], of_all.amax(1)
+
+
 def blank_photo(model: OurDECap) -> Tensor:
     """What the model sees of no photo at all."""
     return model.see(model.segment.new_zeros(1, *model.backbone["shape"]))
