@@ -24,7 +24,7 @@ def inside_package(source: str) -> str:
 
 def requirements() -> list[str]:
     lines = (ROOT / "requirements.txt").read_text("utf-8").splitlines()
-    return [line for line in lines if line[:1].isalpha()]
+    return [line.partition("#")[0].strip() for line in lines if line[:1].isalpha()]
 
 
 def shipped_files() -> list[Path]:

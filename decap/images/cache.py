@@ -274,6 +274,22 @@ class Features:
         return None
 
 
+def features_of(
+    network: Any, photos: list[Path | InMemory], cache_dir: Path | None
+) -> tuple[dict[Any, np.ndarray], dict[Any, str]]:
+    """The tokens of each photo that opens, and the cause for each that doesn't. Only a file's bytes are cached."""
+    found: dict[Any, np.ndarray] = {}
+    problems: dict[Any, str] = {}
+    if cache_dir:
+        cache = Features(network, cache_dir)
+        found = cache.of(photo for photo in photos if isinstance(photo, Path) or isinstance(photo.content, bytes))
+        problems = cache.problems
+    live = [photo for photo in photos if photo not in found and photo not in problems]
+    for photo, tokens in network.features(live, problems):
+        found[photo] = tokens.numpy()
+    return found, problems
+
+
 def remembered_digest(name: str, file: Path, compute: Callable[[], str]) -> str:
     """The digest of the network `name` as read from `file`. It is computed again only when the file changes."""
     if not _settled(file):

@@ -1,0 +1,148 @@
+"""Fit the reader's head on planted errors. twins.py has their layout, and docs/model-card.md our command.
+
+    python -m decap.checking.fit_reader planted.tsv --images photos/ --captions captions.json --output reader.pt
+
+Each photo's examples are kept under --cache-dir, so a stopped run goes on. Shapes: N examples of X inputs.
+"""
+
+import argparse
+import random
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from tqdm import tqdm
+
+from decap import cli
+from decap.checking import vlm
+from decap.checking.clues import places_to_weigh
+from decap.checking.passages import Passage, passages, up_to
+from decap.checking.reader import LAYERS, OPS, Head, inputs_of
+from decap.checking.twins import Swaps, Twin, planted
+from decap.english.claims import marks
+from decap.english.text import words
+from decap.files.guards import atomic
+from decap.files.records import find_photos, read
+from decap.images import cache
+from model import best_device
+from noise import KEEP
+
+OWN_CAPTIONS = 2  # of people's, for each photo
+HIDDEN = 128
+EPOCHS = 8
+BATCH = 256
+DROPPED = 0.6  # of the inputs, at each step: there are many more of them than photos
+
+
+class Examples(NamedTuple):
+    inputs: Tensor  # (N, X)
+    ops: Tensor  # (N): indices into OPS
+
+
+Labelled = tuple[Passage, dict[int, str]]  # with the operation for some of its words
+
+
+def labelled(caption: str, twins: list[Twin]) -> list[Labelled]:
+    """Every word of the right caption is kept. So is the word before a wrong one, though it has seen that."""
+    right = places_to_weigh(words(caption), marks(caption).held)
+    found = [(passage, {at: KEEP for at in right if at in passage.spans}) for passage in passages(caption)]
+    for twin in twins:
+        passage = up_to(twin.caption, twin.at)
+        ops = {twin.at: twin.op}
+        before = twin.at - 1
+        if before in right and before in passage.spans and words(twin.caption)[:before] == words(caption)[:before]:
+            ops[before] = KEEP
+        found.append((passage, ops))
+    return found
+
+
+def examples_of(network: vlm.Vlm, photo: Path, texts: list[Labelled], cache_dir: Path) -> Examples:
+    file = cache.file_for([network.spec, LAYERS, str(photo), texts], cache_dir / "reader", ".pt")
+    if not file.exists():
+        tokens, problems = cache.features_of(network, [photo], cache_dir)
+        if problems:
+            raise cli.InputError(problems[photo])
+        [readings] = network.read(network.prompts([tokens[photo]]), [[passage.text for passage, _ in texts]], LAYERS)
+        inputs, ops = [], []
+        for (passage, labels), reading in zip(texts, readings, strict=True):
+            inputs += [inputs_of(reading, passage.spans[at]) for at in labels]
+            ops += map(OPS.index, labels.values())
+        file.parent.mkdir(exist_ok=True)
+        with atomic(file, holds=[photo]) as part:
+            torch.save([torch.stack(inputs).half(), torch.tensor(ops)], part)
+    return Examples(*torch.load(file, weights_only=True))
+
+
+def fitted(examples: Examples, seed: int = 0) -> Head:
+    torch.manual_seed(seed)
+    inputs, ops = examples
+    head = Head(inputs.shape[1], HIDDEN)
+    sample = inputs[:: len(inputs) // 10_000 + 1].float()
+    head.mean.copy_(sample.mean(0))
+    head.spread.copy_(sample.std(0).clamp(min=1e-3))
+
+    masks = F.dropout(torch.ones(4 * BATCH, inputs.shape[1]), DROPPED)  # drawing them anew would take most of the time
+    batches = [batch for _ in range(EPOCHS) for batch in torch.randperm(len(ops)).split(BATCH)]
+    optimizer = torch.optim.AdamW(head.parameters(), weight_decay=1.0, fused=True)
+    for step, batch in enumerate(batches):
+        optimizer.param_groups[0]["lr"] = 7e-4 * min((step + 1) / 30, 1 - step / len(batches))
+        mask = masks[torch.randint(len(masks), batch.shape)]
+        optimizer.zero_grad()
+        F.cross_entropy(head(head.mean.lerp(inputs[batch].float(), mask)), ops[batch]).backward()
+        optimizer.step()
+    return head.eval()
+
+
+def texts_by_photo(errors: Path, images: Path, captions: list[Path]) -> dict[Path, list[Labelled]]:
+    """The planted errors, and more in people's captions of the same photos."""
+    lines = read(errors)
+    texts: dict[Path, list[Labelled]] = defaultdict(list)
+    said: dict[Path, set[str]] = defaultdict(set)
+    for line in lines:
+        photo = (images / str(line.image_id)).resolve()
+        caption, twins = planted(line.caption)
+        texts[photo] += labelled(caption, twins)
+        said[photo].update(words(caption))
+
+    theirs: dict[Path, list[str]] = defaultdict(list)
+    for file in captions:
+        records = read(file)
+        paths = find_photos(records, file.parent)
+        for record in records:
+            if record.image_id in paths:
+                theirs[paths[record.image_id].resolve()].append(record.caption)
+    swaps = Swaps(line.caption for line in lines)
+    for photo, own in texts.items():
+        said[photo].update(words(" ".join(theirs[photo])))
+        for caption in theirs[photo][:OWN_CAPTIONS]:
+            own += labelled(caption, swaps.twins(caption, said[photo], random.Random(caption)))
+    return texts
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Fit the reader's head on planted errors.")
+    add = parser.add_argument
+    add("errors", type=Path, help="a sheet of photos, and captions with errors in braces")
+    add("--images", metavar="DIR", type=Path, required=True, help="where its photos' paths start")
+    add("--captions", metavar="FILE", type=Path, nargs="+", default=[], help="right captions, beside their photos")
+    add("--output", metavar="FILE", type=Path, required=True)
+    add("--cache-dir", metavar="DIR", type=Path, default=Path("cache"), help="default: cache")
+    add("--device", help="default: the best one present")
+    args = parser.parse_args()
+
+    texts = texts_by_photo(args.errors, args.images, args.captions)
+    network = vlm.load(best_device(args.device))
+    parts = [examples_of(network, *item, args.cache_dir) for item in tqdm(texts.items(), "reading", mininterval=10)]
+    examples = Examples(*map(torch.cat, zip(*parts, strict=True)))
+    head = fitted(examples)
+    with atomic(args.output) as part:
+        torch.save(head.half().state_dict(), part)
+    wrong = int(examples.ops.count_nonzero())
+    print(f"{args.output}: fitted on {len(examples.ops):,} words, {wrong:,} of them wrong, of {len(texts):,} photos")
+
+
+if __name__ == "__main__":
+    cli.run(main)
