@@ -1,24 +1,27 @@
 """A trained model with its backbone, ready to use: what `sample.load` gives beside the package."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from data import Tokens
+from data import Tokens, words
 from decap import cli
 from decap.checking import careful
+from decap.checking.reader import Reader
+from decap.checking.vlm import Prompt
 from decap.cli import CAUTION, chunks
 from decap.english import screening
+from decap.english.claims import marks
 from decap.english.starts import Row
 from decap.files.records import Record
 from decap.images import vision
 from decap.images.bundled import checkpoint_for
-from decap.images.photos import name_of
+from decap.images.photos import name_of, source_of
 from decap.recipe import sampling
 from decap.recipe.decoding import Decoding
 from decap.recipe.evidence import Embed
@@ -28,6 +31,9 @@ from decap.result import Result
 from decap.rows import many
 from model import best_device, load_checkpoint
 from sample import BATCH
+
+ROW_SECONDS, WORD_SECONDS = 2.8, 0.02  # on one core: docs/performance.md
+GPU_CORES = 100  # that a GPU stands for. A guess
 
 
 @torch.inference_mode()
@@ -40,6 +46,8 @@ def run_rows(
     seed: int = 0,
     options: Decoding | None = None,
     embed: Embed | None = None,
+    second_look: careful.SecondLook | None = None,
+    judge_writing: bool = False,
 ) -> list[Result]:
     """Edit each row's given caption, or write one where it has none. Without `steps`, the edit is a careful one.
 
@@ -65,12 +73,15 @@ def run_rows(
         features = torch.from_numpy(np.stack([tokens[row.image_id] for row in few])).to(device)
         with vision.autocast(device):
             photos = model.see(features)
+            seen = careful.Batch(model, features, photos, options, embed)
             if cli.is_missing(few[0].given):
                 done = sampling.write(model, photos, few, steps, seed, options)
+                if judge_writing:
+                    careful.judge_written(seen, done)
             elif steps:
                 done = sampling.edit(model, photos, few, steps, seed, options)
             else:
-                done = careful.correct(model, photos, few, caution, options, features, embed)
+                done = careful.correct(seen, few, caution, second_look)
         results.update(zip(batch, done, strict=True))
     return [results[i] for i in range(len(rows))]
 
@@ -85,8 +96,9 @@ class Captioner:
         """One photo: a path, bytes, an open file or a PIL image. The options are those of `run`."""
         control = control.split() if isinstance(control, str) else control
         row = Record(name_of(photo), given=caption, control=tuple(control))
-        [features] = self.backbone([self.backbone.pixels(photo)])
-        return self.run([row], {row.image_id: features.numpy()}, **options)[0]
+        source = source_of(photo)
+        [features] = self.backbone([self.backbone.pixels(source)])
+        return self.run([row], {row.image_id: features.numpy()}, photos={row.image_id: source}, **options)[0]
 
     def many(self, photos: Iterable[Any], captions: Iterable[Any] | None = None, **options: Any) -> list[Result]:
         """A Result for each photo, in order. A bad row has the status "failed", and the others go on."""
@@ -101,10 +113,14 @@ class Captioner:
         seed: int = 0,
         cache_dir: Path | None = None,
         options: Decoding | None = None,
+        quick: bool = False,
+        photos: Mapping[Any, Any] | None = None,
         **changes: Any,
     ) -> list[Result]:
-        """Many rows, from their photos' features. The sentences that a judge embeds are kept under `cache_dir`.
+        """Many rows, from their photos' features. What the text tower and the reader compute is kept under `cache_dir`.
 
+        The reader needs the `photos` themselves, by image_id. Without them the rows are taken to be for scoring: a
+        careful edit is a `quick` one, and a written caption gets no suspicion.
         Other keywords, such as `temperature`, change those fields of the options, unless they are None.
         """
         cli.check_decoding(changes)
@@ -113,7 +129,37 @@ class Captioner:
         if self.compiled:
             options = replace(options, compiled=True)
         embed = partial(self.backbone.embed, cache_dir=cache_dir)
-        return run_rows(self.model, rows, tokens, steps, caution, seed, options, embed)
+        second_look = partial(self._seen, photos, cache_dir) if photos and self.reads(steps, quick) else None
+        return run_rows(self.model, rows, tokens, steps, caution, seed, options, embed, second_look, bool(photos))
+
+    def reads(self, steps: int | None = None, quick: bool = False, **others: Any) -> bool:
+        """Whether a given caption gets the second look, under these options of a call."""
+        return not steps and not quick and self.model.judge is not None
+
+    def hours(self, rows: int, words: int) -> float:
+        """Roughly, to check so many captions with the reader, were no photo cached."""
+        cores = torch.get_num_threads() if torch.device(self.backbone.device).type == "cpu" else GPU_CORES
+        return (ROW_SECONDS * rows + WORD_SECONDS * words) / cores / 3600
+
+    @cached_property
+    def reader(self) -> Reader:
+        return Reader.load(self.backbone.device)
+
+    def _seen(
+        self, photos: Mapping[Any, Any], cache_dir: Path | None, rows: Sequence[Row]
+    ) -> tuple[Reader, list[Prompt]]:
+        return self.reader, self.reader.see([photos[row.image_id] for row in rows], cache_dir)
+
+    def unknown(self, caption: str, control: Sequence[str] = (), **options: Any) -> list[str]:
+        """The typed words that it can't weigh. The reader leaves only names, control words and other scripts."""
+        found = marks(caption)
+        reads = self.reads(**options)
+        typed = []
+        for at, word in enumerate(words(caption), 1):
+            if at not in found.markup and (not reads or at in found.held or not word.isascii()):
+                typed.append(word)
+        typed += words(" ".join(each.rpartition(":")[2] for each in control))
+        return [word for word in typed if word not in self.model.vocabulary.ids]
 
     def compile(self) -> None:
         """Run the encoder as one graph from now on. That pays on a GPU, after a wait at each new batch shape."""

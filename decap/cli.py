@@ -15,7 +15,7 @@ from decap import INSTALLED, ROOT
 
 FLICKR8K = ROOT / "assets" / "flickr8k.pt"
 BUNDLED = ROOT / "assets" / "everyday.pt"
-CAUTION = 0.82
+CAUTION = 0.82  # an edit made unseen is right over four times in five, where one caption in ten is wrong
 MAX_STEPS = 1000
 DECODING = dict(paced=(0, 1), repeat=(0, 1000), drafts=(1, 9), temperature=(0, 1000))  # each flag, and its range
 launched = False  # by the command `decap`
@@ -45,6 +45,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add("--checkpoint", metavar="FILE", type=Path, help="default: the bundled model")
     add("--steps", metavar="N", type=int, help="passes; without it, T to write and a careful edit to correct")
     add("--caution", metavar="P", type=float, default=CAUTION, help=f"how sure a careful edit must be ({CAUTION})")
+    add("--quick", action="store_true", help="a careful edit without the reader: faster, and finds less")
     add("--seed", metavar="N", type=int, default=0, help="of the starting words, and of the sampling")
     add("--device", help="default: the best one present")
     add("--backbone-weights", metavar="FILE", help="a local copy of the backbone's weights")
@@ -61,7 +62,7 @@ def add_decoding_arguments(parser: argparse.ArgumentParser) -> None:
 
 def call_options(args: argparse.Namespace) -> dict[str, Any]:
     """The keywords of a Captioner's call that those flags give."""
-    return {name: getattr(args, name) for name in ("steps", "caution", "seed", *DECODING)}
+    return {name: getattr(args, name) for name in ("steps", "caution", "quick", "seed", *DECODING)}
 
 
 def check_decoding(options: Mapping[str, Any]) -> None:

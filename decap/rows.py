@@ -11,24 +11,23 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from decap.cli import DECODING, InputError, is_missing
+from decap.cli import DECODING, InputError, is_missing, warn
 from decap.english import prefix
-from decap.english.starts import controls
+from decap.english.starts import MAX_CHARACTERS, controls
 from decap.english.text import words
 from decap.files.records import Record
-from decap.images.cache import Features
+from decap.images.cache import features_of
 from decap.images.photos import InMemory, name_of, open_photo, source_of
 from decap.result import FAILED, UNJUDGED, Result
 
 if TYPE_CHECKING:
     from decap.images.vision import Backbone
-    from decap.recipe.network import OurDECap
 
 BATCH = 32  # rows: the most that a stopped run loses, and the step of its progress bar
 _GPU_BATCH = 256
 KEYS = "uid", "key", "id"  # the columns that may hold the user's own name for a row, best first
 # The options that decide a row's result. Each is a keyword of `many` and `Checker`, and a flag of the same name.
-OPTIONS = "steps", "caution", "seed", "prefix", "skip_existing", *DECODING
+OPTIONS = "steps", "caution", "quick", "seed", "prefix", "skip_existing", *DECODING
 SEVERAL = "holds a list, not text. A row takes one caption, so make a row for each caption"
 
 _Photo = Path | InMemory
@@ -37,10 +36,15 @@ _Photo = Path | InMemory
 class Model(Protocol):
     """What the loop needs of a Captioner."""
 
-    model: "OurDECap"
     backbone: "Backbone"
 
     def run(self, *args: Any, **options: Any) -> list[Result]: ...
+
+    def reads(self, *args: Any, **options: Any) -> bool: ...
+
+    def unknown(self, *args: Any, **options: Any) -> list[str]: ...
+
+    def hours(self, rows: int, words: int) -> float: ...
 
 
 @dataclass
@@ -73,8 +77,6 @@ class Runner:
         self.prefix = prefix
         self.skip_existing = skip_existing
         self.options = options
-        cache_dir = options.get("cache_dir")
-        self._cache = Features(captioner.backbone, cache_dir) if cache_dir else None
         self._size = _GPU_BATCH if str(getattr(captioner.backbone, "device", "")).startswith("cuda") else BATCH
 
     def over(self, rows: Iterable[Job]) -> Iterator[Outcome]:
@@ -85,12 +87,19 @@ class Runner:
             for row in batch:
                 yield next(captioned) if isinstance(row, Job) else row
 
-    def typed_words(self, given: str, control: Sequence[str] = ()) -> list[str]:
-        """The words of a row that the model will read."""
-        return [] if self._skips(given) else typed_words(prefix.split(given, self.prefix)[1], control)
+    def unknown(self, given: str, control: Sequence[str] = ()) -> list[str]:
+        """The words of a row that can't be weighed."""
+        if self._skips(given) or len(given) > MAX_CHARACTERS:
+            return []
+        _, caption = prefix.split(given, self.prefix)
+        return self.captioner.unknown(caption, control, **self.options)
 
-    def unknown(self, typed: list[str]) -> list[str]:
-        return [word for word in typed if word not in self.captioner.model.vocabulary.ids]
+    def warn_if_slow(self, rows: int, words: int) -> None:
+        """Before a run that checks so many captions, of so many words in all."""
+        hours = self.captioner.hours(rows, words)
+        if hours > 1 and self.captioner.reads(**self.options) and not self.skip_existing:
+            wait = f"checking {rows:,} captions may take {hours:.1f} hours here"
+            warn(f"{wait}. --quick leaves out the reader: it takes a quarter of the time, and finds less")
 
     def _skips(self, given: str) -> bool:
         return self.skip_existing and not is_missing(given)
@@ -120,43 +129,24 @@ class Runner:
     def _caption(self, rows: list[Job]) -> Iterator[Outcome]:
         firsts: dict[object, _Photo] = {}  # so that a photo with five captions is embedded once
         photos = [firsts.setdefault(_identity(row.photo), row.photo) for row in rows]
-        found, problems = self._features(list(firsts.values()))
+        found, problems = features_of(self.captioner.backbone, list(firsts.values()), self.options.get("cache_dir"))
         tokens = {i: found[photo] for i, photo in enumerate(photos) if photo in found}
         asked = [self._for_model(rows[i], i) for i in tokens]
-        results = iter(self.captioner.run(asked, tokens, **self.options) if asked else [])
+        options = self.options | dict(photos=dict(enumerate(photos)))
+        results = iter(self.captioner.run(asked, tokens, **options) if asked else [])
 
         for row, photo in zip(rows, photos, strict=True):
             if photo in found:
                 result, head = prefix.restore(next(results), row.given, self.prefix)
-                yield Outcome(row, result, head, self.unknown(self.typed_words(row.given)))
+                yield Outcome(row, result, head, self.unknown(row.given))
             else:
                 yield failed(row, problems[photo].replace(str(photo), str(row.photo), 1))
-
-    def _features(self, photos: list[_Photo]) -> tuple[dict[Any, np.ndarray], dict[Any, str]]:
-        """The tokens of each photo that opens, and the cause for each that doesn't."""
-        found: dict[Any, np.ndarray] = {}
-        problems: dict[Any, str] = {}
-        if self._cache:
-            self._cache.problems = problems
-            found = self._cache.of([photo for photo in photos if _has_bytes(photo)])
-        live: list[Any] = [photo for photo in photos if not (self._cache and _has_bytes(photo))]
-        for photo, tokens in self.captioner.backbone.features(live, problems):
-            found[photo] = tokens.numpy()
-        return found, problems
-
-
-def typed_words(caption: str, control: Iterable[str]) -> list[str]:
-    return words(" ".join([caption, *(each.rpartition(":")[2] for each in control)]))
 
 
 def _as_it_is_now(photo: _Photo) -> _Photo:
     """A generator may give one PIL image again with other pixels, as it does for the frames of a TIFF."""
-    return photo if _has_bytes(photo) else InMemory(open_photo(photo), str(photo))
-
-
-def _has_bytes(photo: _Photo) -> bool:
-    """The cache goes by a file's bytes, which a PIL image doesn't have."""
-    return isinstance(photo, Path) or isinstance(photo.content, bytes)
+    has_bytes = isinstance(photo, Path) or isinstance(photo.content, bytes)
+    return photo if has_bytes else InMemory(open_photo(photo), str(photo))
 
 
 def _identity(photo: _Photo) -> object:

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from decap import cli
-from decap.captioner import run_rows
+from decap.captioner import Captioner, run_rows
 from decap.commands import flags
 from decap.commands.data_set import main
 from decap.english import prefix
@@ -61,7 +61,9 @@ class Stub:
     """Stands for the module `sample`, its captioner and its backbone, and notes what they were asked."""
 
     spec = dict(name="stub", shape=[1, 1])
-    model = SimpleNamespace(vocabulary=SimpleNamespace(ids="a cat dog runs train at night sky".split()))
+    model = SimpleNamespace(vocabulary=SimpleNamespace(ids="a cat dog runs train at night sky".split()), judge=None)
+    device = "cpu"
+    reads, unknown, hours = Captioner.reads, Captioner.unknown, Captioner.hours
 
     def __init__(self):
         self.backbone = self
@@ -87,6 +89,7 @@ class Stub:
         self.before_batch()
         assert all(row.image_id in tokens for row in rows)
         self.seen += [row.given for row in rows]
+        assert options.pop("photos").keys() >= tokens.keys()
         self.options = options
         return [judged(row.given) for row in rows]
 

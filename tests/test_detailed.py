@@ -21,7 +21,7 @@ def verdict(case, doubts, replaced=(), by_sentence=()):
     edits = [[Edit(REPLACE, at, "thing") for at in replaced]]
     listed = [Doubt(at, x[at - 1], suspicion, []) for at, suspicion in doubts.items()]
     result = Result(x, edits, retype(case.caption.text, edits), max(doubts.values()), doubts=listed)
-    return Verdict(result, result, worst=max(by_sentence, default=None), by_sentence=by_sentence)
+    return Verdict(result, worst=max(by_sentence, default=None), by_sentence=by_sentence)
 
 
 def test_only_asserted_objects_count_in_any_of_their_spellings():
@@ -42,7 +42,7 @@ def test_the_rows_count_what_the_captioner_did():
     objects, captions, *shares = detailed.scores([mended, half, right], verdicts)
     assert (objects["DECap"], objects["The filter"]) == ("0.67 (2 against 3)", "0.50 (2 against 3)")
     assert (captions["DECap"], captions["The filter"], captions["Length alone"]) == ("0.50", "0.00", "1.00")
-    assert [row["DECap"] for row in shares] == ["50% (1 of 2)", "50% (1 of 2)", "100% (1 of 1)", "0% (0 of 3)"]
+    assert [row["DECap"] for row in shares] == [*["50% (1 of 2)"] * 3, "100% (1 of 1)", "0% (0 of 3)"]
 
 
 def test_a_file_in_another_layout_is_named(tmp_path):

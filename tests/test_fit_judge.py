@@ -25,16 +25,16 @@ def toy():
     return model, texts
 
 
-def test_a_judge_of_version_0_2_grows_into_one_whose_confidence_is_its_suspicion(toy):
+def test_a_judge_of_version_0_2_grows_into_one_of_today(toy):
     model, texts = toy
     clues = len(model.judge["words.mean"])
     model.judge = fit_judge.fitted(model, texts, small.text_tower)
     assert len(model.judge["words.mean"]) > clues
 
     rows = [Record("red lamp", given=f"a {colour} lamp for sale") for colour in ("red", "blue")]
-    right, wrong = run_rows(model, rows, texts.tokens, caution=0.5, embed=small.text_tower)
+    right, wrong = run_rows(model, rows, texts.tokens, caution=0.3, embed=small.text_tower)
     assert right.caption == wrong.caption == "a red lamp for sale"
-    assert wrong.edits[0][0].confidence == max(doubt.suspicion for doubt in wrong.doubts)
+    assert right.suspicion < 0.5 < wrong.suspicion
 
 
 def test_a_planted_example_is_right_or_wrong_in_one_place(toy):

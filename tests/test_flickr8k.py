@@ -1,4 +1,4 @@
-"""The Flickr8k model, on a real photo. It has no judge, so its careful edit goes by the rule of slips.py."""
+"""The Flickr8k model, on a real photo. It has no judge, so its careful edit goes by the rule of rule.py."""
 
 import pytest
 

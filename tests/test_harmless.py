@@ -59,7 +59,7 @@ def test_held_words_stay_in_one_piece_while_a_wrong_word_beside_them_is_mended(e
     tails = [tail.format(editor.colour) for tail in HELD]
     for tail, result in zip(tails, editor.edit(*(f"{editor.wrong}. {tail}" for tail in tails))):
         assert result.caption.endswith(tail)
-        assert "red" in words(result.caption.removesuffix(tail)), result
+        assert "red" in words((result.proposal or result.caption).removesuffix(tail)), result
 
 
 def test_a_caption_in_markup_gets_the_edits_of_its_plain_form(editor):

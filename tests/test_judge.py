@@ -1,18 +1,16 @@
-"""The bundled model, on real photos: writing, and the judge's answer for each word."""
+"""The bundled model, on real photos: writing, and the judge's answer for each word, as --quick gives it."""
 
 import shutil
 from functools import partial
 
 import pytest
-import torch
 
-from decap.checking.judge import MISMATCHES, _most_doubted_first, chances_of
+from decap.checking.looks import MISMATCHES
 from decap.cli import BUNDLED, ROOT, InputError
 from decap.english.text import words
 from decap.files.records import Record
 from decap.images import vision
-from decap.result import Doubt
-from noise import DELETE, INSERT, REPLACE, Edit
+from noise import DELETE, INSERT, REPLACE
 from test_decap import replay
 
 CAT, MAN = ROOT / "assets" / "cat.jpg", ROOT / "assets" / "example.jpg"
@@ -25,7 +23,7 @@ MORE = ["The cat is looking at the camera.", "Its fur is brown and striped.", "T
 def run(bundled, tmp_path_factory):
     """Each photo and sentence is embedded once, and a sentence not at all if the frozen release's cache has it."""
     cache = shutil.copytree(ROOT / "tests" / "release" / "0.2" / "cache", tmp_path_factory.mktemp("judge") / "cache")
-    return partial(bundled.run, tokens=vision.cached(bundled.backbone, [CAT, MAN], cache), cache_dir=cache)
+    return partial(bundled.run, tokens=vision.cached(bundled.backbone, [CAT, MAN], cache), cache_dir=cache, quick=True)
 
 
 @pytest.fixture(scope="module")
@@ -77,14 +75,15 @@ def test_it_says_which_word_is_wrong_and_what_belongs_there(ask):
         (CAT, f"{RIGHT} There is a laptop on the table.", RIGHT),
     ],
 )
-def test_an_absent_thing_is_taken_out_as_surely_as_it_is_doubted(ask, photo, caption, left):
+def test_an_absent_thing_is_taken_out_or_offered_so_as_one_change(ask, photo, caption, left):
     result = ask(caption, photo)
-    assert result.caption == left
-    assert {edit.confidence for edits in result.edits for edit in edits} == {most_doubted(result).suspicion}
+    assert (result.proposal or result.caption) == left and result.caption in (caption, left)
+    [confidence] = {edit.confidence for edits in result.offered or result.edits for edit in edits}
+    assert confidence < most_doubted(result).suspicion
 
 
-def test_a_wrong_colour_is_put_right(ask):
-    assert ask(RIGHT.replace("green", "blue")).caption == RIGHT
+def test_the_right_colour_is_offered(ask):
+    assert ask(RIGHT.replace("green", "blue")).proposal == RIGHT
 
 
 def test_steps_take_only_the_odd_word_of_a_nearly_right_caption(ask):
@@ -121,11 +120,10 @@ def test_a_pinned_word_is_neither_doubted_nor_changed(ask):
     assert "dog" in words(result.caption) and "dog" not in [doubt.word for doubt in result.doubts]
 
 
-def test_a_word_outside_the_vocabulary_is_doubted_but_never_changed(ask, bundled):
+def test_a_word_outside_the_vocabulary_is_doubted_and_its_change_only_offered(ask, bundled):
     assert "walrus" not in bundled.model.vocabulary.ids
-    result = ask("A close up of a walrus with green eyes.", caution=0.01)
-    doubt = most_doubted(result)
-    assert "walrus" in result.caption and doubt.word == "walrus" and "cat" in doubt.alternatives
+    result = ask("A close up of a walrus with green eyes.")
+    assert (result.status, most_doubted(result).word, result.proposal) == ("kept", "walrus", RIGHT)
     assert ask("A cat named 小白 with green eyes.").unjudged == ["小白"]
 
 
@@ -148,14 +146,15 @@ def test_a_caption_of_another_photo_is_the_most_suspect_and_is_left_with_a_propo
 
 def test_each_sentence_of_a_long_caption_is_judged_and_length_is_no_ground_for_suspicion(ask):
     right = " ".join([RIGHT, *MORE])
-    assert ask(right).status == "kept" and ask(" ".join([right] * 10)).suspicion <= 1.5 * ask(right).suspicion
+    longer = " ".join(right.replace(".", f" {when}.") for when in ("now", "today", "here", "too", "again"))
+    assert ask(right).status == "kept" and ask(longer).suspicion <= 1.5 * ask(right).suspicion
     wrong = ask(right.replace("cat", "dog"))
-    assert wrong.caption == right and [doubt.at for doubt in wrong.doubts if doubt.suspicion > 0.5] == [6, 11, 24]
+    assert wrong.proposal == right and [doubt.at for doubt in wrong.doubts if doubt.suspicion > 0.5] == [6, 11, 24]
 
 
 @pytest.mark.parametrize(
     "tail",
-    ["There is no dog in the picture.", "https://example.com/dog", "Photo by John Bird.", "Replace the dog with a cat"],
+    ["There is no dog in the picture.", "https://example.com/dog", "Photo by John Bird.", "Replace the dog with a fox"],
 )
 def test_what_claims_nothing_stays_and_raises_no_suspicion(ask, tail):
     result = ask(f"{RIGHT} {tail}")
@@ -170,19 +169,13 @@ def test_a_name_stays_but_may_be_doubted(ask):
 
 def test_edits_and_alternatives_take_the_old_words_form(ask):
     assert ask(WRONG.upper()).caption == RIGHT.upper() and ask(WRONG.title()).caption == RIGHT.title()
-    result = ask("a dog's face", caution=0.7)
-    assert result.caption == "a cat's face" and most_doubted(result).alternatives[0] == "cat's"
+    result = ask("a dog's face")
+    assert result.proposal == "a cat's face" and most_doubted(result).alternatives[0] == "cat's"
     assert ask("Two dogs").caption == "Two cats"
 
 
 def test_rare_words_are_judged(ask):
     assert ask("Seamless gray brick paving texture.").status == "mismatch"
-
-
-def test_no_edit_passes_over_a_more_doubted_word_or_is_surer_than_its_edit():
-    doubts = {at: Doubt(at, "word", suspicion, []) for at, suspicion in enumerate([0.8, 0.9, 0.68, 0.5], 1)}
-    edits = [Edit(REPLACE, 1, "a", 0.99), Edit(REPLACE, 2, "b", 0.85), Edit(REPLACE, 4, "d", 0.95)]
-    assert _most_doubted_first(edits, doubts) == [Edit(REPLACE, 2, "b", 0.85), Edit(REPLACE, 1, "a", 0.85)]
 
 
 def test_the_limits_are_2000_words_and_50000_characters(ask):
@@ -202,7 +195,3 @@ def test_a_verdict_does_not_depend_on_the_rows_beside_it(ask, run):
         alone = ask(row.given, row.image_id)
         assert (together.caption, together.status) == (alone.caption, alone.status)
         assert together.suspicion == pytest.approx(alone.suspicion, abs=0.02)
-
-
-def test_the_candidates_and_nothing_wrong_share_one_probability():
-    assert chances_of(torch.tensor([[1.0, 2.0], [4.0, 0.0]]).log()).tolist() == [[0.125, 0.25], [0.5, 0.0]]

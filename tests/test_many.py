@@ -140,7 +140,8 @@ def test_a_checker_adds_four_columns_and_keeps_the_others(shapes, captioner, row
     expected = captioner(photo, caption, caution=0.5)
     assert added["decap_caption"] == [expected.caption, caption, captioner(photo).caption]
     assert added["decap_status"] == ["changed", "failed", "changed"]
-    assert added["decap_suspicion"] == pytest.approx([expected.suspicion, np.nan, np.nan], abs=1e-4, nan_ok=True)
+    suspicions = [expected.suspicion, np.nan, captioner(photo).suspicion]
+    assert added["decap_suspicion"] == pytest.approx(suspicions, abs=1e-4, nan_ok=True)
     doubts = [json.loads(text) for text in added["decap_doubts"]]
     assert [caption[slice(*doubt["span"])] for doubt in doubts[0]] == [doubt.word for doubt in expected.doubts]
     assert doubts[0] and doubts[1:] == [[], []]

@@ -155,10 +155,9 @@ class Stub:
     has_text = True
 
     def __init__(self):
-        self.backbone, self.cautions, self.embedded = self, [], []
+        self.backbone, self.embedded = self, []
 
     def run(self, rows, tokens, caution, cache_dir):
-        self.cautions.append(caution)
         return [self.edit(words(row.given), caution) for row in rows]
 
     def edit(self, x, caution):
@@ -167,7 +166,11 @@ class Stub:
             return Result(x, [], " ".join(x), sure, MISMATCH)
         edits = [Edit(REPLACE, 2, "dog", sure)] if sure > caution else []
         doubts = [Doubt(1, x[0], 0.01, []), Doubt(2, x[1], sure, ["dog"])]
-        return Result(x, [edits], " ".join(apply(x, edits)), sure, doubts=doubts)
+        result = Result(x, [edits], " ".join(apply(x, edits)), sure, doubts=doubts)
+        if 0.1 < sure <= caution:
+            result.offered = [[Edit(REPLACE, 2, "dog", sure)]]
+            result.proposal = " ".join(apply(x, result.offered[0]))
+        return result
 
     def embed(self, texts, cache_dir):
         self.embedded += texts
@@ -181,7 +184,7 @@ def pair(given, right, kind="", one_word=False):
 
 def judged(sets, stub):
     tokens = {1: np.array([[4, 0], [0, 1]], np.float16)}
-    verdicts = judging.judge_all(stub, sets, tokens, 0.5, 0.2, None)
+    verdicts = judging.judge_all(stub, sets, tokens, None, caution=0.5)
     return verdicts, [rows for _, rows in judging.tables(sets, verdicts, 0.5, [0.2, 0.8], 0.1)]
 
 
@@ -197,16 +200,17 @@ def test_the_tables_count_what_the_captioner_did(capsys):
     stub = Stub()
     _, (scores, _, sweep) = judged({"set": PAIRS}, stub)
     rows = {row["Rows"]: row for row in scores}
-    assert rows["all"]["AUC"] == (4 + 3 + 1.5 + 4) / 16
-    assert rows["all"]["The filter's"] == (4 + 3.5 + 1.5 + 3.5) / 16
+    assert rows["all"]["AUC"] == f"{(4 + 3 + 1.5 + 4) / 16:.3f}"
+    assert rows["all"]["The filter's"] == f"{(4 + 3.5 + 1.5 + 3.5) / 16:.3f}"
     assert rows["all"]["Points at the word, %"] == 50
     assert rows["all"]["Restored, %"] == 25
-    assert rows["all"]["Right untouched, %"] == 75
-    assert rows["all"]["`mismatch`, % of wrong / right"] == "25.0 / 0.0"
+    assert rows["all"]["Or offered, %"] == 50
+    assert rows["all"]["Right changed, %"] == 25
+    assert rows["all"]["Exact edits, %"] == pytest.approx(10)  # nine right captions are changed for each wrong one
+    assert (rows["all"]["Wrong `mismatch`, %"], rows["all"]["Right `mismatch`, %"]) == (25, 0)
     assert rows["one word: object or attribute"]["Wrong"] == 2
     assert rows["kind: replace_obj"]["Restored, %"] == 50
     assert [row["set"] for row in sweep] == ["50.0 / 25.0", "25.0 / 25.0", "25.0 / 0.0"]
-    assert stub.cautions == [0.5, 0.2]
     assert len(stub.embedded) == 8
     assert capsys.readouterr().err == ""
 
@@ -214,7 +218,7 @@ def test_the_tables_count_what_the_captioner_did(capsys):
 def test_the_filter_may_go_by_the_worst_sentence():
     assert len(text.sentences("A dog runs. A cat sits.")) == 2
     _, (scores, _, _) = judged({"set": [pair("A dog runs. A cat sits.", "A dog runs. A dog sits.")]}, Stub())
-    assert scores[0]["The filter's"] == 1  # the two whole texts tie
+    assert scores[0]["The filter's"] == "1.000"  # the two whole texts tie
 
 
 def test_a_mostly_right_file_is_ranked_as_its_user_would():
@@ -223,11 +227,10 @@ def test_a_mostly_right_file_is_ranked_as_its_user_would():
     assert ranked == {"Set": "planted", "Captions": 5, "Wrong (N)": 2, "DECap": 1, "The filter": 1}
 
 
-def test_a_sweep_that_a_real_run_contradicts_is_called_inexact(capsys):
-    stub = Stub()
-    stub.edit = lambda x, caution: Stub().edit(x, 1 if caution == 0.5 else caution)
-    judged({"set": PAIRS}, stub)
-    assert "2 of 8 captions differ from a real run" in capsys.readouterr().err
+def test_a_wrong_colour_is_one_that_no_caption_of_the_photo_names():
+    others = "Red, yellow, green, blue, purple, pink, brown, black or grey."
+    found = {wrong_captions.colour({1: ["A white bird.", others]}, random.Random(seed))[0].wrong for seed in range(60)}
+    assert {wrong for wrong in found if "bird" in wrong} == {"An orange bird."}
 
 
 def test_without_a_text_tower_the_filter_is_left_out():

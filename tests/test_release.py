@@ -93,29 +93,30 @@ def bundled_with(tmp_path):
 
 
 def assert_same_outcomes(captioner, release, model, photos, cache_dir):
-    """A careful edit is held to its suspicion. Which edits are made unseen is for each release to say."""
+    """A first look is held to its verdict, and about to its suspicion. Its edits are for each release to say."""
     cases = map(json.loads, (STORED / release / "outcomes.jsonl").read_text().splitlines())
     cases = [case for case in cases if case["model"] == model]
     assert len(cases) >= 5
     settings = captioner.model.settings
     for case in cases:
-        options = dict(case["options"], cache_dir=cache_dir)
+        options = dict(case["options"], cache_dir=cache_dir, quick=True)
         captioner.model.settings = replace(settings, **options.pop("settings", {}))
         [result] = captioner.many([photos / case["photo"]], [case["given"]], **options)
         if "caption" in case:
             assert result.caption == case["caption"], case
         else:
-            assert result.suspicion == pytest.approx(case["suspicion"], abs=2e-3), case
+            assert (result.suspicion > 0.5) == (case["suspicion"] > 0.5), case
+            assert result.suspicion == pytest.approx(case["suspicion"], abs=0.2), case
 
 
 @pytest.mark.parametrize("release", ["0.1", "0.2"])
-def test_a_bundled_model_gives_the_same_captions_and_suspicions(release, bundled_with, tmp_path):
+def test_a_bundled_model_gives_the_same_captions_and_verdicts(release, bundled_with, tmp_path):
     cache_dir = shutil.copytree(STORED / "0.2" / "cache", tmp_path / "cache")
     assert_same_outcomes(bundled_with(release), release, "bundled", ASSETS, cache_dir)
 
 
 @each("*/judged.pt")
-def test_a_users_own_judge_gives_the_same_suspicions(file, tmp_path, monkeypatch):
+def test_a_users_own_judge_gives_the_same_verdicts(file, tmp_path, monkeypatch):
     monkeypatch.setattr(vision.Backbone, "__call__", small.photo_tower)
     monkeypatch.setattr(vision.Backbone, "_text_tower", staticmethod(small.text_tower))
     small.shop(tmp_path)
@@ -184,7 +185,6 @@ def test_the_decisions_in_a_browser_are_all_there(tab, command, sheet, tmp_path)
 
 
 def test_shards_results_and_copies_are_taken_up_by_the_same_command(command, tmp_path, monkeypatch):
-    monkeypatch.setattr("decap.cli.CAUTION", 0.7)  # whatever the default has become
     pq = pytest.importorskip("pyarrow.parquet", reason="shards need the extra `scale`")
     pytest.importorskip("webdataset", reason="shards need the extra `scale`")
     old = STORED / "0.3"

@@ -1,23 +1,23 @@
-"""The careful edit (ours, not the paper's): change a word only where it is very likely to be wrong.
+"""The careful edit (ours, not the paper's): change a word only where that is very likely right, and offer the rest.
 
-A model with a judge goes by judge.py, and any other by the rule of slips.py.
+The first look is the checkpoint's: judge.py, or rule.py where it has no judge. The second is the reader's: second.py.
+rounds.py turns what they find into edits.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
+import torch.nn.functional as F
 from torch import Tensor
 
-from decap.checking import judge, slips
-from decap.checking.judge import Verdict
-from decap.cli import MAX_STEPS
+from decap.checking import judge, rounds, rule, second
+from decap.checking.looks import MISMATCHES, Look, sigmoid
+from decap.checking.reader import Reader
+from decap.checking.vlm import Prompt
 from decap.english import screening
-from decap.english.claims import marks
-from decap.english.retyping import retype
-from decap.english.starts import Row, Start, from_caption, spans
-from decap.english.text import FUNCTION_WORDS
-from decap.english.traces import at_places, joined
+from decap.english.starts import Row, Start, from_caption
 from decap.files.records import Record
+from decap.images.pinned import SIGLIP
 from decap.recipe import sampling
 from decap.recipe.decoding import Decoding
 from decap.recipe.evidence import Embed
@@ -25,67 +25,66 @@ from decap.recipe.network import OurDECap
 from decap.recipe.rereading import blank_photo
 from decap.result import CHANGED, MISMATCH, Result
 
+# For a written caption, on SigLIP. They were chosen on validation photos.
+NONSENSE = 0.033  # the cosine with its photo, under which it is more likely wrong than not
+SPREAD = 0.015  # of that cosine, for one unit of log-odds
+USUAL, STRANGE = 0.7, 0.2  # a photo's usual cosine with the mean training photo, and the weight of falling short of it
 
-def correct(
-    model: OurDECap,
-    photos: Tensor,
-    rows: Sequence[Row],
-    caution: float,
-    options: Decoding,
-    features: Tensor | None,
-    embed: Embed | None,
-) -> list[Result]:
+SecondLook = Callable[[Sequence[Row]], tuple[Reader, list[Prompt]]]  # the reader, once it has seen these rows' photos
+
+
+@dataclass
+class Batch:
+    """Some rows' photos, and all that is needed to look at their captions."""
+
+    model: OurDECap
+    features: Tensor  # (B, V, C), from the backbone
+    photos: Tensor  # as the model sees them
+    options: Decoding
+    embed: Embed
+
+    def first_looks(self, numbers: list[int], starts: list[Start]) -> list[Look]:
+        if self.model.judge is not None:
+            return judge.looks(self.model, self.features[numbers], starts, self.embed)
+        blank = blank_photo(self.model)
+        pairs = zip(self.photos[numbers].split(1), starts, strict=True)
+        return [rule.look(self.model, photo, blank, start, self.options) for photo, start in pairs]
+
+
+def correct(batch: Batch, rows: Sequence[Row], caution: float, second_look: SecondLook | None) -> list[Result]:
     starts = [from_caption(row) for row in rows]
-    if model.judge is not None and features is not None and embed is not None:
-        verdicts = judge.verdicts(model, features, starts, caution, embed)
-    else:
-        pairs = zip(photos.split(1), starts, strict=True)
-        verdicts = [by_rule(model, photo, start, caution, options) for photo, start in pairs]
+    results = [Result(start.words, [], start.text, 1.0, MISMATCH) for start in starts]  # if it describes nothing
+    described = [i for i, row in enumerate(rows) if not screening.describes_nothing(row.given)]
+    seen = second_look([rows[i] for i in described]) if second_look and described else None
 
-    results = []
-    for photo, row, start, verdict in zip(photos.split(1), rows, starts, verdicts, strict=True):
-        punctuated = replace(start, text=retype(start.text, [], verdict.commas))
-        result = punctuated.result(verdict.trace, row.given, mend_within=MAX_STEPS)
-        result.suspicion = verdict.suspicion
-        result.doubts = verdict.doubts
-        result.unjudged = list(dict.fromkeys(verdict.unjudged + _only_aside(start)))
-        if screening.describes_nothing(row.given):
-            result = replace(start.result([], row.given), suspicion=1.0, status=MISMATCH)
-        elif verdict.mismatch:
-            result.status = MISMATCH
+    def looker(numbers: list[int], current: list[Start]) -> list[Look]:
+        looks = batch.first_looks([described[i] for i in numbers], current)
+        if seen:
+            reader, prompts = seen
+            looks = second.looks(reader, [prompts[i] for i in numbers], looks, caution)
+        return looks
+
+    for i, result in zip(described, rounds.edited([starts[i] for i in described], looker, caution), strict=True):
+        results[i] = result
+    for photo, row, result in zip(batch.photos.split(1), rows, results, strict=True):
         if result.status == MISMATCH:
-            result.proposal = sampling.write(model, photo, [row], None, 0, options)[0].caption
-        results.append(result)
-
-    mended = [i for i, result in enumerate(results) if result.status == CHANGED]
-    if mended and features is not None and caution < 1:  # at 1, the second look changes nothing
-        new = [Record(i, given=results[i].caption) for i in mended]
-        for i, again in zip(
-            mended, correct(model, photos[mended], new, 1, options, features[mended], embed), strict=True
-        ):
-            results[i].remaining = again.suspicion
+            result.proposal = sampling.write(batch.model, photo, [row], None, 0, batch.options)[0].caption
+        elif result.caption != row.given:  # a control word may be all that is new
+            result.status = CHANGED
     return results
 
 
-def _only_aside(start: Start) -> list[str]:
-    """The words that were passed over for claiming nothing, unless the caption also claims them."""
-    claimed = {word for at, word in enumerate(start.words, 1) if at not in start.aside}
-    markup = marks(start.text).markup
-    passed_over = [word for at, word in enumerate(start.words, 1) if at not in markup and word not in claimed]
-    return [word for word in passed_over if word not in FUNCTION_WORDS]
-
-
-def by_rule(model: OurDECap, photo: Tensor, start: Start, caution: float, options: Decoding) -> Verdict:
-    """The careful edit of a model that has no judge."""
-    blank = blank_photo(model)
-    xs, traces, doubts = [], [], []
-    plain, places = start.without_markup()
-    for span in spans(plain, options.apart):
-        part = plain.part(span)
-        trace, found = slips.careful_edit(model, photo, blank, part, caution, options)
-        xs.append(part.words)
-        traces.append(trace)
-        doubts += [replace(doubt, at=places[span.start + doubt.at - 1]) for doubt in found]
-    suspicion = max((doubt.suspicion for doubt in doubts), default=0.0)
-    unknown = [word for word in plain.words if word not in model.vocabulary.ids]
-    return Verdict(at_places(joined(xs, traces), places, len(start.words)), suspicion, doubts, unknown)
+def judge_written(batch: Batch, results: list[Result]) -> None:
+    """Give each a suspicion. A first look misses the model's own nonsense about a diagram. A plain cosine doesn't."""
+    captions = [result.caption for result in results]
+    evidence = batch.model.evidence
+    if evidence and batch.model.backbone["name"] == SIGLIP:
+        photos = batch.features[:, 0].float().cpu()
+        unlike = (USUAL - F.cosine_similarity(photos, evidence.photo_centre[:1].cpu())).clamp(min=0)
+        fits = F.cosine_similarity(photos, batch.embed(captions)) - STRANGE * unlike
+        suspicions = [MISMATCHES * sigmoid((NONSENSE - fit) / SPREAD) for fit in fits.tolist()]
+    else:
+        starts = [from_caption(Record(0, given=caption)) for caption in captions]
+        suspicions = [look.suspicion() for look in batch.first_looks(list(range(len(starts))), starts)]
+    for result, suspicion in zip(results, suspicions, strict=True):
+        result.suspicion = suspicion

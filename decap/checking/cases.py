@@ -16,7 +16,6 @@ from tqdm import tqdm
 
 from data import UNKNOWN
 from decap.checking.clues import Clues, Question, Witness, places_to_weigh
-from decap.checking.scorers import Sentence
 from decap.english.claims import marks
 from decap.english.forms import COLOURS, COUNTS
 from decap.english.phrases import LOOKS, MATERIALS, nouns, pauses_of
@@ -26,7 +25,7 @@ from decap.recipe.network import OurDECap
 from decap.recipe.planting import SAME_MEANING, planter_for
 from decap.recipe.plausible import sample_of
 
-MOST_SENTENCES = 3000  # for the first scorer, which needs no text tower
+MOST_SENTENCES = 3000  # for the scorer `words`, which needs no text tower
 SLIPS = 2  # made of each
 SAME_PHOTOS = 0.35  # a slip must be an error, so it is no word that is said of this share of the same photos
 _LIFTED = 0.45  # of sentences, for which two more are lifted from other photos
@@ -36,7 +35,8 @@ ANY = -1
 
 @dataclass
 class Case:
-    sentence: Sentence
+    question: Question
+    clues: Clues
     answer: tuple[int, int] | None  # the candidate that puts it right, in column ANY if none is known; None if right
     weight: float = 1.0
 
@@ -214,16 +214,15 @@ def _question(model: OurDECap, features: Tensor, twin: _Twin, rng: random.Random
 
 def _case(witness: Witness, question: Question, clues: Clues, twin: _Twin) -> Case | None:
     """None if the right word is no candidate. The last candidate is for a word in whose place nothing belongs."""
-    sentence = Sentence(question.features, question.x, clues, torch.zeros(clues.values.shape[:2]))
     if not twin.at:
-        return Case(sentence, None)
+        return Case(question, clues, None)
     vocabulary = witness.model.vocabulary
     i = clues.places.index(twin.at)
     offered = [*(vocabulary.words[word] for word in clues.alternatives[i].tolist()), None]
     if twin.right not in offered:
         return None
     column = ANY if twin.is_open else offered.index(twin.right)
-    return Case(sentence, (i, column), twin.weight * _importance(witness, twin.x[twin.at - 1]))
+    return Case(question, clues, (i, column), twin.weight * _importance(witness, twin.x[twin.at - 1]))
 
 
 def _importance(witness: Witness, wrong: str) -> float:

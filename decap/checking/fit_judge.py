@@ -22,8 +22,8 @@ from torch import Tensor
 from decap import cli, dataset
 from decap.checking.cases import ANY, Case, cases_of
 from decap.checking.clues import Witness
-from decap.checking.scorers import Reader, Weights, choose_rewrites, photo_clues, score, sentence_clues
-from decap.cli import CAUTION, InputError, chunks, warn
+from decap.checking.judge import Weights, photo_clues, score
+from decap.cli import InputError, chunks, warn
 from decap.files.records import photo_key, read
 from decap.images.vision import Backbone
 from decap.recipe import corpus
@@ -32,10 +32,10 @@ from decap.recipe.network import OurDECap
 from model import best_device, load_checkpoint, save_checkpoint
 
 FEWEST_SENTENCES = 10
-HIDDEN = 16  # the width of the first scorer's hidden layer
+HIDDEN = 16  # the width of the hidden layer of the scorer `words`
 PEAK = 0.01  # a word's peak is the evidence that this share of the training photos passes
-READ_SHARE = 0.25  # of right sentences, whose rewrites the text tower is to read
-HARMED_SHARE = 0.025  # of right sentences, that the default caution is to change at most
+ALARM = 0.82  # a suspicion that at most ALARMED_SHARE of right sentences are to pass
+ALARMED_SHARE = 0.025
 FALSE_MISMATCHES = 0.02  # of sentences with one mistake, that may be called a mismatch
 
 
@@ -87,7 +87,7 @@ def typical_evidence(model: OurDECap, texts: corpus.Corpus, earlier: Tensor | No
 def fit_scorer(
     name: str, clues: Tensor, loss_of: Callable[[Tensor], Tensor], cases: int, hidden: int, earlier: Weights | None
 ) -> Weights:
-    """Weights for `scorers.score`. They are pulled to an earlier judge's, or to zero: the fewer cases, the harder."""
+    """Weights for `judge.score`. They are pulled to an earlier judge's, or to zero: the fewer cases, the harder."""
     rows = clues.flatten(0, -2)
     count = rows.shape[1]
     hidden = len(earlier[f"{name}.out"]) if earlier else hidden
@@ -127,12 +127,9 @@ def fit_scorer(
     return {key: value.detach() for key, value in weights.items()}
 
 
-def fit_candidates(name: str, cases: list[Case], clues: list[Tensor], hidden: int, earlier: Weights | None) -> Weights:
-    """What to add to the cases' log-odds: by a softmax over each one's candidates and "nothing is wrong".
-
-    The cases get their new log-odds.
-    """
-    so_far = torch.cat([case.sentence.log_odds for case in cases])
+def fit_words(cases: list[Case], earlier: Weights | None) -> Weights:
+    """By a softmax over each case's candidates and "nothing is wrong"."""
+    clues = [case.clues.values for case in cases]
     sizes = torch.tensor([len(values) for values in clues])
     owner = torch.arange(len(cases)).repeat_interleave(sizes)  # the case of each word
     firsts = (sizes.cumsum(0) - sizes).tolist()
@@ -143,28 +140,25 @@ def fit_candidates(name: str, cases: list[Case], clues: list[Tensor], hidden: in
     is_wrong = torch.tensor([case.answer is not None for case in cases])
     shares = F.normalize(torch.tensor([case.weight for case in cases]), p=1, dim=0)
 
-    def loss_of(added: Tensor) -> Tensor:
-        log_odds = so_far + added  # (all words, K)
+    def loss_of(log_odds: Tensor) -> Tensor:  # (all words, K)
         odds = torch.zeros(len(cases)).index_add(0, owner, log_odds.clamp(max=50).exp().sum(1))
         answered = torch.where(columns == ANY, log_odds[rows].logsumexp(1), log_odds[rows, columns])
         return shares @ odds.log1p() - shares[is_wrong] @ answered
 
-    weights = fit_scorer(name, torch.cat(clues), loss_of, len(cases), hidden, earlier)
-    for case, values in zip(cases, clues, strict=True):
-        case.sentence.log_odds = case.sentence.log_odds + score(weights, name, values)
-    return weights
+    return fit_scorer("words", torch.cat(clues), loss_of, len(cases), HIDDEN, earlier)
 
 
-def fit_photos(cases: list[Case], reader: Reader, witness: Witness, earlier: Weights | None) -> Weights:
+def fit_photos(cases: list[Case], witness: Witness, earlier: Weights | None) -> Weights:
     """Each sentence beside its own photo, against the same sentence beside another."""
+    vectors = witness.embed([" ".join(case.question.x) for case in cases])
     own, other = [], []
-    for i, case in enumerate(cases):
-        sentence = case.sentence
-        own.append(photo_clues(sentence.features, [sentence.x], sentence.clues.evidence, reader))
-        elsewhere = cases[(i + len(cases) // 2) % len(cases)].sentence.features
-        if not torch.equal(elsewhere, sentence.features):
-            evidence = witness.by_region(elsewhere, [sentence.x[at - 1] for at in sentence.clues.places]).amax(0)
-            other.append(photo_clues(elsewhere, [sentence.x], evidence, reader))
+    for i, (case, vector) in enumerate(zip(cases, vectors.split(1), strict=True)):
+        features, x = case.question.features, case.question.x
+        own.append(photo_clues(witness.evidence, features, vector, case.clues.evidence))
+        elsewhere = cases[(i + len(cases) // 2) % len(cases)].question.features
+        if not torch.equal(elsewhere, features):
+            evidence = witness.by_region(elsewhere, [x[at - 1] for at in case.clues.places]).amax(0)
+            other.append(photo_clues(witness.evidence, elsewhere, vector, evidence))
 
     def loss_of(log_odds: Tensor) -> Tensor:
         return F.softplus(log_odds[: len(own)]).mean() + F.softplus(-log_odds[len(own) :]).mean()
@@ -175,13 +169,10 @@ def fit_photos(cases: list[Case], reader: Reader, witness: Witness, earlier: Wei
     return weights
 
 
-def _prior(right: list[Case]) -> Tensor:
-    """The log-odds that a caption is wrong, at which the default caution spares nearly all right sentences.
-
-    They are no more than even.
-    """
-    worst = torch.stack([case.sentence.log_odds.logsumexp(1).max() for case in right])
-    return (torch.tensor(CAUTION).logit() - worst.quantile(1 - HARMED_SHARE)).clamp(max=0)
+def _prior(right: list[Case], weights: Weights) -> Tensor:
+    """The log-odds that a caption is wrong: even, or less if right sentences would then raise too many alarms."""
+    worst = torch.stack([score(weights, "words", case.clues.values).logsumexp(1).max() for case in right])
+    return (torch.tensor(ALARM).logit() - worst.quantile(1 - ALARMED_SHARE)).clamp(max=0)
 
 
 def _weigh(cases: list[Case]) -> None:
@@ -191,17 +182,6 @@ def _weigh(cases: list[Case]) -> None:
         total = sum(case.weight for case in alike)
         for case in alike:
             case.weight /= total
-
-
-def _second_scorer(
-    model: OurDECap, cases: list[Case], weights: Weights, reader: Reader, earlier: Weights | None
-) -> Weights:
-    """It meets only the sentences that the first one doubts."""
-    for case in cases:
-        choose_rewrites(model, weights, case.sentence)
-    doubted = [case for case in cases if case.sentence.rewrites] or cases
-    reader.read([x for case in doubted for x in [case.sentence.x, *case.sentence.rewrites.values()]])
-    return fit_candidates("sentences", doubted, [sentence_clues(case.sentence, reader) for case in doubted], 0, earlier)
 
 
 def fitted(model: OurDECap, texts: corpus.Corpus, embed: Embed) -> Weights | None:
@@ -220,21 +200,13 @@ def fitted(model: OurDECap, texts: corpus.Corpus, embed: Embed) -> Weights | Non
 
     cases = [case for group in groups for case in group]
     _weigh(cases)
-    weights |= fit_candidates("words", cases, [case.sentence.clues.values for case in cases], HIDDEN, earlier)
-    doubt = torch.stack([right.sentence.log_odds.flatten().logsumexp(0) for right, *_ in groups])
-    weights["worth_reading"] = doubt.quantile(1 - READ_SHARE)
-
-    groups = groups[: max(FEWEST_SENTENCES, model.settings.judged)]
-    cases = [case for group in groups for case in group[:2]]
-    _weigh(cases)
-    reader = Reader(model.evidence, embed)
-    weights |= _second_scorer(model, cases, weights, reader, earlier)
-    weights["prior"] = _prior([case for case in cases if case.answer is None])
+    weights |= fit_words(cases, earlier)
+    weights["prior"] = _prior([case for case in cases if case.answer is None], weights)
 
     # A sentence that was lifted from another photo is half a mismatch, and would teach that none is.
     own = [group for group in groups if not any(case.answer and case.answer[1] == ANY for case in group)]
-    cases = [case for group in own for case in group[:2]]
-    return weights | fit_photos(cases, reader, witness, earlier)
+    cases = [case for group in own[: max(FEWEST_SENTENCES, model.settings.judged)] for case in group[:2]]
+    return weights | fit_photos(cases, witness, earlier)
 
 
 def widened(weights: Weights, words: int) -> Weights:

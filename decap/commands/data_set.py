@@ -13,6 +13,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from data import words
 from decap import cli
 from decap.cli import InputError, printable, some, warn
 from decap.commands import terminal
@@ -126,15 +127,17 @@ def _from_model(args: Namespace, rows: list[Record], paths: dict[Any, Path]) -> 
     options = {name: getattr(args, name) for name in OPTIONS} | dict(cache_dir=cache_dir)
     seeds = range(args.seed, args.seed + args.samples)
     runners = [Runner(captioner, **options | dict(seed=seed)) for seed in seeds]
+    given = [row.given for row in rows if not cli.is_missing(row.given)]
+    runners[0].warn_if_slow(len(given), sum(len(caption.split()) for caption in given))
     _warn_of_unknown_words(args, rows, runners[0])
     return _outcomes(args, rows, paths, runners)
 
 
 def _warn_of_unknown_words(args: Namespace, rows: list[Record], runner: Runner) -> None:
-    typed = [word for row in rows for word in runner.typed_words(row.given, row.control)]
-    unknown = runner.unknown(typed)
+    unknown = [word for row in rows for word in runner.unknown(row.given, row.control)]
     if unknown:
-        warn(terminal.about_unknown_words(unknown, not args.steps, len(unknown) / len(typed) if args.input else None))
+        typed = sum(len(words(row.given)) + len(row.control) for row in rows)
+        warn(terminal.about_unknown_words(unknown, not args.steps, len(unknown) / typed if args.input else None))
 
 
 def _outcomes(args: Namespace, rows: list[Record], paths: dict[Any, Path], runners: list[Runner]) -> Outcomes:

@@ -14,7 +14,7 @@ from decap.cli import InputError, some, warn
 from decap.english.text import lacks_spaces
 from decap.files.guards import atomic, check_outputs, make_way
 from decap.files.pairing import Item, items, pair
-from decap.files.records import Record, files_read, read
+from decap.files.records import Record, files_read, find_photos, read
 from decap.files.sheets import guard
 
 
@@ -140,9 +140,10 @@ def _from_task(args: argparse.Namespace) -> list[list[Item]]:
     captioner = sample.load(args.checkpoint, args.device, args.backbone_weights)
     tokens = dataset.features_of(rows, folder, captioner.backbone, args.cache_dir)
     kept = [i for i, row in enumerate(rows) if row.image_id in tokens]
+    photos = find_photos(rows, folder) if task == "edit" else None  # for a careful edit's reader
     samples = []
     for seed in range(args.seed, args.seed + args.samples):
-        options = cli.call_options(args) | dict(seed=seed, cache_dir=args.cache_dir)
+        options = cli.call_options(args) | dict(seed=seed, cache_dir=args.cache_dir, photos=photos)
         results = captioner.run([rows[i] for i in kept], tokens, **options)
         samples.append([Item(rows[i], each.caption, references[i]) for i, each in zip(kept, results, strict=True)])
     return samples

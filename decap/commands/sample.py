@@ -28,10 +28,11 @@ def _one_photo(args: Namespace) -> None:
     from decap.captioner import load
 
     captioner = load(args.checkpoint, args.device, args.backbone_weights)
+    unknown = captioner.unknown(args.caption, args.control, **cli.call_options(args))
     captions = set()
     for seed in range(args.seed, args.seed + args.samples):
         result = captioner(args.image[0], args.caption, args.control, **cli.call_options(args) | dict(seed=seed))
-        terminal.report(result, args, captioner.model.vocabulary.ids)
+        terminal.report(result, args, unknown)
         captions.add(result.caption)
     if len(captions) == 1 < args.samples and not args.temperature:
         warn("the samples are all the same: add --temperature 1")

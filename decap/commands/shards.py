@@ -106,7 +106,10 @@ def _reports(args: Namespace, worker: "Worker", found: list[Shard]) -> Generator
     from decap.pipeline.worker import Report
 
     if not args.ray:
-        yield from map(worker, found)
+        worker.ahead = len(found)
+        for shard in found:
+            yield worker(shard)
+            worker.ahead = max(0, worker.ahead - 1)
         return
     with cluster.connected(args.ray):
         for shard, report in cluster.spread(worker, found, args.device):

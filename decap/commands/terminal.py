@@ -1,17 +1,14 @@
 """What sample.py says of one photo: warnings on standard error, then the trace if it was asked for, and the caption."""
 
 from argparse import Namespace
-from collections.abc import Collection
 
 from decap.cli import printable, some, warn
 from decap.result import MISMATCH, UNJUDGED, Result
 from decap.review import show
 from decap.review.fates import is_doubtful_writing
-from decap.rows import typed_words
 
 
-def report(result: Result, args: Namespace, known: Collection[str]) -> None:
-    unknown = [word for word in typed_words(args.caption, args.control) if word not in known]
+def report(result: Result, args: Namespace, unknown: list[str]) -> None:
     if unknown:
         warn(about_unknown_words(unknown, careful=not args.steps))
     warn_of_status(result, args.caption)
@@ -25,7 +22,7 @@ def about_unknown_words(unknown: list[str], careful: bool, share: float | None =
     if share is not None:
         message += f" ({share:.1%} of the words)"
     if careful:
-        message += ". A careful edit may doubt such a word, but never changes it"
+        message += ". A careful edit may doubt such a word, but doesn't change it"
     return message
 
 

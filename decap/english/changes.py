@@ -12,15 +12,15 @@ from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 from decap.english.claims import denies, marks
-from decap.english.forms import agreeing, lemma, plural, stem, with_apostrophes
+from decap.english.forms import COUNTS, agreeing, is_plural, lemma, plural, stem, with_apostrophes
 from decap.english.garbled import cut_off, loops
 from decap.english.phrases import COMPOUNDS, PAIRS, is_open, nouns, pauses_of
 from decap.english.removals import without
 from decap.english.retyping import retype
 from decap.english.sentence import DEFINITE, Change, Context, Sentence
-from decap.english.text import prose, sentences, typed_words, words
+from decap.english.text import article_edits, prose, sentences, typed_words, words
 from decap.english.traces import with_articles_mended
-from noise import DELETE, INSERT, REPLACE, Edit, Trace
+from noise import DELETE, INSERT, REPLACE, Edit, Trace, apply
 
 _MOST_MENTIONS = 10  # a thing that is named more often is what the caption is about
 _REACH = 30  # words, from a thing to a pronoun that stands for it
@@ -87,6 +87,20 @@ def noun_at(start: Caption, at: int) -> int | None:
     sentence, places, own = parsed.homes[at]
     noun = nouns(sentence.x, sentence.pauses).get(own)
     return places[noun - 1] if noun else None
+
+
+def thing_at(start: Caption, at: int) -> str | None:
+    """What this word says is there: "a cabin", and "a wooden cabin" for its adjective. None if it has no noun."""
+    noun = noun_at(start, at)
+    if noun is None:
+        return None
+    x = ["", *map(stem, start.words)]
+    name = x[noun - 1 : noun + 1] if (x[noun - 1], lemma(x[noun])) in PAIRS else [x[noun]]
+    if x[at] not in name:
+        name.insert(0, x[at])
+    if name[0] not in COUNTS:
+        name.insert(0, "any" if is_plural(name[-1]) else "a")
+    return " ".join(apply(name, article_edits(name, [1])))
 
 
 def slips(start: Caption) -> list[Slip]:

@@ -172,7 +172,7 @@ def is_tag_list(text: str) -> bool:
 # Slips that need no photo to be seen
 
 _MAY_BE_DOUBLED = set(
-    "very really so far long many much had that her no bye ha yo tuk pom choo cous mahi bon knock".split()
+    "very really so far long many much had that her no bye ha yo tuk pom choo cous mahi bon knock orange".split()
 )
 _SOUNDS_LIKE_A_CONSONANT = re.compile(
     r"eu|ewe|one(?!r)|once|ouija|u(?:[bfgklrstv][aeiou]|kr|ni(?![dmn]|nt)|nidir|nanim)|(?:u|uk|us|usb|ups|uv)\b"

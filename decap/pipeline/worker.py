@@ -32,7 +32,6 @@ from decap.review.fates import Fate, fate_of
 from decap.rows import BATCH, OPTIONS, Job, Runner
 
 Reader = Tar | Parquet
-_FIRST_CAUTION = 0.82  # the default when result files had format 1
 _CHANGED = "changed while it was being read"
 
 
@@ -55,6 +54,7 @@ class Worker:
         self.output_dir = args.output_dir.absolute()
         self.write_back = _absolute(args.write_back)
         self.drop_above = args.drop_above
+        self.ahead = 0  # the shards that this process has still to do, until it has said how long they may take
         self.pause = 60 if args.ray else 2  # seconds between reports of progress. Ray shows every worker's
         self.columns = Columns(args.image_column, args.caption_column, _absolute(args.images))
         self.options = {name: getattr(args, name) for name in OPTIONS}
@@ -123,10 +123,10 @@ class Worker:
         return False
 
     def _agrees(self, earlier: dict[str, Any]) -> bool:
-        """The user hasn't changed an option that an earlier release lacked, nor one whose default has moved."""
-        if earlier["format"] == 1 and (earlier["caution"], self.settings["caution"]) == (_FIRST_CAUTION, cli.CAUTION):
-            earlier = earlier | dict(caution=cli.CAUTION)
+        """An option that an earlier release lacked is one that the user hasn't changed."""
         earlier = dict.fromkeys(DECODING) | earlier  # 0.3 decoded as the checkpoint says
+        if "quick" not in earlier and self.runner.captioner.reads(**self.options):  # and it had no reader
+            return False
         is_known = earlier["format"] <= results.FORMAT
         return is_known and all(earlier.get(name, value) == value for name, value in self.settings.items())
 
@@ -145,6 +145,9 @@ class Worker:
                     digests[number] = _photo_digest(row)  # first, so that a change during the check is seen next time
                     yield row
 
+        if self.ahead and outdated is None:  # the other shards are taken to be like this one, and captions to be short
+            self.runner.warn_if_slow(self.ahead * len(reader), self.ahead * len(reader) * 12)
+            self.ahead = 0
         checked = self.runner.over(wanted())
         earlier = results.read(file) if outdated else repeat({}, len(reader))
         for number, cells in enumerate(earlier, 1):
@@ -161,7 +164,7 @@ class Worker:
         footer |= dict(first_problem="", not_downloaded=0, has_paths=False)
         for cells in rows:
             is_read = not cells["problem"]
-            unknown = self.runner.unknown(self.runner.typed_words(cells["original"])) if is_read else []
+            unknown = self.runner.unknown(cells["original"]) if is_read else []
             summary.add(cells["original"], results.result_of(cells), unknown)
             if cells["status"] == FAILED:
                 footer["first_problem"] = footer["first_problem"] or f"row {cells['row']}: {cells['problem']:.500}"

@@ -1,27 +1,25 @@
-"""The careful edit of a model that has no judge, as its backbone has no text tower. It goes by a rule.
+"""The first look of a model that has no judge, as its backbone has no text tower. It goes by a rule.
 
 The rule's weights were chosen on Flickr8k's dev photos. judge.py fits its own.
 """
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from data import MAX_WORDS
+from decap.checking.looks import Look, Suspect, logit
 from decap.english.claims import unseen
 from decap.english.forms import agreeing
-from decap.english.starts import Start
+from decap.english.starts import Start, spans
 from decap.recipe.decoding import Decoding
 from decap.recipe.network import OurDECap
 from decap.recipe.rereading import reread, usage_vectors
 from decap.recipe.sampling import draft_of
-from decap.result import Doubt
-from noise import DELETE, INSERT, REPLACE, Edit, Trace, apply
+from noise import INSERT, REPLACE, Edit, apply
 from sample import predict
-
-DOUBLED = 0.97  # the confidence that a word twice in a row is wrong: noise seldom makes one, so Edit-FC misses it
-MOST_EDITS = 3
 
 
 def replacements(model: OurDECap, photo: Tensor, blank: Tensor, start: Start) -> list[Edit]:
@@ -57,7 +55,6 @@ def candidates(model: OurDECap, photo: Tensor, blank: Tensor, start: Start, opti
     [edits] = predict(model, photo, [draft_of(model, start)], 1, options)
     if options.doubt:
         edits += replacements(model, photo, blank, start)
-        edits += [Edit(DELETE, at, None, DOUBLED) for at in sorted(start.doubled - start.pinned)]
 
     worth = []
     for edit in edits:
@@ -71,44 +68,16 @@ def candidates(model: OurDECap, photo: Tensor, blank: Tensor, start: Start, opti
     return worth
 
 
-def _after(start: Start, edit: Edit) -> Start:
-    """The caption with the edit made, and its new word pinned."""
-    x = apply(start.words, [edit])
-    was_at = apply(range(1, len(start.words) + 1), [edit._replace(word=None)])  # None for the new word
-    pinned = start.pinned & {0}
-    doubled = set()
-    for at, was in enumerate(was_at, 1):
-        if was is None or was in start.pinned:
-            pinned.add(at)
-        if was in start.doubled and at > 1 and x[at - 1] == x[at - 2]:
-            doubled.add(at)
-    held = {at for at, was in enumerate(was_at, 1) if was in start.held}
-    return Start(" ".join(x), x, pinned, doubled, held)
-
-
-def _doubt(edit: Edit, x: list[str]) -> Doubt:
-    at = max(edit.at, 1)
-    return Doubt(at, x[at - 1], edit.confidence, [edit.word] if edit.op == REPLACE else [])
-
-
-def careful_edit(
-    model: OurDECap, photo: Tensor, blank: Tensor, start: Start, caution: float, options: Decoding
-) -> tuple[Trace, list[Doubt]]:
-    """Up to three edits, one a pass, each more confident than `caution`; and the first candidate, made or not."""
-    unknown = {at for at, word in enumerate(start.words, 1) if word not in model.vocabulary.ids}
-    held = start.held | unseen(start.words)
-    start = Start(start.text, start.words, start.pinned | unknown | held, start.doubled, held)
-    trace: Trace = []
-    doubts: list[Doubt] = []
-    for _ in range(MOST_EDITS):
-        edits = candidates(model, photo, blank, start, options)
-        if not edits:
-            break
-        best = max(edits, key=lambda edit: edit.confidence)
-        doubts = doubts or [_doubt(best, start.words)]
-        if best.confidence <= caution:
-            break
-        trace.append([best])
-        start = _after(start, best)
-        caution = (1 + caution) / 2  # a second fault is rarer than a first
-    return trace, doubts
+def look(model: OurDECap, photo: Tensor, blank: Tensor, start: Start, options: Decoding) -> Look:
+    """A word is as suspect as its best candidate is confident. Words outside the vocabulary are passed over."""
+    plain, places = start.without_markup()
+    unknown = {at for at, word in enumerate(plain.words, 1) if word not in model.vocabulary.ids}
+    held = plain.held | unseen(plain.words)
+    fixed = replace(plain, pinned=plain.pinned | unknown | held, held=held)
+    suspects = {}
+    for span in spans(fixed, options.apart):
+        found = candidates(model, photo, blank, fixed.part(span), options)
+        for edit in sorted(found, key=lambda edit: edit.confidence):  # a word's best comes last, and stays
+            at = [0, *places][span.start + edit.at]
+            suspects[at or places[0]] = Suspect(logit(edit.confidence), [edit._replace(at=at, confidence=1.0)])
+    return Look(start, suspects, [plain.words[at - 1] for at in sorted(unknown)])

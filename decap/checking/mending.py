@@ -1,0 +1,53 @@
+"""From a look's doubts to changes: one at most in a sentence, each with the chance that it is right."""
+
+from typing import NamedTuple
+
+from decap.checking.looks import ONE_IN_TEN, Look
+from decap.english.changes import Change, replaced, taken_out
+from decap.english.starts import Start
+from noise import DELETE, REPLACE, Edit
+
+OFFERED = 0.05  # the chance of being wrong, were one caption in ten, from which a word's change is offered
+MOST_SENTENCES = 10  # that are mended at a time: the most doubted ones
+
+
+class Mend(NamedTuple):
+    at: int  # the wrong word
+    change: Change
+    confidence: float  # that the word is wrong and the change puts it right, were one caption in ten wrong
+
+
+def targets(look: Look, caution: float) -> list[int]:
+    """Each sentence's most doubted word, where a change could be made or offered. The most doubted comes first."""
+    if look.mismatch >= 0:
+        return []
+    chances = look.chances(ONE_IN_TEN)
+    found = []
+    for places in look.by_sentence():
+        at = max(places, key=lambda at: 0 if at in look.start.held else chances[at])
+        is_free = at not in look.start.pinned and not look.start.words[at - 1][0].isdigit()
+        if is_free and chances[at] > min(OFFERED, caution):
+            found.append(at)
+    return sorted(found, key=chances.__getitem__, reverse=True)[:MOST_SENTENCES]
+
+
+def change_for(start: Start, edit: Edit) -> Change | None:
+    """All the edits that this one takes, or None where the rules of English know of no safe way."""
+    if edit.op == REPLACE:
+        return replaced(start, edit.at, edit.word)
+    if edit.op == DELETE:
+        return taken_out(start, edit.at)
+    return Change((edit,))
+
+
+def mends(look: Look, caution: float) -> list[Mend]:
+    """The likeliest change for each target."""
+    chances = look.chances(ONE_IN_TEN)
+    found = []
+    for at in targets(look, caution):
+        for edit in look.suspects[at].edits:
+            change = change_for(look.start, edit)
+            if change:
+                found.append(Mend(at, change, chances[at] * edit.confidence))
+                break
+    return found

@@ -1,0 +1,155 @@
+"""The second look: the reader weighs each word again, and tries out the changes that are proposed for the worst.
+
+The constants were fitted on validation photos. docs/careful-edit.md has the method.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+
+from decap.checking.clues import places_to_weigh
+from decap.checking.looks import Look, Suspect, sigmoid
+from decap.checking.mending import change_for, targets
+from decap.checking.passages import Passage, passages, up_to
+from decap.checking.reader import Reader, Word
+from decap.checking.vlm import Prompt
+from decap.english.changes import Change, thing_at, typed
+from decap.english.starts import Start
+from decap.english.text import FUNCTION_WORDS
+from noise import DELETE, REPLACE, Edit, apply
+
+# A word's log-odds of being wrong are a weighted sum of the head's, the judge's, and those of SmolVLM's saying no.
+HEAD, JUDGE, NO, BIAS = 0.6, 0.43, 0.4, -0.4
+LENGTH = 0.55  # times the log of the number of sentences, which is taken off
+ASKED = -3.0  # the sum of the first two, from which SmolVLM is asked whether the word's thing is there
+UNASKED = -1.0  # what its answer is taken to be for any other word
+TRIED = 4  # new words from the edit model, and as many from the reader
+AFTER = 2  # words that are read after a change, to see that the sentence goes on from it
+
+Words = dict[int, Word]
+
+
+class Trial(NamedTuple):
+    """A change, as the reader found it."""
+
+    edit: Edit  # with the first look's confidence
+    gain: float  # in the log-chance of the words around it
+    wrong: float  # the head's log-odds for the new word
+
+
+def looks(reader: Reader, prompts: list[Prompt], firsts: list[Look], caution: float) -> list[Look]:
+    """Revise the first looks, each beside its photo's prompt."""
+    read = []
+    for own in reader.read(prompts, [passages(look.start.text) for look in firsts]):
+        read.append({at: word for passage in own for at, word in passage.items()})
+    weighed = [_weighed(look, words) for look, words in zip(firsts, read, strict=True)]
+    answers = _answers(reader, prompts, [look.start for look in firsts], weighed)
+    seconds = list(map(_revised, firsts, weighed, answers))
+
+    proposed = [_proposed(look, words, caution) for look, words in zip(seconds, read, strict=True)]
+    doubted = [i for i, own in enumerate(proposed) if own]
+    texts = [[rewrite.passage for rewrite in proposed[i]] for i in doubted]
+    for i, reread in zip(doubted, reader.read([prompts[i] for i in doubted], texts), strict=True):
+        trials = [_trial(rewrite, read[i], new) for rewrite, new in zip(proposed[i], reread, strict=True)]
+        for at in {trial.edit.at for trial in trials}:
+            own = [trial for trial in trials if trial.edit.at == at]
+            seconds[i].suspects[at].edits = ranked(own, read[i][at].added)
+    return seconds
+
+
+def _weighed(first: Look, words: Words) -> dict[int, float]:
+    """What the head and the judge hold against each word. The judge's own prior is left out."""
+    start = first.start
+    prior = first.prior - _log_length(first)
+    found = {}
+    for at in places_to_weigh(start.words, start.pinned - start.held | start.aside):
+        by_judge = first.suspects[at].log_odds - prior if at in first.suspects else 0.0
+        found[at] = HEAD * words[at].wrong + JUDGE * by_judge
+    return found
+
+
+def _log_length(look: Look) -> float:
+    return math.log(max(1, len(look.by_sentence())))
+
+
+def _answers(
+    reader: Reader, prompts: list[Prompt], starts: list[Start], weighed: list[dict[int, float]]
+) -> list[dict[int, float]]:
+    """For each word that is in some doubt, the log-odds that SmolVLM says its thing isn't there.
+
+    The head has learned only planted errors. A thing that another model invented suits its sentence too well for it.
+    """
+    things = []
+    for start, own in zip(starts, weighed, strict=True):
+        things.append({at: thing for at in own if own[at] > ASKED and (thing := thing_at(start, at))})
+    answers = reader.network.lacks(prompts, [list(own.values()) for own in things])
+    return [dict(zip(places, own, strict=True)) for places, own in zip(things, answers, strict=True)]
+
+
+def _revised(first: Look, weighed: dict[int, float], answers: dict[int, float]) -> Look:
+    start = first.start
+    bias = BIAS - LENGTH * _log_length(first)
+    suspects = {}
+    for at, against in weighed.items():
+        edits = first.suspects[at].edits if at in first.suspects else []
+        suspects[at] = Suspect(against + NO * answers.get(at, UNASKED) + bias, edits)
+    known = {start.words[at - 1] for at in suspects if at not in start.held}
+    return Look(start, suspects, [word for word in first.unjudged if word not in known], first.mismatch)
+
+
+class _Rewrite(NamedTuple):
+    edit: Edit
+    passage: Passage
+    origins: dict[int, int]  # the words around the change: where each stands, and where it stood. A new one has 0
+
+
+def _proposed(look: Look, words: Words, caution: float) -> list[_Rewrite]:
+    rewrites = []
+    for at in targets(look, caution):
+        theirs = look.suspects[at].edits
+        guesses = [Edit(REPLACE, at, word, 0.0) for word in words[at].guesses if word not in FUNCTION_WORDS]
+        removal = next((edit for edit in theirs if edit.op == DELETE), Edit(DELETE, at, None, 0.0))
+        edits = [edit for edit in theirs if edit.op == REPLACE][:TRIED] + guesses[:TRIED] + [removal]
+        changes: dict[Change, Edit] = {}
+        for edit in edits:
+            change = change_for(look.start, edit)
+            if change:
+                changes.setdefault(change, edit)
+        rewrites += [_rewrite(look.start, edit, change) for change, edit in changes.items()]
+        look.suspects[at].edits = []  # none is made untried
+    return rewrites
+
+
+def _rewrite(start: Start, edit: Edit, change: Change) -> _Rewrite:
+    """The changed caption, as far as a few words after the change."""
+    marked = [other._replace(word=-other.at) for other in change.edits]
+    stood = apply(range(1, len(start.words) + 1), marked)  # a new word has minus its edit's position
+    caption = typed(start, change)
+    places = [place for passage in passages(caption) for place in passage.spans]
+    seam = max([place for place in places if abs(stood[place - 1]) <= edit.at], default=places[0])
+    passage = up_to(caption, seam, AFTER)
+    around = [place for place in passage.spans if place >= seam - 1]
+    origins = {place: stood[place - 1] for place in around}
+    return _Rewrite(edit, passage, origins)
+
+
+def _trial(rewrite: _Rewrite, old: Words, new: Words) -> Trial:
+    gain = sum(new[place].log_chance for place in rewrite.origins)
+    gain -= sum(old[at].log_chance for at in set(map(abs, rewrite.origins.values())) if at in old)
+    written = [new[place].wrong for place, at in rewrite.origins.items() if at < 0]
+    return Trial(rewrite.edit, gain, max(written, default=-math.inf))
+
+
+def ranked(trials: list[Trial], added: float) -> list[Edit]:
+    """The edits of one word, the likeliest to restore the caption first. `added` is the chance that it should go."""
+    words = [trial for trial in trials if trial.edit.op == REPLACE]
+    scores = [0.3 * trial.gain - 0.7 * trial.wrong + 0.5 * math.log(trial.edit.confidence + 0.01) for trial in words]
+    shares = torch.tensor(scores + [0.0]).softmax(0).tolist()
+    found = []
+    for trial, share in zip(words, shares, strict=False):
+        found.append(((1 - added) * share, trial.edit._replace(confidence=(1 - added**2) * sigmoid(-trial.wrong))))
+    for trial in trials:
+        if trial.edit.op == DELETE and trial.gain > -8:
+            found.append((added, trial.edit._replace(confidence=0.5 + 0.5 * added)))
+    return [edit for _, edit in sorted(found, key=lambda pair: -pair[0])]

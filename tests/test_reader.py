@@ -1,0 +1,95 @@
+"""The default check, with the real reader, on real photos. Other tests use a tiny random reader, or a scripted one."""
+
+import pytest
+
+from decap.cli import ROOT
+from decap.english.text import words
+from test_decap import replay
+
+CAT, MAN = ROOT / "assets" / "cat.jpg", ROOT / "assets" / "example.jpg"
+WILD = ROOT.parent / "shared" / "data" / "wild"
+RIGHT = "A close up of a cat with green eyes."
+
+
+@pytest.fixture(scope="module")
+def ask(bundled, tmp_path_factory):
+    cache_dir = tmp_path_factory.mktemp("reader")
+
+    def one(caption, photo=CAT, **options):
+        if not photo.exists():
+            pytest.skip(f"needs the research photo {photo.name}, which is not in the repository")
+        [result] = bundled.many([photo], [caption], cache_dir=cache_dir, **options)
+        assert replay(result.start, result.edits) == words(result.caption)
+        assert replay(result.start, result.offered) == words(result.proposal or caption) or result.status != "kept"
+        return result
+
+    return one
+
+
+def most_doubted(result):
+    return max(result.doubts, key=lambda doubt: doubt.suspicion).word
+
+
+@pytest.mark.parametrize("thing", ["dog", "walrus"])
+def test_a_wrong_thing_is_put_right_even_if_the_edit_model_does_not_know_it(ask, thing):
+    result = ask(RIGHT.replace("cat", thing))
+    assert (result.caption, result.unjudged, most_doubted(result)) == (RIGHT, [], thing)
+    assert result.remaining < 0.2 and result.suspicion > 0.9
+
+
+def test_an_added_thing_is_deleted(ask):
+    result = ask("A man with a camera, a tripod, and a pizza.", MAN)
+    assert result.caption == "A man with a camera and a tripod."
+
+
+def test_an_absent_thing_goes_wherever_it_is_named(ask):
+    result = ask("A close up of a cat. A surfboard is behind the cat. The surfboard is red and its fin is blue.")
+    assert (result.proposal or result.caption) == "A close up of a cat."
+
+
+@pytest.mark.parametrize(
+    ("caption", "absent"),
+    [
+        ("A cat sits between a pizza and a wall.", "pizza"),
+        ("A cat and a surfboard are next to each other.", "surfboard"),
+        ("The combination of the cat and the pizza is cozy.", "pizza"),
+    ],
+)
+def test_a_thing_that_cannot_go_is_only_doubted(ask, caption, absent):
+    result = ask(caption)
+    assert (result.caption, most_doubted(result)) == (caption, absent)
+
+
+def test_a_wrong_word_is_found_within_markup(ask):
+    wrap = '<table><tr><td>A close up of a <a href="x">{}</a>.</td></tr></table>'.format
+    assert ask(wrap("dog")).caption == ask(wrap("cat")).caption == wrap("cat")
+
+
+@pytest.mark.parametrize("quick", [False, True])
+@pytest.mark.parametrize(
+    ("photo", "caption"),
+    [
+        (CAT, RIGHT),
+        (CAT, "Bear is a cat with green eyes."),
+        (CAT, "Substitute a dog for the cat."),
+        (CAT, "A photo of <bear> asleep."),
+        (WILD / "flowedit" / "yellow_bulldog.jpg", "A yellow bulldog figurine. The background is white."),
+        (WILD / "wikipedia_alt" / "71043.jpg", "A diagram with five blue boxes. The background is white."),
+        (WILD / "wikipedia_alt" / "32276.jpg", "Yellow capsules lie on a white surface. They cast yellow shadows."),
+    ],
+)
+def test_a_right_caption_is_left_alone(ask, photo, caption, quick):
+    assert ask(caption, photo, quick=quick).caption == caption
+
+
+@pytest.mark.parametrize(
+    ("name", "caption"), [("1156.jpg", "A jar of strawberry jam."), ("68785.jpg", "A pie chart of quarterly sales.")]
+)
+def test_it_doubts_what_the_judge_cannot_see(ask, name, caption):
+    photo = WILD / "wikipedia_alt" / name
+    assert ask(caption, photo, quick=True).suspicion < 0.5 < ask(caption, photo).suspicion
+
+
+@pytest.mark.parametrize("photo", [WILD / "wikipedia_alt" / "68785.jpg", WILD / "capeval" / "TI030.jpg"])
+def test_nonsense_that_the_model_writes_is_suspect(ask, photo):
+    assert ask("", MAN).suspicion < 0.5 < ask("", photo).suspicion
