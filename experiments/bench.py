@@ -6,7 +6,6 @@ No row changes the model's settings, so none changes the next. Outside peers nee
 """
 
 import argparse
-import csv
 import json
 import math
 import random
@@ -31,7 +30,7 @@ import sample
 from decap import cli, dataset, pictures
 from decap.captioner import run_rows
 from decap.files import pairing
-from decap.files.records import Record, find_photos, photo_key, read
+from decap.files.records import Record, find_photos
 from decap.images import cache, vision
 from decap.recipe import corpus
 from decap.recipe.decoding import Decoding
@@ -39,7 +38,7 @@ from decap.settings import Settings
 from decap.training.runs import new_model
 from experiments import gpu, wrong_captions, yardstick
 from experiments.gpu import timed
-from experiments.gpu import useful_flops as useful_flops
+from experiments.judging import auc
 from model import SIZES, load_checkpoint
 
 
@@ -88,61 +87,41 @@ class Bench:
     def _cider(self, captions: list[str]) -> float:
         return evaluate.score(captions, self.truths[: len(captions)])["CIDEr"]
 
-    def _to_check(self, count: int) -> tuple[list[dict[str, str]], list[bool]]:
-        """Rows of different photos, validation ones first, and which of them had an error planted: a tenth."""
-        one_each = {record.image_id: record for record in self.val + self.records}
-        records = list(one_each.values())[:count]
-        planted = wrong_captions.make(records, count, count, seed=0)["planted"]
-        paths = find_photos(records, self.photos)
-        rows = [dict(image_id=str(paths[pair.image_id].resolve()), caption=pair.wrong) for pair in planted]
-        return rows, [pair.wrong != pair.right for pair in planted]
+    def _to_check(self, count: int) -> tuple[list[Path], list[wrong_captions.Pair]]:
+        """So many validation photos, each with a right caption and a twin that has a swapped object."""
+        pairs = wrong_captions.make(self.val, count, count, seed=0)["swap"]
+        paths = find_photos(self.val, self.photos)
+        return [paths[pair.image_id].resolve() for pair in pairs], pairs
 
     def checking(self) -> Iterator[str]:
-        """From files to page, start-up included, against a filter on SigLIP's score."""
-        rows, wrong = self._to_check(getattr(self.args, "photos", 500))
-        file, sheet, scores = (self.scratch / name for name in ("rows.json", "checked.csv", "scores.json"))
-        file.write_text(json.dumps(rows))
-        outputs = ["--output", sheet, "--html", self.scratch / "page.html", "--cache-dir", self.scratch / "fresh"]
-        check = [*self.sample, "--input", file, *outputs]
-        peer = ["-m", "experiments.peers", file, scores]
+        """From files to suspicions, with every model loaded and nothing cached. A tenth of the captions are wrong."""
+        from experiments import peers
 
-        def among_most_suspect(suspicions: list[float]) -> str:
-            found = sum(wrong[i] for i in np.argsort(suspicions)[::-1][: sum(wrong)])
-            return f"{found} of the {sum(wrong)} wrong ones ranked first"
+        paths, pairs = self._to_check(self.args.photos)
+        is_wrong = np.arange(len(pairs)) % 10 == 5
+        given = [pair.wrong if wrong else pair.right for pair, wrong in zip(pairs, is_wrong, strict=True)]
+        twins = [pair.right if wrong else pair.wrong for pair, wrong in zip(pairs, is_wrong, strict=True)]
 
-        ours, theirs = timed(python(*check), python(*peer), rounds=1)
-        with sheet.open(encoding="utf-8-sig", newline="") as lines:
-            quality = among_most_suspect([float(row["suspicion"]) for row in csv.DictReader(lines)])
-        their_quality = among_most_suspect([-score for score in json.loads(scores.read_text())])
-        yield f"checking {len(rows)} captions: {ours:.0f} s ({quality})"
-        yield f"  the filter in fp32: {theirs:.0f} s ({their_quality}): we take {ours / theirs:.2f}x its time"
-        if vision.has_bf16("cpu"):
-            [theirs] = timed(python(*peer, "bf16"), rounds=1)
-            yield f"  the filter in bf16: {theirs:.0f} s: we take {ours / theirs:.2f}x its time"
+        def ours(paths: list[Path], captions: list[str], quick: bool) -> list[Any]:
+            return [result.suspicion for result in self.captioner.many(paths, captions, quick=quick)]
 
-        for row in rows[:5]:
-            row["caption"] = "Today " + row["caption"]
-        file.write_text(json.dumps(rows))
-        [again] = timed(python(*check, "--caution", 0.7), rounds=1)
-        yield f"  again, with another --caution and five captions changed: {again:.0f} s: {ours / again:.1f}x faster"
-
-    def checking_detailed(self) -> Iterator[str]:
-        """The same for long captions, which the filter reads a sentence at a time."""
-        if not getattr(self.args, "detailed", None):
-            yield "checking detailed captions: not measured without --detailed"
-            return
-        one_each = {photo_key(record.image_id): record for file in self.args.detailed for record in read(file)}
-        records = list(one_each.values())[: self.args.photos]
-        paths = find_photos(records, self.photos)
-        rows = [dict(image_id=str(paths[record.image_id].resolve()), caption=record.caption) for record in records]
-        file = self.scratch / "detailed.json"
-        file.write_text(json.dumps(rows))
-        outputs = ["--html", self.scratch / "detailed.html", "--cache-dir", self.scratch / "empty"]
-        precision = "bf16" if vision.has_bf16("cpu") else "fp32"
-        peer = ["-m", "experiments.peers", file, self.scratch / "scores.json", precision]
-        ours, theirs = timed(python(*self.sample, "--input", file, *outputs), python(*peer), rounds=1)
-        yield f"checking {len(rows)} detailed captions: {ours:.0f} s"
-        yield f"  the filter in {precision}: {theirs:.0f} s: we take {ours / theirs:.2f}x its time"
+        ways: dict[str, Callable] = {"the filter": peers.score_filter(), "--quick": partial(ours, quick=True)}
+        ways |= {"the default": partial(ours, quick=False), "yes or no": peers.yes_or_no()}
+        suspicions: dict[str, list[float]] = {name: [] for name in ways}
+        seconds = dict.fromkeys(ways, 0.0)
+        for way in ways.values():
+            way(paths[:1], given[:1])
+        for few in cli.chunks(list(range(len(paths))), peers.BATCH):  # they take turns
+            for name, way in ways.items():
+                began = time.perf_counter()
+                suspicions[name] += way([paths[i] for i in few], [given[i] for i in few])
+                seconds[name] += time.perf_counter() - began
+        for name, way in ways.items():
+            both = np.array([suspicions[name], way(paths, twins)])
+            quality = auc(list(np.where(is_wrong, *both)), list(np.where(is_wrong, *both[::-1])))
+            yield f"checking {len(paths)} captions by {name}: {seconds[name]:.1f} s, AUC {quality:.3f}"
+        for name, peer in ("--quick", "the filter"), ("the default", "--quick"), ("the default", "yes or no"):
+            yield f"  {name} takes {seconds[name] / seconds[peer]:.2f}x the time of {peer}"
 
     def _folder_captions(self, paths: list[Path]) -> list[str]:
         return [result.caption for result in self.captioner.many(paths)]
@@ -312,18 +291,17 @@ reference_scores(said, [truths[i : i + 5] for i in range(0, len(truths), 5)])"""
                 process.kill()
 
     def rows_in_proportion(self) -> Iterator[str]:
-        """--input with CSV and page. Fifty rows are repeated, so that what is timed is not the backbone."""
-        fifty, _ = self._to_check(50)
+        """--input with CSV and page, each time from an empty cache. Ten rows are repeated, to spare the towers."""
+        paths, pairs = self._to_check(10)
+        captions = [pairs[0].wrong, *(pair.right for pair in pairs[1:])]
+        ten = [dict(image_id=str(path), caption=caption) for path, caption in zip(paths, captions, strict=True)]
         file = self.scratch / "many.json"
         outputs = ["--output", self.scratch / "many.csv", "--html", self.scratch / "many.html"]
-        most = getattr(self.args, "rows", 20_000)
-        runs = []
-        for count in most, most // 10, most:  # the first fills the cache, and so is the one that loads both towers
-            file.write_text(json.dumps([fifty[i % 50] for i in range(count)]))
-            runs.append(_time_and_memory(*self.sample, "--input", file, *outputs, "--cache-dir", self.scratch / "many"))
-        (_, towers), (small, _), (large, cached) = runs
-        yield f"--input: {most // 10} rows {small:.0f} s, {most} rows {large:.0f} s: {large / small:.1f}x"
-        yield f"  peak memory for {most} rows: {towers:.1f} GB at first, {cached:.1f} GB once all is cached"
+        for count in self.args.rows // 10, self.args.rows:
+            file.write_text(json.dumps([ten[i % 10] for i in range(count)]))
+            cache_dir = self.scratch / f"cache{count}"
+            seconds, gigabytes = _time_and_memory(*self.sample, "--input", file, *outputs, "--cache-dir", cache_dir)
+            yield f"--input of {count} rows: {seconds:.0f} s, with a peak of {gigabytes:.2f} GB"
 
 
 PIPELINE = "shards", "memory", "ray_workers", "gpu_shards"  # the rows of bench_pipeline.py
@@ -336,7 +314,7 @@ def _pipeline_row(name: str, args: argparse.Namespace) -> Iterator[str]:
 
 
 def main() -> None:
-    parts = "checking checking_detailed folder smolvlm latency cold training precision base scoring scale".split()
+    parts = "checking folder smolvlm latency cold training precision base scoring scale".split()
     parts += ["rows_in_proportion", "gpu", *PIPELINE]
     parser = argparse.ArgumentParser(description=__doc__)
     dataset.add_arguments(parser)
@@ -344,11 +322,8 @@ def main() -> None:
     parser.add_argument("--yardstick", type=Path, default=Path("out/yardstick/best.pt"))
     parser.add_argument("--plot", type=Path, default=Path("speed.png"))
     parser.add_argument("--compile", action="store_true", help="in the training rows")
-    parser.add_argument("--photos", type=int, default=500, help="in the checking rows")
-    parser.add_argument(
-        "--detailed", metavar="FILE", type=Path, nargs="+", help="long captions of the data set's photos"
-    )
-    parser.add_argument("--rows", type=int, default=20_000, help="in rows_in_proportion")
+    parser.add_argument("--photos", type=int, default=100, help="in the checking row")
+    parser.add_argument("--rows", type=int, default=3200, help="in rows_in_proportion")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -20,9 +20,8 @@ from decap import cli, dataset
 from decap.english.claims import marks
 from decap.english.forms import plural
 from decap.english.text import sentences, words
-from decap.files.records import Record
 from decap.result import MISMATCH, UNJUDGED, Result
-from experiments.judging import Caption, Row, Verdict, auc, judge_all
+from experiments.judging import Caption, Row, Verdict, auc, judged
 from experiments.judging import Pair as Twins
 from noise import apply
 
@@ -107,10 +106,10 @@ def _points_at_an_absent_object(case: Case, result: Result) -> bool:
     return bool(result.doubts) and max(result.doubts, key=lambda doubt: doubt.suspicion).at in case.absent_places
 
 
-def _takes_one_out(case: Case, result: Result) -> bool:
+def _takes_one_out(case: Case, result: Result, offered: bool = False) -> bool:
     """Whether every assertion of some absent object has lost a word."""
     left: list[Any] = list(range(1, len(result.start) + 1))
-    for edits in result.edits:
+    for edits in result.offered if offered and result.offered else result.edits:
         left = apply(left, edits)
     for mention in case.mentions:
         spelled = [result.start[at - 1] for at in mention.places if at in left]
@@ -154,6 +153,7 @@ def scores(cases: list[Case], verdicts: dict[Caption, Verdict]) -> list[Row]:
             _points_at_an_absent_object(c, results[c.caption]) for c in wrong
         ],
         "An absent object is taken out": [_takes_one_out(case, results[case.caption]) for case in wrong],
+        "Or that is offered": [_takes_one_out(case, results[case.caption], offered=True) for case in wrong],
         "Captions with none, untouched": [results[case.caption].caption == case.caption.text for case in right],
         "`mismatch` or `unjudged`": [results[case.caption].status in (MISMATCH, UNJUDGED) for case in cases],
     }
@@ -174,18 +174,11 @@ def main() -> None:
     if args.steps:
         parser.error("this scores the careful edit, which takes no --steps")
     cases = read_cases(args.file)
-    folder = args.images or dataset.load(args, None)[1]
     args.out_dir.mkdir(parents=True, exist_ok=True)
+    verdicts = judged(args, {str(args.file): [Twins(case.caption, case.caption) for case in cases]})
+    cases = [case for case in cases if case.caption in verdicts]
 
-    import sample  # these need torch, which the arithmetic above doesn't
     from experiments.paper import table
-
-    captioner = sample.load(args.checkpoint, args.device, args.backbone_weights)
-    photos = [Record(case.caption.image_id) for case in cases]
-    tokens = dataset.features_of(photos, folder, captioner.backbone, args.cache_dir)
-    cases = [case for case in cases if case.caption.image_id in tokens]
-    sets = {"": [Twins(case.caption, case.caption) for case in cases]}
-    verdicts = judge_all(captioner, sets, tokens, args.caution, args.caution, args.cache_dir)
 
     report = table(f"{args.file.stem}, at --caution {args.caution:g}", scores(cases, verdicts))
     print(report)

@@ -3,17 +3,18 @@
     python -m experiments.judging out/sets/*.json experiments/chat_captions.json --dataset coco --split val
 
 The files are in COCO-EE's layout, as experiments/wrong_captions.py makes them: Ref-Cap is wrong, unless it is the same
-as GT-Cap. chat_captions.json is model-written and model-labelled, from COCO's photos. Tables go to standard output,
-and to --out-dir with the plot and each caption's result.
+as GT-Cap. Or their rows have `image`, `caption` and `wrong`, which may be null, and their photos lie beside them.
+chat_captions.json is model-written and model-labelled, from COCO's photos. Tables go to standard output, and to
+--out-dir with each caption's result.
 """
 
 import argparse
 import json
-import math
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from difflib import SequenceMatcher
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,11 +24,12 @@ import data
 from decap import cli, dataset
 from decap.english import text
 from decap.english.text import words
-from decap.files.records import Record
+from decap.files.records import Record, find_photos, read
 from decap.result import MISMATCH, UNJUDGED, Result
 from noise import REPLACE, apply
 
-SWEEP = 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9
+SWEEP = 0.2, 0.4, 0.6, 0.8, 0.9
+WRONG_SHARE = 0.1  # of a data set's captions, for the share of edits that are right
 BINS = 0, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1  # narrow at the bottom, where most captions are
 OTHER_PHOTO = "other_photo"  # the kind that has no one wrong word
 
@@ -55,7 +57,6 @@ class Verdict:
     """What DECap and the filter make of one caption."""
 
     result: Result
-    boldest: Result  # at the sweep's lowest caution
     whole: float | None = None  # the filter's suspicion, which is minus the cosine of the photo and the text
     worst: float | None = None  # the same, of the sentence that fits least
     by_sentence: Sequence[float] = ()
@@ -116,23 +117,26 @@ def wrong_places(wrong: list[str], right: list[str]) -> set[int]:
     return places
 
 
-def at_caution(boldest: Result, caution: float) -> list[str]:
-    """The words that a careful edit gives at a higher caution: only the edits that are surer than it are made."""
-    places: list[int | None] = list(range(1, len(boldest.start) + 1))  # where in `start` this pass's words stood
+def at_caution(result: Result, caution: float) -> list[str]:
+    """The words after those edits, made or offered, that are surer than this. A real run would also look again."""
+    places: list[int | None] = list(range(1, len(result.start) + 1))  # where in `start` this pass's words stood
     made = {}
-    for edits in boldest.edits:
+    for edits in result.offered or result.edits:
         for edit in edits:
             at = places[edit.at - 1] if edit.at else 0
             if edit.confidence > caution and at is not None:
                 made[at] = edit._replace(at=at)
         places = apply(places, [edit._replace(word=None) for edit in edits if edit.op != REPLACE])
-    return apply(boldest.start, list(made.values()))
+    return apply(result.start, list(made.values()))
 
 
 def read_pairs(path: Path, split: str | None = None, count: int | None = None, seed: int = 0) -> list[Pair]:
     pairs = []
     try:
         for row in json.loads(path.read_bytes()):
+            if "wrong" in row:
+                photo = str(path.parent.resolve() / row["image"])
+                row |= {"image_id": photo, "Ref-Cap": row["wrong"] or row["caption"], "GT-Cap": row["caption"]}
             given = Caption(row["image_id"], row["Ref-Cap"])
             right = Caption(row["image_id"], row["GT-Cap"])
             if not words(given.text) or not words(right.text):
@@ -158,28 +162,16 @@ def _parts(caption: Caption) -> list[str]:
     return [" ".join(x[span.start : span.stop]) for span in spans]
 
 
-def _check_the_sweep(verdicts: Verdicts, caution: float) -> None:
-    differing = sum(at_caution(verdict.boldest, caution) != _as_run(verdict) for verdict in verdicts.values())
-    if differing:
-        cli.warn(f"the sweep is inexact: at {caution}, {differing} of {len(verdicts)} captions differ from a real run")
-
-
-def judge_all(
-    captioner: Any, sets: Sets, tokens: dict[Any, np.ndarray], caution: float, lowest: float, cache_dir: Path
-) -> Verdicts:
-    """Judge each distinct caption, at the caution in use and at the sweep's lowest."""
+def judge_all(captioner: Any, sets: Sets, tokens: dict[Any, np.ndarray], cache_dir: Path, **options: Any) -> Verdicts:
+    """Judge each distinct caption. The options are those of `Captioner.run`."""
     captions: list[Caption] = []
     for pairs in sets.values():
         for pair in pairs:
             captions += [pair.given, pair.right]
-    captions = list(dict.fromkeys(captions))
+    captions = sorted(set(captions), key=str)  # a photo's captions go together, and share the reader's look at it
     rows = [Record(caption.image_id, given=caption.text) for caption in captions]
-    results = captioner.run(rows, tokens, caution=caution, cache_dir=cache_dir)
-    boldest = results if lowest == caution else captioner.run(rows, tokens, caution=lowest, cache_dir=cache_dir)
-    verdicts = dict(zip(captions, map(Verdict, results, boldest), strict=True))
-
-    if lowest < caution:
-        _check_the_sweep(verdicts, caution)
+    results = captioner.run(rows, tokens, cache_dir=cache_dir, **options)
+    verdicts = dict(zip(captions, map(Verdict, results), strict=True))
     if not captioner.backbone.has_text:
         cli.warn("this backbone has no text tower, so the filter is left out")
         return verdicts
@@ -217,7 +209,7 @@ def _kinds(pairs: list[Pair]) -> Sets:
         groups["all but long"] = [pair for pair in pairs if pair.kind != "long"]
     for kind in kinds:
         groups[f"kind: {kind}"] = [pair for pair in pairs if pair.kind == kind]
-    return {name: group for name, group in groups.items() if _wrong(group)}
+    return {name: group for name, group in groups.items() if group}
 
 
 def _compare(measure: Callable, wrong: list[Verdict], right: list[Verdict]) -> tuple[Any, Any]:
@@ -249,23 +241,41 @@ def _as_run(verdict: Verdict) -> list[str]:
     return words(verdict.result.caption)
 
 
-def scores(pairs: list[Pair], verdicts: Verdicts, share: float) -> Row:
+def _offered(verdict: Verdict) -> list[str]:
+    result = verdict.result
+    return words(result.proposal if result.proposal and result.status != MISMATCH else result.caption)
+
+
+def _exact_share(pairs: list[Pair], verdicts: Verdicts) -> float | str:
+    """Of the captions that are changed, were WRONG_SHARE of all wrong. Another true word counts as a miss."""
+    tried = _percent(_as_run(verdicts[pair.given]) != words(pair.given.text) for pair in _wrong(pairs))
+    changed = WRONG_SHARE * tried + (1 - WRONG_SHARE) * _harmed(pairs, verdicts, _as_run)
+    return 100 * WRONG_SHARE * _fixed(pairs, verdicts, _as_run) / changed if changed else ""
+
+
+def scores(pairs: list[Pair], verdicts: Verdicts) -> Row:
     errors = _wrong(pairs)
     wrong = [verdicts[pair.given] for pair in errors]
     right = [verdicts[pair.right] for pair in pairs]
     row: Row = {"Wrong": len(wrong), "Right": len(right)}
-    row["AUC"], row["The filter's"] = _compare(auc, wrong, right)
-    row["Points at the word, %"] = row["Restored, %"] = ""
+    row["Right changed, %"] = _harmed(pairs, verdicts, _as_run)
+    row["Right with an offer, %"] = _percent(bool(verdict.result.offered) for verdict in right)
+    row["Right `mismatch`, %"] = _percent(verdict.result.status == MISMATCH for verdict in right)
+    row["Right `unjudged`, %"] = _percent(verdict.result.status == UNJUDGED for verdict in right)
+    of_errors: Row = dict.fromkeys(["AUC", "The filter's", "Wrong `mismatch`, %", "Points at the word, %"], "")
+    of_errors |= dict.fromkeys(["Restored, %", "Or offered, %", "Exact edits, %"], "")
+    if errors:
+        auc_of_both = _compare(auc, wrong, right)
+        of_errors["AUC"], of_errors["The filter's"] = (value and f"{value:.3f}" for value in auc_of_both)
+        of_errors["Wrong `mismatch`, %"] = _percent(verdict.result.status == MISMATCH for verdict in wrong)
     if any(pair.kind != OTHER_PHOTO for pair in errors):
-        row["Points at the word, %"] = _percent(_points_at_the_error(p, verdicts[p.given].result) for p in errors)
-        row["Restored, %"] = _fixed(pairs, verdicts, _as_run)
-    row["Right untouched, %"] = 100 - _harmed(pairs, verdicts, _as_run)
-    for status in MISMATCH, UNJUDGED:
-        of_wrong = _percent(verdict.result.status == status for verdict in wrong)
-        of_right = _percent(verdict.result.status == status for verdict in right)
-        row[f"`{status}`, % of wrong / right"] = f"{of_wrong:.1f} / {of_right:.1f}"
-    _, row["ECE, points"] = calibration([v.suspicion for v in wrong], [v.suspicion for v in right], share)
-    return row
+        of_errors["Points at the word, %"] = _percent(_points_at_the_error(p, verdicts[p.given].result) for p in errors)
+        of_errors["Restored, %"] = _fixed(pairs, verdicts, _as_run)
+        of_errors["Or offered, %"] = _percent(
+            words(p.right.text) in (_as_run(verdicts[p.given]), _offered(verdicts[p.given])) for p in errors
+        )
+        of_errors["Exact edits, %"] = _exact_share(pairs, verdicts)
+    return row | of_errors
 
 
 def _most_suspect(name: str, pairs: list[Pair], verdicts: Verdicts) -> Row:
@@ -286,13 +296,8 @@ def _editable(sets: Sets) -> Sets:
     return editable
 
 
-def _editors(caution: float, sweep: Sequence[float]) -> dict[float, Callable[[Verdict], list[str]]]:
-    """How to get a caption's words at each caution. Those at the caution in use come from its own run."""
-
-    def derived(level: float) -> Callable[[Verdict], list[str]]:
-        return lambda verdict: at_caution(verdict.boldest, level)
-
-    return {level: _as_run if level == caution else derived(level) for level in sorted({caution, *sweep})}
+def _at_level(caution: float, verdict: Verdict) -> list[str]:
+    return at_caution(verdict.result, caution)
 
 
 def tables(
@@ -301,10 +306,12 @@ def tables(
     rows = []
     for name, pairs in sets.items():
         for kind, group in _kinds(pairs).items():
-            rows.append({"Set": name, "Rows": kind} | scores(group, verdicts, share))
+            rows.append({"Set": name, "Rows": kind} | scores(group, verdicts))
     yield f"The careful edit at --caution {caution:g}", rows
 
-    rows = [_most_suspect(name, pairs, verdicts) for name, pairs in sets.items() if _mostly_right(pairs)]
+    rows = [
+        _most_suspect(name, pairs, verdicts) for name, pairs in sets.items() if _wrong(pairs) and _mostly_right(pairs)
+    ]
     if rows:
         yield "Wrong captions among the N most suspect", rows
 
@@ -318,37 +325,13 @@ def tables(
     yield f"Calibration on {', '.join(editable)}, were {share:.0%} of captions wrong: ECE {error:.1f} points", rows
 
     rows = []
-    for level, edited in _editors(caution, sweep).items():
+    for level in sorted({caution, *sweep}):
+        edited = _as_run if level == caution else partial(_at_level, level)
         row: Row = {"Caution": f"{level:g}"}
         for name, pairs in editable.items():
             row[name] = f"{_fixed(pairs, verdicts, edited):.1f} / {_harmed(pairs, verdicts, edited):.1f}"
         rows.append(row)
     yield "Wrong captions restored / right ones harmed, %", rows
-
-
-def plot(path: Path, sets: Sets, verdicts: Verdicts, caution: float, sweep: Sequence[float]) -> None:
-    """A panel for each set, and a line for each kind of error. Harm is counted on all of the set's right captions."""
-    from matplotlib import color_sequences
-    from matplotlib.figure import Figure
-
-    editors = _editors(caution, sweep)
-    in_use = list(editors).index(caution)
-    columns = min(3, len(sets))
-    lines = math.ceil(len(sets) / columns)
-    figure = Figure((6 * columns, 3.8 * lines), layout="constrained")
-    figure.suptitle(f"--caution from {min(editors):g} to {max(editors):g}; the dots are at {caution:g}")
-    for i, (name, pairs) in enumerate(sets.items(), 1):
-        axes = figure.add_subplot(lines, columns, i, title=name)
-        axes.set(xlabel="Right captions harmed, %", ylabel="Wrong captions restored, %")
-        axes.set_prop_cycle(color=["black", *color_sequences["tab10"]])
-        harmed = [_harmed(pairs, verdicts, edited) for edited in editors.values()]
-        for kind, group in _kinds(pairs).items():
-            fixed = [_fixed(group, verdicts, edited) for edited in editors.values()]
-            label = f"{kind.removeprefix('kind: ')} ({len(_wrong(group))})"
-            axes.plot(harmed, fixed, "o-", markevery=[in_use], linewidth=2.5 if kind == "all" else 1, label=label)
-        axes.grid(alpha=0.3)
-        axes.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
-    figure.savefig(path, dpi=90)
 
 
 def _arguments() -> argparse.Namespace:
@@ -359,8 +342,10 @@ def _arguments() -> argparse.Namespace:
     cli.add_model_arguments(parser)
     add("--split", choices=data.SPLITS, help="of the rows that name a split, keep only this one's")
     add("--count", metavar="N", type=int, help="at most so many rows of each file, drawn by --seed")
-    add("--sweep", metavar="P", type=float, nargs="*", default=SWEEP, help="cautions (0.1 to 0.9); none saves a run")
-    add("--wrong-share", metavar="P", type=float, help="for the calibration; default: the share that the judge assumes")
+    add("--kind", nargs="+", help="only the rows of these kinds")
+    add("--but", metavar="FILE", type=Path, help="leave out this sheet's photos, such as those that fitted the reader")
+    add("--sweep", metavar="P", type=float, nargs="*", default=SWEEP, help="other cautions to give figures for")
+    add("--wrong-share", metavar="P", type=float, default=0.5, help="of captions, for the calibration (0.5)")
     add("--out-dir", metavar="DIR", type=Path, default=Path("out/judging"), help="default: out/judging")
     args = parser.parse_args()
     if not args.dataset and not args.images:
@@ -371,15 +356,26 @@ def _arguments() -> argparse.Namespace:
         parser.error("--count must be 1 or more")
     if not all(0 <= level <= 1 for level in args.sweep):
         parser.error("--sweep takes values from 0 to 1")
-    if args.wrong_share is not None and not 0 < args.wrong_share < 1:
+    if not 0 < args.wrong_share < 1:
         parser.error("--wrong-share must be between 0 and 1")
     return args
 
 
-def _check(sets: Sets) -> None:
+def judged(args: argparse.Namespace, sets: Sets, but: Path | None = None) -> Verdicts:
+    """Run the command's model on the sets. They lose the rows without a photo, and those of `but`'s photos."""
+    import sample  # needs torch, which the arithmetic above doesn't
+
+    folder = args.images or dataset.load(args, None)[1]
+    left_out = {Path(str(record.image_id)).parts[-2:] for record in (read(but) if but else [])}
+    photos = find_photos([Record(pair.given.image_id) for pairs in sets.values() for pair in pairs], folder)
+    photos = {image_id: path for image_id, path in photos.items() if path.parts[-2:] not in left_out}
+    captioner = sample.load(args.checkpoint, args.device, args.backbone_weights)
+    tokens = dataset.features_of(list(map(Record, photos)), folder, captioner.backbone, args.cache_dir)
     for name, pairs in sets.items():
-        if not _wrong(pairs):
-            raise cli.InputError(f"{name}: none of the chosen rows has both a wrong caption and a photo")
+        sets[name] = [pair for pair in pairs if pair.given.image_id in tokens]
+        if not sets[name]:
+            raise cli.InputError(f"{name}: none of the chosen rows has a photo in {folder}")
+    return judge_all(captioner, sets, tokens, args.cache_dir, caution=args.caution, quick=args.quick, photos=photos)
 
 
 def main() -> None:
@@ -388,25 +384,12 @@ def main() -> None:
     sets: Sets = {}
     for path in args.files:
         name = path.stem if stems.count(path.stem) == 1 else str(path)
-        sets[name] = read_pairs(path, args.split, args.count, args.seed)
-    _check(sets)
-    folder = args.images or dataset.load(args, None)[1]
+        pairs = read_pairs(path, args.split, args.count, args.seed)
+        sets[name] = [pair for pair in pairs if not args.kind or pair.kind in args.kind]
     args.out_dir.mkdir(parents=True, exist_ok=True)
+    verdicts = judged(args, sets, args.but)
 
-    import sample  # these need torch, which the arithmetic above doesn't
     from experiments.paper import table
-
-    captioner = sample.load(args.checkpoint, args.device, args.backbone_weights)
-    if args.wrong_share is None:
-        from decap.checking.scorers import prior_of
-
-        args.wrong_share = 1 / (1 + math.exp(-prior_of(captioner.model.judge or {})))
-    photos = [Record(pair.given.image_id) for pairs in sets.values() for pair in pairs]
-    tokens = dataset.features_of(photos, folder, captioner.backbone, args.cache_dir)
-    for name, pairs in sets.items():
-        sets[name] = [pair for pair in pairs if pair.given.image_id in tokens]
-    _check(sets)
-    verdicts = judge_all(captioner, sets, tokens, args.caution, min([args.caution, *args.sweep]), args.cache_dir)
 
     parts = tables(sets, verdicts, args.caution, args.sweep, args.wrong_share)
     report = "\n".join(table(title, rows) for title, rows in parts)
@@ -415,9 +398,6 @@ def main() -> None:
     with (args.out_dir / "results.jsonl").open("w", encoding="utf-8") as file:
         for caption, verdict in verdicts.items():
             print(json.dumps(caption._asdict() | asdict(verdict.result), default=float), file=file)
-    editable = _editable(sets)
-    if args.sweep and editable:
-        plot(args.out_dir / "fixed_and_harmed.png", editable, verdicts, args.caution, args.sweep)
 
 
 if __name__ == "__main__":

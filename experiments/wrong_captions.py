@@ -4,6 +4,7 @@
 
     swap.json         one COCO object is swapped for another of its supercategory, as in FOIL
     joined.json       the same swaps, each in one of four joined sentences about the photo
+    colour.json       a colour gives way to one that no caption of the photo names
     other_photo.json  another photo's caption
     planted.json      a data set as a user has it: a swap in a tenth of its captions, and the rest right
 
@@ -22,8 +23,10 @@ from typing import Any, NamedTuple
 import data
 from data import WORD
 from decap import cli, dataset
-from decap.english.text import words
+from decap.english.retyping import retype
+from decap.english.text import article_edits, words
 from decap.files.records import Record
+from noise import REPLACE, Edit, apply
 
 # COCO's categories whose name is one word, by supercategory. `person` and `bench` would be alone in theirs.
 GROUPS = {
@@ -65,6 +68,7 @@ PHRASES = (  # in which the word is not the object, or not all of its name
     "hot dog, teddy bear, toilet paper, remote control, microwave oven, toaster oven, "
     "train station, train track, bus stop, truck bed"
 ).split(", ")
+COLOURS = "red orange yellow green blue purple pink brown black white gray".split()
 SENTENCES = 4  # in a joined caption
 PLANTED_SHARE = 0.1
 
@@ -173,6 +177,21 @@ def swap(captions: Captions, rng: random.Random) -> list[Pair]:
     return _spread(by_photo)
 
 
+def colour(captions: Captions, rng: random.Random) -> list[Pair]:
+    """One for each photo that has a caption with a colour."""
+    pairs = []
+    for image_id, own in captions.items():
+        said = words(" ".join(own).replace("grey", "gray"))
+        unsaid = [name for name in COLOURS if name not in said]
+        places = [(caption, at) for caption in own for at, word in enumerate(words(caption), 1) if word in COLOURS]
+        if places and unsaid:
+            caption, at = rng.choice(places)
+            edit = Edit(REPLACE, at, rng.choice(unsaid))
+            wrong = retype(caption, [[edit], article_edits(apply(words(caption), [edit]), [at])])
+            pairs.append(Pair(image_id, wrong, caption, "colour"))
+    return pairs
+
+
 def joined(swaps: list[Pair], captions: Captions, rng: random.Random) -> list[Pair]:
     """Each swap among right sentences about its photo, where the photo has enough of them."""
     pairs = []
@@ -226,6 +245,7 @@ def make(records: list[Record], count: int, planted_count: int, seed: int) -> di
         "joined": joined(swaps, captions, rng)[:count],
         "other_photo": other_photo(captions)[:count],
         "planted": planted(swaps, captions, planted_count, rng),
+        "colour": colour(captions, rng)[:count],
     }
 
 
