@@ -135,6 +135,18 @@ def test_the_reader_clears_a_word_that_the_judge_would_change():
     assert read("Yellow capsules.", Scripted(""), capsules=(5, "pills")).caption == "Yellow capsules."
 
 
+def test_only_the_nouns_of_a_detailed_caption_are_asked_about_and_a_no_raises_the_suspicion():
+    def asked(caption, answer):
+        reader, things = Scripted(""), []
+        reader.lacks = lambda prompts, own: things.extend(own[0]) or [[answer] * len(own[0])]
+        return things, read(caption, reader).suspicion
+
+    detailed = "A small owl eats a hot dog. Two cats watch the owl's wings."
+    things, when_there = asked(detailed, -5)
+    assert {"an owl", "a hot dog", "any cats", "any wings"} == set(things)
+    assert asked(detailed, 5)[1] > 10 * when_there and asked("A small owl eats a hot dog.", 5)[0] == []
+
+
 def test_a_new_word_may_be_the_edit_models_or_the_readers_but_the_reader_must_believe_it():
     assert read("A dog sleeps.", Scripted("dog fox", guesses=["fox"]), dog=(0, "cat")).caption == "A cat sleeps."
     assert read("A dog sleeps.", Scripted("dog cat", guesses=["fox"]), dog=(0, "cat")).caption == "A fox sleeps."

@@ -21,9 +21,7 @@ from noise import DELETE, REPLACE, Edit, apply
 
 # A word's log-odds of being wrong are a weighted sum of the head's, the judge's, and those of SmolVLM's saying no.
 HEAD, JUDGE, NO, BIAS = 0.6, 0.43, 0.4, -0.4
-LENGTH = 0.55  # times the log of the number of sentences, which is taken off
-ASKED = -3.0  # the sum of the first two, from which SmolVLM is asked whether the word's thing is there
-UNASKED = -1.0  # what its answer is taken to be for any other word
+NO_NEWS = -2.0  # the answer that changes nothing. Of a small thing that is there, SmolVLM is seldom sure
 TRIED = 4  # new words from the edit model, and as many from the reader
 AFTER = 2  # words that are read after a change, to see that the sentence goes on from it
 
@@ -43,9 +41,7 @@ def looks(reader: Reader, prompts: list[Prompt], firsts: list[Look], caution: fl
     read = []
     for own in reader.read(prompts, [passages(look.start.text) for look in firsts]):
         read.append({at: word for passage in own for at, word in passage.items()})
-    weighed = [_weighed(look, words) for look, words in zip(firsts, read, strict=True)]
-    answers = _answers(reader, prompts, [look.start for look in firsts], weighed)
-    seconds = list(map(_revised, firsts, weighed, answers))
+    seconds = list(map(_revised, firsts, read, _answers(reader, prompts, firsts)))
 
     proposed = [_proposed(look, words, caution) for look, words in zip(seconds, read, strict=True)]
     doubted = [i for i, own in enumerate(proposed) if own]
@@ -58,44 +54,35 @@ def looks(reader: Reader, prompts: list[Prompt], firsts: list[Look], caution: fl
     return seconds
 
 
-def _weighed(first: Look, words: Words) -> dict[int, float]:
-    """What the head and the judge hold against each word. The judge's own prior is left out."""
-    start = first.start
-    prior = first.prior - _log_length(first)
-    found = {}
-    for at in places_to_weigh(start.words, start.pinned - start.held | start.aside):
-        by_judge = first.suspects[at].log_odds - prior if at in first.suspects else 0.0
-        found[at] = HEAD * words[at].wrong + JUDGE * by_judge
-    return found
-
-
-def _log_length(look: Look) -> float:
-    return math.log(max(1, len(look.by_sentence())))
-
-
-def _answers(
-    reader: Reader, prompts: list[Prompt], starts: list[Start], weighed: list[dict[int, float]]
-) -> list[dict[int, float]]:
-    """For each word that is in some doubt, the log-odds that SmolVLM says its thing isn't there.
+def _answers(reader: Reader, prompts: list[Prompt], firsts: list[Look]) -> list[dict[int, float]]:
+    """For each noun of a detailed caption, the log-odds that SmolVLM, asked outright, says its thing isn't there.
 
     The head has learned only planted errors. A thing that another model invented suits its sentence too well for it.
     """
     things = []
-    for start, own in zip(starts, weighed, strict=True):
-        things.append({at: thing for at in own if own[at] > ASKED and (thing := thing_at(start, at))})
+    for look in firsts:
+        places = _places(look.start) if len(look.by_sentence()) > 1 else []
+        things.append({at: thing for at in places if (thing := thing_at(look.start, at))})
     answers = reader.network.lacks(prompts, [list(own.values()) for own in things])
     return [dict(zip(places, own, strict=True)) for places, own in zip(things, answers, strict=True)]
 
 
-def _revised(first: Look, weighed: dict[int, float], answers: dict[int, float]) -> Look:
+def _places(start: Start) -> list[int]:
+    """The words to weigh. Names and quotations are among them: they are never edited, but may be doubted."""
+    return places_to_weigh(start.words, start.pinned - start.held | start.aside)
+
+
+def _revised(first: Look, words: Words, answers: dict[int, float]) -> Look:
     start = first.start
-    bias = BIAS - LENGTH * _log_length(first)
+    share = math.log(max(1, len(first.by_sentence())))  # so a long caption isn't more suspect for being long
     suspects = {}
-    for at, against in weighed.items():
-        edits = first.suspects[at].edits if at in first.suspects else []
-        suspects[at] = Suspect(against + NO * answers.get(at, UNASKED) + bias, edits)
-    known = {start.words[at - 1] for at in suspects if at not in start.held}
-    return Look(start, suspects, [word for word in first.unjudged if word not in known], first.mismatch)
+    for at in _places(start):
+        earlier = first.suspects.get(at, Suspect(first.prior - share))
+        log_odds = HEAD * words[at].wrong + JUDGE * (earlier.log_odds - first.prior + share)
+        log_odds += NO * (answers.get(at, NO_NEWS) - NO_NEWS)
+        suspects[at] = Suspect(log_odds + BIAS - share, earlier.edits)
+    weighed = {start.words[at - 1] for at in suspects if at not in start.held}
+    return Look(start, suspects, [word for word in first.unjudged if word not in weighed], first.mismatch)
 
 
 class _Rewrite(NamedTuple):

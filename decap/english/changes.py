@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 from decap.english.claims import denies, marks
-from decap.english.forms import COUNTS, agreeing, is_plural, lemma, plural, stem, with_apostrophes
+from decap.english.forms import agreeing, is_plural, lemma, plural, stem, with_apostrophes
 from decap.english.garbled import cut_off, loops
 from decap.english.phrases import COMPOUNDS, PAIRS, is_open, nouns, pauses_of
 from decap.english.removals import without
@@ -79,27 +79,17 @@ def replaced(start: Caption, at: int, word: str) -> Change | None:
     return change
 
 
-def noun_at(start: Caption, at: int) -> int | None:
-    """The position of the noun that this word is, or is said of: "cabin", for each word of "a small wooden cabin"."""
+def thing_at(start: Caption, at: int) -> str | None:
+    """What a noun says is there, as one would ask of it: "an owl", "a hot dog", "any cats". None for other words."""
     parsed = _parsed(start.text)
     if at not in parsed.homes:
         return None
-    sentence, places, own = parsed.homes[at]
-    noun = nouns(sentence.x, sentence.pauses).get(own)
-    return places[noun - 1] if noun else None
-
-
-def thing_at(start: Caption, at: int) -> str | None:
-    """What this word says is there: "a cabin", and "a wooden cabin" for its adjective. None if it has no noun."""
-    noun = noun_at(start, at)
-    if noun is None:
+    sentence, _, own = parsed.homes[at]
+    if nouns(sentence.x, sentence.pauses).get(own) != own:
         return None
     x = ["", *map(stem, start.words)]
-    name = x[noun - 1 : noun + 1] if (x[noun - 1], lemma(x[noun])) in PAIRS else [x[noun]]
-    if x[at] not in name:
-        name.insert(0, x[at])
-    if name[0] not in COUNTS:
-        name.insert(0, "any" if is_plural(name[-1]) else "a")
+    name = x[at - 1 : at + 1] if (x[at - 1], lemma(x[at])) in PAIRS else [x[at]]
+    name.insert(0, "any" if is_plural(x[at]) else "a")
     return " ".join(apply(name, article_edits(name, [1])))
 
 
