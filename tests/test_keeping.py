@@ -4,6 +4,7 @@ import json
 import os
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import test_command
@@ -189,7 +190,10 @@ def test_a_run_spares_a_strangers_log_and_its_checkpoints_are_as_private_as_its_
     with pytest.raises(InputError, match="log.csv: is not a run's log"):
         fit(*flags)
     (tmp_path / "out/log.csv").unlink()
-    fit(*flags)
-    assert mode(tmp_path / "out/last.pt") == mode(tmp_path / "out/best.pt") == 0o600
+    half_written = []
+    with patch.object(os, "fsync", lambda file: half_written.append(mode(file))):
+        fit(*flags)
+    assert {*half_written} == {mode(tmp_path / "out/last.pt"), mode(tmp_path / "out/best.pt")} == {0o600}
+    assert os.umask(0o022) == 0o022
     fit(*flags, "--out-dir", tmp_path / "new")
-    assert mode(tmp_path / "new") == 0o700  # so not even a half-written one can be read
+    assert mode(tmp_path / "new") == 0o700

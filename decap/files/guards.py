@@ -220,6 +220,17 @@ def make_folder(path: Path, holds: Collection[Path] = ()) -> None:
         raise InputError(f"{path}: can't be made ({error.strerror})") from error
 
 
+@contextmanager
+def private_in(folder: Path, holds: Collection[Path]) -> Iterator[None]:
+    """Make the folder. Within, a new file is as private as what it `holds` from its first byte, whoever writes it."""
+    make_folder(folder, holds)
+    usual = os.umask(_umask() | 0o077 & ~_allowed(folder, holds))
+    try:
+        yield
+    finally:
+        os.umask(usual)
+
+
 def _allowed(output: Path, holds: Iterable[Path]) -> int:
     """The bits of a mode that `output` may have."""
     allowed, group = 0o7777, output.stat().st_gid

@@ -12,7 +12,7 @@ from data import EDITING_SETS, Vocabulary
 from decap.captioner import run_rows
 from decap.checking import fit_judge
 from decap.cli import InputError
-from decap.files.guards import make_folder, make_private
+from decap.files.guards import make_private, private_in
 from decap.files.pairing import items
 from decap.files.records import files_read
 from decap.images.vision import SIGLIP, Backbone
@@ -56,15 +56,18 @@ def run(args: argparse.Namespace) -> None:
     train.join_the_others(world, device, state["step"])
     trainer = train.Trainer(model.train(), device, args.compile, state.get("precision") or best_precision(device, s))
     validate = partial(_validate, model, texts, args.dataset in EDITING_SETS)
-    make_folder(args.out_dir, _held(args))
-    curves = Curves(args.out_dir)
-    train.fit(trainer, batches, state, args, validate, partial(_on_save, args, curves))
-    if rank == 0:
-        curves.draw()
-
-    best = args.out_dir / "best.pt"  # only it gets a new judge. last.pt is for resuming, and keeps any from --init
-    if rank == 0 and s.evidence and s.judged and not load_checkpoint(best)[1].get("judge_fitted"):
-        fit_judge.add_judge(best, texts, embed)
+    holds = _held(args)
+    last, best = args.out_dir / "last.pt", args.out_dir / "best.pt"
+    for checkpoint in filter(Path.exists, (last, best)):
+        make_private(checkpoint, holds)
+    with private_in(args.out_dir, holds):
+        curves = Curves(args.out_dir)
+        train.fit(trainer, batches, state, args, validate, curves.draw_now_and_then)
+        if rank == 0:
+            curves.draw()
+        # Only best.pt gets a new judge. last.pt is for resuming, and keeps any from --init.
+        if rank == 0 and s.evidence and s.judged and not load_checkpoint(best)[1].get("judge_fitted"):
+            fit_judge.add_judge(best, texts, embed)
 
 
 def _read_data(
@@ -84,22 +87,10 @@ def _read_data(
     return s, backbone, texts
 
 
-def _on_save(args: argparse.Namespace, curves: Curves) -> None:
-    _keep_private(args)
-    curves.draw_now_and_then()
-
-
 def _held(args: argparse.Namespace) -> list[Path]:
     """A checkpoint holds the words of its captions, and what it has learned of them."""
     sources = [args.dataset, args.init, *args.add_captions, *(name for name, *_ in args.add_dataset)]
     return [file for source in sources if source for file in files_read(Path(source))]
-
-
-def _keep_private(args: argparse.Namespace) -> None:
-    holds = _held(args)
-    for checkpoint in args.out_dir / "last.pt", args.out_dir / "best.pt":
-        if checkpoint.exists():
-            make_private(checkpoint, holds)
 
 
 def _validate(model: OurDECap, texts: Corpus, editing: bool) -> float:
