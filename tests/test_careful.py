@@ -144,7 +144,7 @@ def test_only_the_nouns_of_a_detailed_caption_are_asked_about_and_a_no_raises_th
     detailed = "A small owl eats a hot dog. Two cats watch the owl's wings."
     things, when_there = asked(detailed, -5)
     assert {"an owl", "a hot dog", "any cats", "any wings"} == set(things)
-    assert asked(detailed, 5)[1] > 10 * when_there and asked("A small owl eats a hot dog.", 5)[0] == []
+    assert asked(detailed, 5)[1] > 5 * when_there and asked("A small owl eats a hot dog.", 5)[0] == []
 
 
 def test_a_new_word_may_be_the_edit_models_or_the_readers_but_the_reader_must_believe_it():

@@ -43,6 +43,22 @@ def test_a_text_in_a_tree_is_read_as_transformers_reads_it_alone(network):
         assert torch.allclose(reading.chances[:, 0], logs[range(len(ids)), ids], atol=1e-4)
 
 
+def test_a_question_is_answered_as_transformers_answers_it_alone(network):
+    things = ["a cat", "a cab", "any dogs"]
+    none, answers = network.lacks(network.prompts(PHOTOS), [[], things])
+    language = network.net.model.text_model
+    yes, no = (network._ids(answer)[-1] for answer in (" Yes", " No"))
+    for thing, answer in zip(things, answers, strict=True):
+        asked = torch.tensor(network._ids(vlm.QUESTION.format(thing)) + network.its_turn)
+        after = torch.cat([network.after[: -len(network.request)], asked])
+        x = torch.cat(
+            [language.embed_tokens(network.before), torch.from_numpy(PHOTOS[1]), language.embed_tokens(after)]
+        )
+        logits = network.net.lm_head(language(inputs_embeds=x[None]).last_hidden_state[0, -1])
+        assert answer == pytest.approx((logits[no] - logits[yes]).item(), abs=1e-4)
+    assert none == [] and len(set(answers)) == 3
+
+
 def test_a_batch_of_photos_is_read_as_each_is_alone(network, tmp_path):
     texts = [["A cat."], ["A long caption of a dog.", "A longer one."]]
     files = [picture(tmp_path / "a.png"), ROOT / "assets" / "cat.jpg"]
