@@ -156,7 +156,10 @@ class DECap(nn.Module):
         self.content = nn.Buffer(torch.tensor([word not in GLUE for word in vocabulary.words]), persistent=False)
 
     def see(self, features: Tensor) -> Tensor:
-        """Each block's keys and values (P, V, ...) for the photos' features (P, V, C). They serve all the steps."""
+        """Each block's keys and values (P, V, ...) for the photos' features (P, V, C).
+
+        The paper updates the visual tokens in each block. Ours stay as they are, so that they serve all the steps.
+        """
         tokens = self.visual_norm(self.visual(features.float()) + self.visual_position)  # (P, V, D)
         return self.visual_kv(tokens)
 
