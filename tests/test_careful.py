@@ -135,21 +135,21 @@ def test_the_reader_clears_a_word_that_the_judge_would_change():
     assert read("Yellow capsules.", Scripted(""), capsules=(5, "pills")).caption == "Yellow capsules."
 
 
-def test_only_the_nouns_of_a_detailed_caption_are_asked_about_and_a_no_raises_the_suspicion():
+def test_only_the_nouns_of_a_detailed_caption_are_asked_about_and_a_yes_clears_them():
     def asked(caption, answer):
         reader, things = Scripted(""), []
         reader.lacks = lambda prompts, own: things.extend(own[0]) or [[answer] * len(own[0])]
         return things, read(caption, reader).suspicion
 
     detailed = "A small owl eats a hot dog. Two cats watch the owl's wings."
-    things, when_there = asked(detailed, -5)
+    things, when_there = asked(detailed, -7)
     assert {"an owl", "a hot dog", "any cats", "any wings"} == set(things)
-    assert asked(detailed, 5)[1] > 5 * when_there and asked("A small owl eats a hot dog.", 5)[0] == []
+    assert asked(detailed, 5)[1] > 1.5 * when_there and asked("A small owl eats a hot dog.", 5)[0] == []
 
 
 def test_a_new_word_may_be_the_edit_models_or_the_readers_but_the_reader_must_believe_it():
     assert read("A dog sleeps.", Scripted("dog fox", guesses=["fox"]), dog=(0, "cat")).caption == "A cat sleeps."
-    assert read("A dog sleeps.", Scripted("dog cat", guesses=["fox"]), dog=(0, "cat")).caption == "A fox sleeps."
+    assert read("A dog sleeps.", Scripted("dog cat", guesses=["fox"]), dog=(0, "cat")).proposal == "A fox sleeps."
     assert read("A dog sleeps.", Scripted("dog cat fox", guesses=["fox"]), dog=(0, "cat")).status == "kept"
 
 
@@ -157,7 +157,7 @@ def test_an_added_thing_is_deleted_unless_the_rest_would_not_read():
     caption, opinions = "A cat with a ball sleeps.", dict(ball=(0, "toy"))
     assert read(caption, Scripted("ball", added=0.95), **opinions).caption == "A cat sleeps."
     refused = read(caption, Scripted("ball", added=0.95, clumsy=["cat sleeps"]), **opinions)
-    assert refused.caption == caption and refused.proposal != "A cat sleeps."
+    assert (refused.caption, refused.proposal) == (caption, None) and refused.suspicion > 0.9
 
 
 @pytest.fixture

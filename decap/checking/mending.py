@@ -7,7 +7,7 @@ from decap.english.changes import Change, replaced, taken_out
 from decap.english.starts import Start
 from noise import DELETE, REPLACE, Edit
 
-OFFERED = 0.08  # the chance of being wrong, were one caption in ten, from which a word's change is offered
+OFFERED = 0.06  # the chance of being wrong, were one caption in ten, from which a word's change is offered
 MOST_SENTENCES = 10  # that are mended at a time: the most doubted ones
 
 

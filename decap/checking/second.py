@@ -9,21 +9,26 @@ from typing import NamedTuple
 import torch
 
 from decap.checking.clues import places_to_weigh
-from decap.checking.looks import Look, Suspect, sigmoid
+from decap.checking.looks import Look, Suspect, logit, sigmoid
 from decap.checking.mending import change_for, targets
 from decap.checking.passages import Passage, passages, up_to
 from decap.checking.reader import Reader, Word
 from decap.checking.vlm import Prompt
 from decap.english.changes import Change, thing_at, typed
+from decap.english.claims import marks
 from decap.english.starts import Start
 from decap.english.text import FUNCTION_WORDS
 from noise import DELETE, REPLACE, Edit, apply
 
 # A word's log-odds of being wrong are a weighted sum of the head's, the judge's, and those of SmolVLM's saying no.
-HEAD, JUDGE, NO, BIAS = 0.6, 0.43, 0.4, -0.4
-NO_NEWS = -2.0  # the answer that changes nothing. Of a small thing that is there, SmolVLM is seldom sure
+HEAD, JUDGE, NO, BIAS = 0.6, 0.43, 0.4, -0.1
+NO_NEWS, PLAIN_NO = -2.0, -1.0  # the answer that changes nothing, and the most that counts: it misses small things
+ADDED = 0.7  # from this chance that nothing belongs in its place, a word is deleted or left
 TRIED = 4  # new words from the edit model, and as many from the reader
 AFTER = 2  # words that are read after a change, to see that the sentence goes on from it
+CLUMSY = -8.0  # the gain in log-chance under which what a deletion leaves doesn't read
+DISBELIEVED = 5.0  # the head's log-odds from which a new word is wrong too
+ALSO_TRUE = 2.4  # from the log-odds that an edit restores the very caption to those that it makes a true one
 
 Words = dict[int, Word]
 
@@ -78,8 +83,10 @@ def _revised(first: Look, words: Words, answers: dict[int, float]) -> Look:
     suspects = {}
     for at in _places(start):
         earlier = first.suspects.get(at, Suspect(first.prior - share))
-        log_odds = HEAD * words[at].wrong + JUDGE * (earlier.log_odds - first.prior + share)
-        log_odds += NO * (answers.get(at, NO_NEWS) - NO_NEWS)
+        log_odds = HEAD * words[at].wrong
+        if at not in marks(start.text).quoted:  # the judge can't read a sign
+            log_odds += JUDGE * (earlier.log_odds - first.prior + share)
+        log_odds += NO * (min(answers.get(at, NO_NEWS), PLAIN_NO) - NO_NEWS)
         suspects[at] = Suspect(log_odds + BIAS - share, earlier.edits)
     weighed = {start.words[at - 1] for at in suspects if at not in start.held}
     return Look(start, suspects, [word for word in first.unjudged if word not in weighed], first.mismatch)
@@ -97,7 +104,9 @@ def _proposed(look: Look, words: Words, caution: float) -> list[_Rewrite]:
         theirs = look.suspects[at].edits
         guesses = [Edit(REPLACE, at, word, 0.0) for word in words[at].guesses if word not in FUNCTION_WORDS]
         removal = next((edit for edit in theirs if edit.op == DELETE), Edit(DELETE, at, None, 0.0))
-        edits = [edit for edit in theirs if edit.op == REPLACE][:TRIED] + guesses[:TRIED] + [removal]
+        edits = [removal]
+        if words[at].added < ADDED:
+            edits += [edit for edit in theirs if edit.op == REPLACE][:TRIED] + guesses[:TRIED]
         changes: dict[Change, Edit] = {}
         for edit in edits:
             change = change_for(look.start, edit)
@@ -129,14 +138,19 @@ def _trial(rewrite: _Rewrite, old: Words, new: Words) -> Trial:
 
 
 def ranked(trials: list[Trial], added: float) -> list[Edit]:
-    """The edits of one word, the likeliest to restore the caption first. `added` is the chance that it should go."""
-    words = [trial for trial in trials if trial.edit.op == REPLACE]
-    scores = [0.3 * trial.gain - 0.7 * trial.wrong + 0.5 * math.log(trial.edit.confidence + 0.01) for trial in words]
-    shares = torch.tensor(scores + [0.0]).softmax(0).tolist()
-    found = []
-    for trial, share in zip(words, shares, strict=False):
-        found.append(((1 - added) * share, trial.edit._replace(confidence=(1 - added**2) * sigmoid(-trial.wrong))))
-    for trial in trials:
-        if trial.edit.op == DELETE and trial.gain > -8:
-            found.append((added, trial.edit._replace(confidence=0.5 + 0.5 * added)))
-    return [edit for _, edit in sorted(found, key=lambda pair: -pair[0])]
+    """The edits of one word that the reader allows, the likeliest first. `added` is the chance that it should go."""
+    allowed = [trial for trial in trials if trial.wrong < DISBELIEVED and (trial.edit.word or trial.gain > CLUMSY)]
+    scores = [_score(trial, added) for trial in allowed]
+    *restores, _ = torch.tensor([*scores, 0.0]).softmax(0).tolist()  # the last: that none of them does
+    edits = []
+    for trial, chance in zip(allowed, restores, strict=True):
+        edits.append(trial.edit._replace(confidence=sigmoid(logit(chance) + ALSO_TRUE)))
+    return sorted(edits, key=lambda edit: -edit.confidence)
+
+
+def _score(trial: Trial, added: float) -> float:
+    """The log-odds that it restores the caption. A deletion is favoured a little, as it invents nothing."""
+    by_judge = math.log(trial.edit.confidence + 0.01)
+    if trial.edit.op == DELETE:
+        return 1.9 + 0.17 * trial.gain + 0.3 * by_judge + 0.25 * math.log(added + 0.001)
+    return -0.6 + 0.18 * trial.gain + 1.1 * by_judge + 0.3 * math.log(1.001 - added) - 0.1 * trial.wrong

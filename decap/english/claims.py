@@ -39,6 +39,7 @@ class Marks:
     aside: frozenset[int]  # among the held
     labels: frozenset[int]  # among those aside: addresses, credits, a chat model's refusals, and markup
     markup: frozenset[int]
+    quoted: frozenset[int]  # among the held
 
 
 @lru_cache(maxsize=4096)  # screening asks first, and the sampler again
@@ -46,7 +47,8 @@ def marks(text: str) -> Marks:
     plain, places = prose(text)
     markup = frozenset(covered(text, [found.span() for found in MARKUP.finditer(text)]))
     held, aside, labels = (markup.union(places[at - 1] for at in found) for found in _marks(plain))
-    return Marks(held | _said_of_triggers(text), aside, labels, markup)
+    quoted = frozenset(places[at - 1] for at in covered(plain, _quotations(plain)))
+    return Marks(held | _said_of_triggers(text), aside, labels, markup, quoted)
 
 
 def _said_of_triggers(text: str) -> set[int]:
