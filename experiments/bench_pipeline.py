@@ -34,6 +34,7 @@ from decap.images.vision import SIGLIP, autocast
 from decap.pipeline import cluster
 from decap.pipeline.shards import Shard, find
 from decap.pipeline.worker import Worker
+from decap.rows import many
 from experiments import make_shards
 from experiments.gpu import timed
 from experiments.make_shards import Sample
@@ -83,8 +84,8 @@ def shards(args: argparse.Namespace) -> Iterator[str]:
         captioner = worker.runner.captioner
         photos = [Image.fromarray(captioner.backbone.pixels(sample["jpg"])) for sample in made]
         captions = [sample["txt"] for sample in made]
-        captioner.many(photos[:2], captions[:2])
-        ours, peer = timed(lambda: _afresh(worker, shard), lambda: captioner.many(photos, captions), rounds=2)
+        many(captioner, photos[:2], captions[:2])
+        ours, peer = timed(lambda: _afresh(worker, shard), lambda: many(captioner, photos, captions), rounds=2)
     rows = len(made)
     yield f"a tar of {rows} JPEGs: {rows / ours:.2f} rows a second, `many` {rows / peer:.2f}: {peer / ours:.0%}"
 

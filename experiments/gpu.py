@@ -151,7 +151,8 @@ def main() -> None:
         for line, passed in checks(device, Path(folder), args.epochs):
             print("ok    " if passed else "FAILED", line, flush=True)
             failed += not passed
-    captions, s = made_up_captions(), Settings(**RECIPES["no-text"] | SIZES[args.size] | dict(timed=1, dropout=0.1))
+    captions = made_up_captions()
+    s = replace(Settings(**RECIPES["no-text"] | SIZES[args.size]), timed=1, dropout=0.1)
     for line in sampling_speed(captions, s, device):
         print(line, flush=True)
     for compiled in (False, True) if device.startswith("cuda") else (False,):

@@ -66,7 +66,8 @@ def examples_of(network: vlm.Vlm, photo: Path, texts: list[Labelled], cache_dir:
         if problems:
             raise cli.InputError(problems[photo])
         [readings] = network.read(network.prompts([tokens[photo]]), [[passage.text for passage, _ in texts]], LAYERS)
-        inputs, ops = [], []
+        inputs: list[Tensor] = []
+        ops: list[int] = []
         for (passage, labels), reading in zip(texts, readings, strict=True):
             inputs += [inputs_of(reading, passage.spans[at]) for at in labels]
             ops += map(OPS.index, labels.values())
@@ -135,7 +136,8 @@ def main() -> None:
 
     texts = texts_by_photo(args.errors, args.images, args.captions)
     network = vlm.load(best_device(args.device))
-    parts = [examples_of(network, *item, args.cache_dir) for item in tqdm(texts.items(), "reading", mininterval=10)]
+    photos = tqdm(texts, "reading", mininterval=10)
+    parts = [examples_of(network, photo, texts[photo], args.cache_dir) for photo in photos]
     examples = Examples(*map(torch.cat, zip(*parts, strict=True)))
     head = fitted(examples)
     with atomic(args.output) as part:

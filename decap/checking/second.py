@@ -54,8 +54,8 @@ def looks(reader: Reader, prompts: list[Prompt], firsts: list[Look], caution: fl
     for i, reread in zip(doubted, reader.read([prompts[i] for i in doubted], texts), strict=True):
         trials = [_trial(rewrite, read[i], new) for rewrite, new in zip(proposed[i], reread, strict=True)]
         for at in {trial.edit.at for trial in trials}:
-            own = [trial for trial in trials if trial.edit.at == at]
-            seconds[i].suspects[at].edits = ranked(own, read[i][at].added)
+            of_word = [trial for trial in trials if trial.edit.at == at]
+            seconds[i].suspects[at].edits = ranked(of_word, read[i][at].added)
     return seconds
 
 

@@ -139,7 +139,7 @@ class Vlm:
     def prompts(self, photos: Sequence[np.ndarray]) -> list[Prompt]:
         """Show it each photo's tokens, and ask for a description."""
         language = self.net.model.text_model
-        found = []
+        found: list[Prompt] = []
         for few in chunks(list(photos), self.batch):
             before, after = (language.embed_tokens(ids.expand(len(few), -1)) for ids in (self.before, self.after))
             x = torch.cat([before, torch.from_numpy(np.stack(few)).to(before), after], 1)

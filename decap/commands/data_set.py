@@ -126,7 +126,7 @@ def _from_model(args: Namespace, rows: list[Record], paths: dict[Any, Path]) -> 
         captioner.compile()
     options = {name: getattr(args, name) for name in OPTIONS} | dict(cache_dir=cache_dir)
     seeds = range(args.seed, args.seed + args.samples)
-    runners = [Runner(captioner, **options | dict(seed=seed)) for seed in seeds]
+    runners = [Runner(captioner, **dict(options, seed=seed)) for seed in seeds]
     given = [row.given for row in rows if not cli.is_missing(row.given)]
     runners[0].warn_if_slow(len(given), sum(len(caption.split()) for caption in given))
     _warn_of_unknown_words(args, rows, runners[0])
