@@ -83,19 +83,25 @@ def plan(nodes: list[dict[str, float]], device: str | None) -> tuple[int, dict[s
     return sum(count // each for count in cores), dict(num_cpus=each)
 
 
-class _Remote:
-    """Ray puts the user's folder first on a worker's path, and it may hold a model.py. So ours goes before it."""
+def _remote_class() -> type:
+    """Ray puts the user's folder first on a worker's path, and it may hold a model.py. So ours goes before it.
 
-    def __init__(self, root: str | None, work: bytes) -> None:
-        if root:
-            sys.path.insert(0, root)
-        self.work = pickle.loads(work)
+    A local class travels by value, so the worker imports nothing of ours until then.
+    """
 
-    def ready(self) -> None:
-        pass
+    class Remote:
+        def __init__(self, root: str | None, work: bytes) -> None:
+            if root:
+                sys.path.insert(0, root)
+            self.work = pickle.loads(work)
 
-    def do(self, item: Any) -> Any:
-        return self.work(item)
+        def ready(self) -> None:
+            pass
+
+        def do(self, item: Any) -> Any:
+            return self.work(item)
+
+    return Remote
 
 
 def spread(
@@ -107,7 +113,7 @@ def spread(
     count, needs = plan([node["Resources"] for node in ray.nodes() if node["Alive"]], device)
     root = None if cli.INSTALLED else str(cli.ROOT)
     path = os.pathsep.join(filter(None, [root, os.environ.get("PYTHONPATH")]))
-    remote: Any = ray.remote(_Remote).options(
+    remote: Any = ray.remote(_remote_class()).options(
         max_restarts=-1,
         max_task_retries=_TRIES - 1,
         runtime_env={"env_vars": {"PYTHONPATH": path}} if root else None,
