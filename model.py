@@ -78,7 +78,7 @@ DATASETS: dict[str, dict[str, Any]] = {
     "coco": dict(size="base"),
     "flickr30k": dict(size="base"),
     "flickr8k": dict(size="small", min_count=3, batch_size=128),
-    "shapes": dict(size="tiny", epochs=14),
+    "shapes": dict(size="tiny", epochs=14, sure=0.25),  # a picture has one right caption, so few edits need wait
     "scenes": dict(size="tiny", epochs=6, batch_size=32, lr=2e-3),
 }
 

@@ -336,10 +336,9 @@ def share_right(trained, asked, **options):
 
 
 def test_the_model_names_what_is_in_an_unseen_picture_and_fails_when_pictures_are_shuffled(trained):
-    """All edits at once. A picture of `shapes` has one right caption, so words chosen at once don't collide."""
     rows = trained[1]
-    assert share_right(trained, rows, paced=False) > 0.7
-    assert share_right(trained, rows[1:] + rows[:1], paced=False) < 0.1
+    assert share_right(trained, rows) > 0.7
+    assert share_right(trained, rows[1:] + rows[:1]) < 0.1
 
 
 def test_editing_corrects_a_wrong_colour_and_leaves_a_right_caption(trained):
