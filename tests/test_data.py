@@ -17,6 +17,7 @@ import data
 from decap import dataset
 from decap.cli import ROOT, InputError
 from decap.commands import download
+from decap.files import downloads
 from decap.files.records import Record
 
 
@@ -96,7 +97,7 @@ def test_a_data_set_is_downloaded_once_and_then_loads(site, tmp_path, monkeypatc
     [[record]], _ = dataset.load(arguments("--dataset", "coco_ee", "--data-dir", tmp_path), "val")
     assert (record.given, record.caption) == ("a dog", "a val cat")
     with pytest.raises(InputError, match="404"):
-        data.download(site.url + "/gone.json", tmp_path)
+        downloads.download(site.url + "/gone.json", tmp_path)
 
 
 def test_a_download_says_what_room_it_needs_before_it_starts(tmp_path, monkeypatch):

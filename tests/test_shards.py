@@ -34,6 +34,13 @@ def expected(shapes):
 
 
 @pytest.fixture
+def drop_some(expected):
+    """The flag that drops about half of ROWS."""
+    left = sorted(result.suspicion if result.remaining is None else result.remaining for result in expected)
+    return f"--drop-above {(left[5] + left[6]) / 2:.9f}"
+
+
+@pytest.fixture
 def run(ask, tmp_path, monkeypatch):
     """Runs sample.py in a folder with an empty shards/. Gives (lines of errors, exit status)."""
     monkeypatch.chdir(tmp_path)
@@ -347,8 +354,8 @@ def test_the_copies_of_a_part_are_old_once_the_whole_is_written_there(run):
     assert any(line.startswith("fixed/a.parquet: is an old copy") for line in err) and status == 1
 
 
-def test_moved_folders_are_known_by_their_content_and_an_unclear_result_is_kept(run, two):
-    run("--write-back fixed --drop-above 0.001")
+def test_moved_folders_are_known_by_their_content_and_an_unclear_result_is_kept(run, two, drop_some):
+    run(f"--write-back fixed {drop_some}")
     assert 0 < summary()["dropped"] < 24
     for name in "shards", "results", "fixed":
         os.rename(name, f"{name}2")
@@ -417,7 +424,7 @@ def test_img2datasets_files_layout_is_read_as_sidecars(run, expected, is_finishe
 
 
 @pytest.mark.skipif(not shutil.which("tar"), reason="needs tar")
-def test_a_folder_packed_by_tar_and_one_by_img2dataset_come_back_byte_for_byte(run, expected):
+def test_a_folder_packed_by_tar_and_one_by_img2dataset_come_back_byte_for_byte(run, expected, drop_some):
     Path("photos").mkdir()
     for key, photo, caption in ROWS[:4]:
         Path("photos", f"{key} {'long ' * 25}.png").write_bytes(photo)
@@ -443,7 +450,7 @@ def test_a_folder_packed_by_tar_and_one_by_img2dataset_come_back_byte_for_byte(r
     unpacked = subprocess.run(["tar", "xOf", "fixed/sorted.tar"], check=True, capture_output=True).stdout
     assert unpacked == b"".join(Path(name).read_bytes() for name in names)
 
-    run("--write-back fixed --drop-above 0.001")
+    run(f"--write-back fixed {drop_some}")
     left = len(read_members("fixed/00000.tar")) // 3
     stats |= dict(count=left + 1, successes=left, status_dict={"success": left, "HTTP Error 404": 1})
     assert 0 < left < 12 and json.loads(Path("fixed/00000_stats.json").read_text()) == stats

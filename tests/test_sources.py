@@ -101,7 +101,7 @@ def test_it_names_things_from_each_source_even_one_never_photographed(trained, t
 def test_training_fits_a_judge_that_finds_the_wrong_word(trained, tmp_path):
     captioner = sample.load(trained / "best.pt", "cpu")
     photo = draw(tmp_path / "x.png", "red", "mug", 251)
-    wrong, right = captioner(photo, "A red lamp for sale."), captioner(photo, "A red mug for sale.")
+    wrong, right = (captioner(photo, f"A red {thing} for sale.", quick=True) for thing in ("lamp", "mug"))
     most = max(wrong.doubts, key=lambda doubt: doubt.suspicion)
     assert captioner.model.judge is not None and (most.at, most.alternatives[0]) == (3, "mug")
     assert right.status == "kept" and right.suspicion < 0.2 < wrong.suspicion
