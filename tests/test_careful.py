@@ -86,6 +86,13 @@ def test_names_numbers_and_control_words_are_never_changed():
         assert (result.caption, result.proposal) == (caption, None)
 
 
+def test_a_persons_gender_or_age_is_only_offered_for_change():
+    result = checked("Two women sit in a boat.", women=(50, "men"))
+    assert (result.status, result.proposal) == ("kept", "Two men sit in a boat.")
+    assert checked("A woman sleeps.", woman=(50, "cat")).caption == "A cat sleeps."
+    assert checked("A cat with a girl.", girl=(50, None)).caption == "A cat."
+
+
 @pytest.mark.parametrize(
     ("caption", "left"),
     [
