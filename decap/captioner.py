@@ -32,7 +32,7 @@ from decap.rows import many
 from model import best_device, load_checkpoint
 from sample import BATCH
 
-ROW_SECONDS, WORD_SECONDS = 2.8, 0.02  # on one core: docs/performance.md
+ROW_SECONDS, WORD_SECONDS = 2.2, 0.04  # on one core: docs/performance.md
 GPU_CORES = 100  # that a GPU stands for. A guess
 
 
