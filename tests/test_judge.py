@@ -171,7 +171,7 @@ def test_edits_and_alternatives_take_the_old_words_form(ask):
     assert ask(WRONG.upper()).caption == RIGHT.upper() and ask(WRONG.title()).caption == RIGHT.title()
     result = ask("a dog's face")
     assert result.proposal == "a cat's face" and most_doubted(result).alternatives[0] == "cat's"
-    assert ask("Two dogs").caption == "Two cats"
+    assert ask("Two dogs").proposal == "Two cats"
 
 
 def test_rare_words_are_judged(ask):

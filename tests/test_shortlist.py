@@ -25,6 +25,7 @@ def tokens(bundled):
 @torch.no_grad()
 def test_it_has_the_models_logits_for_a_photos_own_words_and_bars_the_others(bundled, tokens, size):
     model = bundled.model
+    stored = list(model.state_dict())
     photos = model.see(torch.stack([torch.from_numpy(features) for features in tokens.values()]))
     short = Shortlisted(model, photos, [sample.Draft(["a"])], Decoding(shortlist=size))
     h = torch.randn(4, model.settings.width, generator=torch.Generator().manual_seed(0))
@@ -39,6 +40,7 @@ def test_it_has_the_models_logits_for_a_photos_own_words_and_bars_the_others(bun
     assert listed[0, cat] and listed[2, camera]
     assert bool(listed[2, cat]) == (size == 0)
     assert model.language_fc.weight.shape[0] == len(model.vocabulary.words) > 8000
+    assert list(model.state_dict()) == stored
 
 
 def test_a_caption_is_the_same_alone_and_beside_another_photo(bundled, tokens):

@@ -124,9 +124,9 @@ def _from_model(args: Namespace, rows: list[Record], paths: dict[Any, Path]) -> 
     captioner = sample.load(args.checkpoint, args.device, args.backbone_weights)
     if args.compile:
         captioner.compile()
-    options = {name: getattr(args, name) for name in OPTIONS} | dict(cache_dir=cache_dir)
+    options = {name: getattr(args, name) for name in OPTIONS if name != "seed"}
     seeds = range(args.seed, args.seed + args.samples)
-    runners = [Runner(captioner, **dict(options, seed=seed)) for seed in seeds]
+    runners = [Runner(captioner, seed=seed, cache_dir=cache_dir, **options) for seed in seeds]
     given = [row.given for row in rows if not cli.is_missing(row.given)]
     runners[0].warn_if_slow(len(given), sum(len(caption.split()) for caption in given))
     _warn_of_unknown_words(args, rows, runners[0])

@@ -35,7 +35,7 @@ class Shortlisted(OurDECap):
         needed[model.ids_of([x.visible() for x in xs])] = True  # to be read, if not to be written
         self.words = words = needed.nonzero()[:, 0]
         self.vocabulary = Vocabulary({model.vocabulary.words[i]: 1 for i in words[len(SPECIALS) :].tolist()})
-        self.content = nn.Buffer(model.content[words])
+        self.content = nn.Buffer(model.content[words], persistent=False)
         self.language_fc = nn.Linear(1, 1, device="meta")
         self.language_fc.weight = nn.Parameter(model.language_fc.weight[words], requires_grad=False)
         self.language_fc.bias = nn.Parameter(model.language_fc.bias[words], requires_grad=False)
