@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import data
 from decap.cli import ROOT
 
 
@@ -18,9 +19,9 @@ def checkout(tmp_path, monkeypatch):
     Path("assets").symlink_to(ROOT / "assets")
 
 
-def test_the_readmes_commands_run(command, shapes):
-    """Each `python` line, but for those that need a data set from elsewhere. Training is cut short."""
-    shutil.copytree(shapes / "shapes", "cache/shapes")
+def test_the_readmes_commands_run(command, monkeypatch):
+    """Each `python` line, but for those that need a data set from elsewhere. The toy and training are cut short."""
+    monkeypatch.setattr(data, "SCENES", dict(train=200, val=10, test=10))
     Path("photos").mkdir()
     for i in range(4):
         shutil.copy(ROOT / "assets" / "cat.jpg", f"photos/{i}.jpg")
@@ -29,7 +30,8 @@ def test_the_readmes_commands_run(command, shapes):
     decision = dict(row=1, image="0.jpg", original="a cat looks up", caption="a cat")
     Path("captions-csv.decisions.json").write_text(json.dumps([decision]))
 
-    lines = re.findall(r"(?m)^python (\w+\.py .*)", (ROOT / "README.md").read_text("utf-8"))
+    readme = (ROOT / "README.md").read_text("utf-8").replace("scenes/4000.png", "scenes/200.png")
+    lines = re.findall(r"(?m)^python (\w+\.py .*)", readme)
     lines = [line for line in lines if not re.search("--dataset (coco|flickr)|data.py|out/best.pt", line)]
     assert len(lines) >= 10
     for line in lines:
