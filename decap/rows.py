@@ -16,7 +16,7 @@ from decap.english import prefix
 from decap.english.starts import MAX_CHARACTERS, controls
 from decap.english.text import words
 from decap.files.records import Record
-from decap.images.cache import features_of
+from decap.images.cache import Lookup, has_bytes
 from decap.images.photos import InMemory, name_of, open_photo, source_of
 from decap.result import FAILED, UNJUDGED, Result
 
@@ -77,6 +77,7 @@ class Runner:
         self.prefix = prefix
         self.skip_existing = skip_existing
         self.options = options
+        self._tokens = Lookup(captioner.backbone, options.get("cache_dir"))
         self._size = _GPU_BATCH if str(getattr(captioner.backbone, "device", "")).startswith("cuda") else BATCH
 
     def over(self, rows: Iterable[Job]) -> Iterator[Outcome]:
@@ -129,7 +130,7 @@ class Runner:
     def _caption(self, rows: list[Job]) -> Iterator[Outcome]:
         firsts: dict[object, _Photo] = {}  # so that a photo with five captions is embedded once
         photos = [firsts.setdefault(_identity(row.photo), row.photo) for row in rows]
-        found, problems = features_of(self.captioner.backbone, list(firsts.values()), self.options.get("cache_dir"))
+        found, problems = self._tokens.of(list(firsts.values()))
         tokens = {i: found[photo] for i, photo in enumerate(photos) if photo in found}
         asked = [self._for_model(rows[i], i) for i in tokens]
         options = self.options | dict(photos=dict(enumerate(photos)))
@@ -145,8 +146,7 @@ class Runner:
 
 def _as_it_is_now(photo: _Photo) -> _Photo:
     """A generator may give one PIL image again with other pixels, as it does for the frames of a TIFF."""
-    has_bytes = isinstance(photo, Path) or isinstance(photo.content, bytes)
-    return photo if has_bytes else InMemory(open_photo(photo), str(photo))
+    return photo if has_bytes(photo) else InMemory(open_photo(photo), str(photo))
 
 
 def _identity(photo: _Photo) -> object:

@@ -14,7 +14,7 @@ from decap.cli import CAUTION
 from decap.english.starts import from_caption
 from decap.english.text import words
 from decap.files.records import Record
-from decap.images import vision
+from decap.images import cache, vision
 from noise import DELETE, REPLACE, Edit, apply
 
 SURE, LIKELY, CLEAR = 9.0, 2.0, -9.0  # log-odds
@@ -194,6 +194,14 @@ def test_only_a_full_careful_edit_loads_the_reader_and_only_once(shop, tmp_path)
     beside = captioner.many([tmp_path / "1.bmp", photo.read_bytes(), b""], ["a lamp", caption, "a"])
     assert beside[1].suspicion == pytest.approx(full.suspicion, abs=1e-3) and beside[2].status == "failed"
     assert loads == ["cpu"]
+
+
+def test_a_run_of_several_batches_indexes_each_towers_cache_once(shop, tmp_path, monkeypatch):
+    opened, features = [], cache.Features
+    monkeypatch.setattr(cache, "Features", lambda *given: opened.append(given) or features(*given))
+    monkeypatch.setattr("decap.rows.BATCH", 1)
+    results = shop[0].many([tmp_path / "0.bmp"] * 3, ["a red lamp"] * 3, cache_dir=tmp_path / "cache")
+    assert [result.problem for result in results] == [None] * 3 and len(opened) == 2
 
 
 @pytest.mark.parametrize(("rows", "quick", "warns"), [(10**6, False, True), (10**6, True, False), (50, False, False)])

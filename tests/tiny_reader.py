@@ -3,8 +3,9 @@
 import torch
 
 from decap.checking import vlm
-from decap.checking.reader import CHANCES, Head, Reader
+from decap.checking.reader import Head, Reader
 
+CHANCES = 10  # inputs of the head, beside the states
 LAYERS = 1, 2
 WIDTH = 64
 

@@ -62,7 +62,7 @@ def labelled(caption: str, twins: list[Twin]) -> list[Labelled]:
 def examples_of(network: vlm.Vlm, photo: Path, texts: list[Labelled], cache_dir: Path) -> Examples:
     file = cache.file_for([network.spec, LAYERS, str(photo), texts], cache_dir / "reader", ".pt")
     if not file.exists():
-        tokens, problems = cache.features_of(network, [photo], cache_dir)
+        tokens, problems = cache.Lookup(network, cache_dir).of([photo])
         if problems:
             raise cli.InputError(problems[photo])
         [readings] = network.read(network.prompts([tokens[photo]]), [[passage.text for passage, _ in texts]], LAYERS)

@@ -16,13 +16,12 @@ from torch import Tensor, nn
 from decap.checking import vlm
 from decap.checking.passages import Passage, Span
 from decap.cli import ROOT, InputError
-from decap.images.cache import features_of
+from decap.images.cache import Lookup
 from noise import DELETE, KEEP, REPLACE
 
 HEAD = ROOT / "assets" / "reader.pt"
 OPS = KEEP, REPLACE, DELETE
 LAYERS = 12, 16, 20, 24  # of 32. The last ones only prepare the next token
-CHANCES = 10
 
 
 class Head(nn.Module):
@@ -75,6 +74,7 @@ class Reader:
         self.network = network
         self.head = head
         self.layers = layers
+        self._tokens: dict[Path | None, Lookup] = {}  # by the cache's folder
 
     @classmethod
     def load(cls, device: str) -> "Reader":
@@ -82,7 +82,9 @@ class Reader:
 
     def see(self, photos: list[Any], cache_dir: Path | None) -> list[vlm.Prompt]:
         """A prompt for each photo, in any form that `photos.source_of` gives. Rows that share a photo share it."""
-        tokens, problems = features_of(self.network, list(dict.fromkeys(photos)), cache_dir)
+        if cache_dir not in self._tokens:
+            self._tokens[cache_dir] = Lookup(self.network, cache_dir)
+        tokens, problems = self._tokens[cache_dir].of(list(dict.fromkeys(photos)))
         if problems:
             raise InputError(next(iter(problems.values())))
         prompts = dict(zip(tokens, self.network.prompts(list(tokens.values())), strict=True))

@@ -274,20 +274,29 @@ class Features:
         return None
 
 
-def features_of(
-    network: Any, photos: list[Path | InMemory], cache_dir: Path | None
-) -> tuple[dict[Any, np.ndarray], dict[Any, str]]:
-    """The tokens of each photo that opens, and the cause for each that doesn't. Only a file's bytes are cached."""
-    found: dict[Any, np.ndarray] = {}
-    problems: dict[Any, str] = {}
-    if cache_dir:
-        cache = Features(network, cache_dir)
-        found = cache.of(photo for photo in photos if isinstance(photo, Path) or isinstance(photo.content, bytes))
-        problems = cache.problems
-    live = [photo for photo in photos if photo not in found and photo not in problems]
-    for photo, tokens in network.features(live, problems):
-        found[photo] = tokens.numpy()
-    return found, problems
+def has_bytes(photo: Path | InMemory) -> bool:
+    """The cache goes by a file's bytes, which a PIL image doesn't have."""
+    return isinstance(photo, Path) or isinstance(photo.content, bytes)
+
+
+class Lookup:
+    """Photos' tokens, through the cache where there is one. Keep it for a run, as a new one indexes the whole cache."""
+
+    def __init__(self, network: Any, cache_dir: Path | None) -> None:
+        self.network = network
+        self._cache = Features(network, cache_dir) if cache_dir else None
+
+    def of(self, photos: list[Path | InMemory]) -> tuple[dict[Any, np.ndarray], dict[Any, str]]:
+        """The tokens of each photo that opens, and the cause for each that doesn't."""
+        found: dict[Any, np.ndarray] = {}
+        problems: dict[Any, str] = {}
+        if self._cache:
+            self._cache.problems = problems
+            found = self._cache.of(filter(has_bytes, photos))
+        live = [photo for photo in photos if photo not in found and photo not in problems]
+        for photo, tokens in self.network.features(live, problems):
+            found[photo] = tokens.numpy()
+        return found, problems
 
 
 def remembered_digest(name: str, file: Path, compute: Callable[[], str]) -> str:
