@@ -130,7 +130,7 @@ def test_a_long_caption_is_read_in_passages_of_whole_sentences():
     found = passages("A red bus waits by the old station. " * 250)
     assert [at for passage in found for at in passage.spans] == list(range(1, 2001))
     assert all(len(passage.spans) <= LONGEST and passage.text.endswith("station.") for passage in found)
-    assert up_to("A red bus waits. A man runs.", 2).text == "A red bus"
+    assert up_to(passages("A red bus waits. A man runs."), 2).text == "A red bus"
 
 
 def test_a_planted_line_gives_a_right_caption_and_its_twins():

@@ -50,7 +50,7 @@ def labelled(caption: str, twins: list[Twin]) -> list[Labelled]:
     right = places_to_weigh(words(caption), marks(caption).held)
     found = [(passage, {at: KEEP for at in right if at in passage.spans}) for passage in passages(caption)]
     for twin in twins:
-        passage = up_to(twin.caption, twin.at)
+        passage = up_to(passages(twin.caption), twin.at)
         ops = {twin.at: twin.op}
         before = twin.at - 1
         if before in right and before in passage.spans and words(twin.caption)[:before] == words(caption)[:before]:

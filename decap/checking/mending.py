@@ -11,7 +11,7 @@ from noise import DELETE, REPLACE, Edit
 OFFERED = 0.06  # the chance of being wrong, were one caption in ten, from which a word's change is offered
 MOST_SENTENCES = 10  # that are mended at a time: the most doubted ones
 PEOPLE = frozenset("man woman boy girl guy lady gentleman male female child kid baby teenager adult person".split())
-LOOKS = 0.5  # the most confidence in calling a person something else: a photo doesn't show gender or age for sure
+OF_PEOPLE = 0.5  # the most confidence in calling a person something else: a photo leaves gender and age in doubt
 
 
 class Mend(NamedTuple):
@@ -51,7 +51,7 @@ def mends(look: Look, caution: float) -> list[Mend]:
         for edit in look.suspects[at].edits:
             change = change_for(look.start, edit)
             if change:
-                most = LOOKS if {lemma(look.start.words[at - 1]), lemma(edit.word or "")} <= PEOPLE else 1.0
+                most = OF_PEOPLE if {lemma(look.start.words[at - 1]), lemma(edit.word or "")} <= PEOPLE else 1.0
                 found.append(Mend(at, change, min(most, chances[at] * edit.confidence)))
                 break
     return found

@@ -57,8 +57,8 @@ def _tidied(gap: str) -> str:
     return re.sub(r" (?=[,.;:!?])", "", gap)[:8] or " "
 
 
-def up_to(caption: str, at: int, more: int = 0) -> Passage:
+def up_to(whole: list[Passage], at: int, more: int = 0) -> Passage:
     """The passage of the word at `at`, as far as is needed to judge it and `more` words after it."""
-    [passage] = [passage for passage in passages(caption) if at in passage.spans]
+    [passage] = [passage for passage in whole if at in passage.spans]
     kept = [place for place in passage.spans if place <= at + more]
     return Passage(passage.text[: passage.spans[kept[-1]].next_end], {place: passage.spans[place] for place in kept})

@@ -95,7 +95,7 @@ def _revised(first: Look, words: Words, answers: dict[int, float]) -> Look:
 class _Rewrite(NamedTuple):
     edit: Edit
     passage: Passage
-    origins: dict[int, int]  # the words around the change: where each stands, and where it stood. A new one has 0
+    origins: dict[int, int]  # the words around the change: where each stands, and stood. Negative for a new one
 
 
 def _proposed(look: Look, words: Words, caution: float) -> list[_Rewrite]:
@@ -121,10 +121,10 @@ def _rewrite(start: Start, edit: Edit, change: Change) -> _Rewrite:
     """The changed caption, as far as a few words after the change."""
     marked = [other._replace(word=-other.at) for other in change.edits]
     stood = apply(range(1, len(start.words) + 1), marked)  # a new word has minus its edit's position
-    caption = typed(start, change)
-    places = [place for passage in passages(caption) for place in passage.spans]
+    whole = passages(typed(start, change))
+    places = [place for passage in whole for place in passage.spans]
     seam = max([place for place in places if abs(stood[place - 1]) <= edit.at], default=places[0])
-    passage = up_to(caption, seam, AFTER)
+    passage = up_to(whole, seam, AFTER)
     around = [place for place in passage.spans if place >= seam - 1]
     origins = {place: stood[place - 1] for place in around}
     return _Rewrite(edit, passage, origins)

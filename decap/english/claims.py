@@ -46,9 +46,8 @@ class Marks:
 def marks(text: str) -> Marks:
     plain, places = prose(text)
     markup = frozenset(covered(text, [found.span() for found in MARKUP.finditer(text)]))
-    held, aside, labels = (markup.union(places[at - 1] for at in found) for found in _marks(plain))
-    quoted = frozenset(places[at - 1] for at in covered(plain, _quotations(plain)))
-    return Marks(held | _said_of_triggers(text), aside, labels, markup, quoted)
+    held, aside, labels, quoted = (frozenset(places[at - 1] for at in found) for found in _marks(plain))
+    return Marks(held | markup | _said_of_triggers(text), aside | markup, labels | markup, markup, quoted)
 
 
 def _said_of_triggers(text: str) -> set[int]:
@@ -57,8 +56,8 @@ def _said_of_triggers(text: str) -> set[int]:
     return covered(text, [tag.span("next") for tag in found if tag["next"] not in FUNCTION_WORDS])
 
 
-def _marks(text: str) -> tuple[set[int], set[int], set[int]]:
-    """The held words, those aside, and the labels, of a text without markup."""
+def _marks(text: str) -> tuple[set[int], set[int], set[int], set[int]]:
+    """The held words, those aside, the labels and the quoted words, of a text without markup."""
     labels = covered(text, [found.span() for pattern in (ADDRESS, _CREDIT) for found in pattern.finditer(text)])
     quoted = covered(text, _quotations(text))
     unclaimed: set[int] = set()
@@ -89,7 +88,7 @@ def _marks(text: str) -> tuple[set[int], set[int], set[int]]:
     spelled = {stem(typed[at - 1]) for at in names if typed[at - 1].istitle() and x[at - 1] not in FUNCTION_WORDS}
     names.update(at for at in openers if stem(typed[at - 1]) in spelled)  # My cat is Bear. Bear sleeps.
     aside = labels | unclaimed
-    return aside | quoted | names, aside, labels
+    return aside | quoted | names, aside, labels, quoted
 
 
 # Credits, quoted text and names
