@@ -21,6 +21,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial, wraps
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -458,25 +459,40 @@ def _cached(paths: list[Path], backbone: Backbone, cache_dir: Path) -> np.ndarra
 
 # What the scripts share
 
+ROOT = Path(__file__).resolve().parent
+HAS_PACKAGE = __package__ == "decap" or (ROOT / "decap" / "__init__.py").exists()
+
 
 class InputError(Exception):
     """Something that the user can put right. The message names the file and the cause."""
 
 
-def package(module: str) -> Any:
-    """That module of decap/, which extends the scripts. None in a copy of the seven files."""
-    is_there = __package__ == "decap" or (Path(__file__).parent / "decap" / "__init__.py").exists()
-    return import_module(f"decap.{module}") if is_there else None
+class NeedsPackage(InputError):
+    """What was asked for is more than the scripts do. They raise it before they print or write anything."""
 
 
 def needs_package(what: str) -> NoReturn:
-    raise InputError(f"{what} needs the package decap/ beside the scripts")
+    raise NeedsPackage(f"{what} needs the package decap/ beside the scripts")
+
+
+def door(module: str) -> Callable[[Callable], Callable]:
+    """Where the function can't serve a call, its namesake in that module of decap/ does, if the package is there."""
+
+    def either(own: Callable, *args: Any, **keywords: Any) -> Any:
+        try:
+            return own(*args, **keywords)
+        except NeedsPackage:
+            if not HAS_PACKAGE:
+                raise
+        return getattr(import_module(module), own.__name__)(*args, **keywords)
+
+    return lambda own: wraps(own)(partial(either, own))
 
 
 def parsed(parser: argparse.ArgumentParser, flags: list[str] | None = None) -> argparse.Namespace:
     args, others = parser.parse_known_args(flags)
     if others:
-        needs_package(f"{others[0]} is not in --help. It is misspelt, or it")
+        raise NeedsPackage(f"unrecognized arguments: {' '.join(others)} (the package decap/ has more flags)")
     return args
 
 
@@ -520,6 +536,10 @@ def run(main: Callable[[], None]) -> None:
         sys.exit(printable(f"error: {error}"))
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def package(module: str) -> Any:
+    return import_module(f"decap.{module}") if HAS_PACKAGE else None
 
 
 def hand_over(module: str) -> None:
