@@ -11,6 +11,7 @@ UNJUDGED = "unjudged"  # not a sentence that the model can weigh, so left as it 
 MISMATCH = "mismatch"  # about another photo: left as it is, with a new caption as `proposal`
 FAILED = "failed"  # a row that could not be done, for the reason in `problem`
 STATUSES = KEPT, CHANGED, UNJUDGED, MISMATCH, FAILED
+EDIT_MODEL, READER = "edit model", "reader"  # who may write a caption from scratch
 IN_DOUBT = 0.05  # the suspicion from which a word is worth a person's look
 
 
@@ -35,6 +36,8 @@ class Result:
     problem: str | None = None  # why a row among many failed
     offered: list[list[Edit]] = field(default_factory=list)  # the passes from `start` to `proposal`, if no mismatch
     remaining: float | None = None  # where a careful edit changed the caption: the suspicion of the new one
+    confidence: float | None = None  # of the least sure edit that `proposal` adds: a lower `caution` makes them all
+    writer: str | None = None  # of a caption from scratch, or of a mismatch's `proposal`: EDIT_MODEL or READER
 
     def main_doubts(self) -> list[Doubt]:
         """Those to show to a person: the words in doubt, and any that come near the most doubted one."""

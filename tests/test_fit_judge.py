@@ -4,6 +4,7 @@ import random
 from dataclasses import replace
 
 import pytest
+import torch
 from release import small
 
 from decap.captioner import run_rows
@@ -13,6 +14,7 @@ from decap.files.records import Record
 from decap.recipe.corpus import Corpus
 from decap.recipe.planting import planter_for
 from decap.training.batches import OurBatches
+from model import load_checkpoint, save_checkpoint
 from noise import KEEP, OPS
 
 
@@ -35,6 +37,16 @@ def test_a_judge_of_version_0_2_grows_into_one_of_today(toy):
     right, wrong = run_rows(model, rows, texts.tokens, caution=0.3, embed=small.text_tower)
     assert right.caption == wrong.caption == "a red lamp for sale"
     assert right.suspicion < 0.5 < wrong.suspicion
+
+
+def test_a_judge_is_fitted_on_the_runs_device_and_stored_from_the_cpu(toy, tmp_path, monkeypatch):
+    model, texts = toy
+    save_checkpoint(tmp_path / "best.pt", model)
+    devices = []
+    monkeypatch.setattr(fit_judge, "fitted", lambda own, *_: devices.append(own.segment.device.type) or model.judge)
+    fit_judge.add_judge(tmp_path / "best.pt", texts, small.text_tower, "meta")
+    stored, training = load_checkpoint(tmp_path / "best.pt")
+    assert devices == ["meta"] and training["judge_fitted"] and torch.equal(stored.segment, model.segment)
 
 
 def test_a_planted_example_is_right_or_wrong_in_one_place(toy):

@@ -72,16 +72,53 @@ def test_a_batch_of_photos_is_read_as_each_is_alone(network, tmp_path):
         assert all(torch.allclose(a, b, atol=1e-3) for a, b in zip(alone, outputs(), strict=True))
 
 
-def test_merging_patches_that_are_the_same_changes_nothing(network):
+@pytest.mark.parametrize(("bf16", "tolerance"), [(False, 1e-4), (True, 2e-3)])
+def test_merging_patches_that_are_the_same_changes_nothing(network, monkeypatch, bf16, tolerance):
+    monkeypatch.setattr(merging, "has_bf16", lambda device: bf16)
     layers = network.net.model.vision_model.encoder.layers
     x = torch.randn(2, 4, tiny_reader.WIDTH).repeat_interleave(16, 1)
     seen = []
-    hook = layers[-1].register_forward_hook(lambda layer, given, out: seen.append(out.shape[1]))
+    hook = layers[-1].layer_norm2.register_forward_hook(lambda layer, given, out: seen.append(out.shape[1]))
     merged = merging.encode(layers, x)
     hook.remove()
     for layer in layers:
         x = layer(x, None)
-    assert seen == [32] and torch.allclose(merged, x, atol=1e-4)
+    assert seen == [32] and torch.allclose(merged, x, atol=tolerance)
+
+
+def states_of(network):
+    [(_, tokens)] = network.features([ROOT / "assets" / "cat.jpg"], {})
+    [[reading]] = network.read(network.prompts([tokens.numpy()]), [["A red cat."]], [2])
+    return reading.states
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+@pytest.mark.parametrize("in_int8", [False, True])
+def test_each_kind_of_cpu_reads_as_plain_fp32_does(network, monkeypatch, bf16, in_int8):
+    if in_int8 and not int8.is_faster("cpu"):
+        pytest.skip("this build of torch has no int8 kernels")
+    monkeypatch.setattr(merging, "has_bf16", lambda device: False)
+    plain = states_of(network)
+    for module in merging, int8:
+        monkeypatch.setattr(module, "has_bf16", lambda device: bf16)
+    monkeypatch.setattr(int8, "is_faster", lambda device: in_int8)
+    error = (states_of(tiny_reader.reader().network) - plain).norm() / plain.norm()
+    assert error < 0.05 and (error > 0) == (bf16 or in_int8)
+
+
+def test_an_engine_that_torch_names_but_lacks_leaves_floating_point(monkeypatch):
+    def refuse(weight):
+        raise RuntimeError("unknown architecure")  # as on Arm Linux
+
+    monkeypatch.setattr(torch.ops.quantized, "linear_prepack", refuse)
+    network = tiny_reader.reader().network
+    assert not network.spec["int8"] and states_of(network).isfinite().all()
+
+
+def test_half_an_emoji_is_read(network):
+    prompts = network.prompts(PHOTOS[:1])
+    [[reading]] = network.read(prompts, [["A cat \ud83d naps."]], [2])
+    assert reading.ends[-1] == len("A cat \ud83d naps.") and len(network.lacks(prompts, [["a \ud83d"]])[0]) == 1
 
 
 @pytest.mark.skipif(not int8.is_faster("cpu"), reason="this CPU has no int8 kernels")
@@ -101,6 +138,19 @@ def test_photo_tokens_are_cached_by_content(tmp_path):
     with patch.object(reader.network, "_see", lambda pixels: pytest.fail("the photo tower ran again")):
         [again] = reader.see([photo.rename(tmp_path / "b.png")], tmp_path / "cache")
     assert torch.equal(live.memory, stored.memory) and torch.equal(live.memory, again.memory)
+
+
+@pytest.mark.parametrize("cached", [vlm.REVISION, "main"])
+def test_offline_it_loads_from_whichever_revision_is_cached(tmp_path, monkeypatch, cached):
+    import huggingface_hub
+
+    def stored(name, file, revision):
+        return str(tmp_path / file) if revision == cached else None
+
+    monkeypatch.setattr(vlm, "_is_pinned", lambda weights: weights == tmp_path / "model.safetensors")
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", stored)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda name, **how: pytest.fail("it went online"))
+    assert vlm._download() == tmp_path
 
 
 def test_other_weights_than_the_pinned_ones_are_refused(tmp_path, monkeypatch, capsys):

@@ -75,7 +75,7 @@ class Slipper:
         both = torch.bincount(torch.tensor(together, dtype=torch.long), minlength=len(self.photos))
         said_of_one_photo = both > SAME_PHOTOS * self.photos.clamp(max=self.photos[word])
         vectors = self.witness.evidence.vectors
-        return said_of_one_photo | (vectors @ vectors[word] > SAME_MEANING)
+        return said_of_one_photo.to(vectors.device) | (vectors @ vectors[word] > SAME_MEANING)
 
     def _logits(self, word: int) -> Tensor:
         """(W): of slipping from this word to each other. A slip is a common word, and is used as this one is."""
@@ -148,7 +148,7 @@ class _Inventor:
 
 def _visibility(witness: Witness) -> Tensor:
     """(W): how much a word's evidence tells. Words that can be seen go wrong most."""
-    if_there, usually = witness.typical.T
+    if_there, usually = witness.typical.cpu().T
     return (if_there - usually).clamp(min=0) + 0.15
 
 
@@ -197,7 +197,7 @@ def cases_of(texts: Corpus, witness: Witness, rng: random.Random) -> list[list[C
         rng.shuffle(twins)
         lifted = inventor.lifted(right, said, rng) if rng.random() < _LIFTED else []
 
-        features = torch.from_numpy(np.array(texts.tokens[image_id]))
+        features = torch.from_numpy(np.array(texts.tokens[image_id])).to(witness.device)
         for group in [right, *twins], lifted:
             if len(group) > 1 and places_to_weigh(group[0].x):
                 questions = [_question(model, features, twin, rng) for twin in group]

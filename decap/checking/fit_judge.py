@@ -6,6 +6,7 @@ train.py does this when a run ends. To do it again for a checkpoint, with the da
 """
 
 import argparse
+import copy
 import math
 import random
 from collections import defaultdict
@@ -42,8 +43,8 @@ FALSE_MISMATCHES = 0.02  # of sentences with one mistake, that may be called a m
 def _best_regions(model: OurDECap, photos: list[np.ndarray]) -> Tensor:
     """(photos, W): each word's evidence where it is strongest."""
     assert model.evidence is not None
-    features = torch.from_numpy(np.stack(photos)).float()
-    return model.evidence(model.evidence.centred_photos(features)).amax(1)
+    features = torch.from_numpy(np.stack(photos)).to(model.evidence.vectors)
+    return model.evidence(model.evidence.centred_photos(features)).amax(1).cpu()
 
 
 def _peak_evidence(model: OurDECap, texts: corpus.Corpus, earlier: Tensor | None) -> Tensor:
@@ -157,7 +158,7 @@ def fit_photos(cases: list[Case], witness: Witness, earlier: Weights | None) -> 
         own.append(photo_clues(witness.evidence, features, vector, case.clues.evidence))
         elsewhere = cases[(i + len(cases) // 2) % len(cases)].question.features
         if not torch.equal(elsewhere, features):
-            evidence = witness.by_region(elsewhere, [x[at - 1] for at in case.clues.places]).amax(0)
+            evidence = witness.by_region(elsewhere, [x[at - 1] for at in case.clues.places]).amax(0).cpu()
             other.append(photo_clues(witness.evidence, elsewhere, vector, evidence))
 
     def loss_of(log_odds: Tensor) -> Tensor:
@@ -185,7 +186,7 @@ def _weigh(cases: list[Case]) -> None:
 
 
 def fitted(model: OurDECap, texts: corpus.Corpus, embed: Embed) -> Weights | None:
-    """A judge for this model, which is on the CPU. Any judge that it has already is the starting point."""
+    """A judge for this model. Any judge that it has already is the starting point."""
     assert model.evidence is not None
     earlier = model.judge or {}
     rng = random.Random(model.settings.seed)
@@ -218,10 +219,10 @@ def widened(weights: Weights, words: int) -> Weights:
     }
 
 
-def add_judge(path: Path, texts: corpus.Corpus, embed: Embed) -> None:
-    """Fit a judge for a checkpoint, and store it there."""
+def add_judge(path: Path, texts: corpus.Corpus, embed: Embed, device: str = "cpu") -> None:
+    """Fit a judge for a checkpoint, and store it there. Its clues, the most work, are found on `device`."""
     model, training = load_checkpoint(path)
-    model.judge = fitted(model, texts, embed)
+    model.judge = fitted(copy.deepcopy(model).to(device), texts, embed)
     save_checkpoint(path, model, **training | dict(judge_fitted=True))
 
 
@@ -230,7 +231,7 @@ def main() -> None:
     parser.add_argument("checkpoint", type=Path)
     dataset.add_arguments(parser)
     corpus.add_arguments(parser)
-    parser.add_argument("--device", help="of the backbone; default: the best one present")
+    parser.add_argument("--device", help="default: the best one present")
     parser.add_argument("--backbone-weights", metavar="FILE", help="a local copy of the backbone's weights")
     parser.add_argument("--add-val", metavar="FILE", type=Path, help="more right captions of the validation photos")
     args = parser.parse_args()
@@ -247,7 +248,7 @@ def main() -> None:
             if photo_key(record.image_id) not in ids:
                 raise InputError(f"{args.add_val}: {record.image_id} is no validation photo")
             texts.val.append(replace(record, image_id=ids[photo_key(record.image_id)]))
-    add_judge(args.checkpoint, texts, partial(backbone.embed, cache_dir=args.cache_dir))
+    add_judge(args.checkpoint, texts, partial(backbone.embed, cache_dir=args.cache_dir), backbone.device)
 
 
 if __name__ == "__main__":

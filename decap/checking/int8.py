@@ -16,8 +16,14 @@ BLOCK = 32  # channels that are mixed with each other
 
 
 def is_faster(device: str) -> bool:
-    has_kernels = hasattr(torch, "quantize_per_channel") and torch.backends.quantized.engine in ("x86", "fbgemm")
-    return torch.device(device).type == "cpu" and has_kernels
+    """It tries a layer, as torch may name an engine that it lacks: on Arm Linux, that is `x86`."""
+    if torch.device(device).type != "cpu" or torch.backends.quantized.engine not in ("x86", "fbgemm"):
+        return False
+    try:
+        Linear(nn.Linear(BLOCK, BLOCK))(torch.ones(1, BLOCK))
+    except (RuntimeError, AttributeError):
+        return False
+    return True
 
 
 def _hadamard() -> Tensor:

@@ -71,6 +71,7 @@ def _round(row: _Row, look: Look, caution: float, bar: float) -> bool:
         change = _merged(start, of_slips + of_words)
         result.proposal = typed(start, change)
         result.offered = result.edits + passes(start, change)
+        result.confidence = min(edit.confidence for edit in change.edits)
     return bool(sure)
 
 

@@ -107,7 +107,11 @@ class Vlm:
         self.spec = dict(name=NAME, sha256=sha256, shape=shape, merged=list(merging.MERGED.items()), int8=in_int8)
 
     def _ids(self, text: str) -> list[int]:
-        return self.tokenizer.encode(text, add_special_tokens=False).ids
+        return self._encoded(text).ids
+
+    def _encoded(self, text: str) -> Any:
+        """Half an emoji, which the tokenizer refuses, becomes a question mark."""
+        return self.tokenizer.encode(text.encode(errors="replace").decode(), add_special_tokens=False)
 
     def words(self, tokens: Tensor) -> list[str]:
         """Those of the tokens that may be words by themselves, in lower case."""
@@ -157,7 +161,7 @@ class Vlm:
 
     @torch.inference_mode()
     def _read(self, prompts: list[Prompt], texts: list[Sequence[str]], layers: Sequence[int]) -> list[list[Reading]]:
-        encoded = [[self.tokenizer.encode(" " + text, add_special_tokens=False) for text in own] for own in texts]
+        encoded = [[self._encoded(" " + text) for text in own] for own in texts]
         trees = [_Tree() for _ in texts]
         paths = [[tree.add(text.ids) for text in own] for tree, own in zip(trees, encoded, strict=True)]
         out = self._run([prompt.memory for prompt in prompts], trees)
@@ -239,13 +243,13 @@ def _download() -> Path:
     """The folder of the pinned weights. They go by their content, as a mirror of the hub may lack our commit."""
     from huggingface_hub import snapshot_download, try_to_load_from_cache
 
-    for revision in "main", REVISION:
+    for revision in REVISION, "main":
         stored = [try_to_load_from_cache(NAME, file, revision=revision) for file in FILES]
-        if all(isinstance(file, str) for file in stored):
-            folder = Path(str(stored[0])).parent
-        else:
-            warn(f"downloading the reader, {NAME} (1.0 GB), once. --quick does without it")
-            folder = Path(snapshot_download(NAME, revision=revision, allow_patterns=FILES))
+        if all(isinstance(file, str) for file in stored) and _is_pinned(Path(str(stored[-1]))):
+            return Path(str(stored[-1])).parent
+    warn(f"downloading the reader, {NAME} (1.0 GB), once. --quick does without it")
+    for revision in "main", REVISION:
+        folder = Path(snapshot_download(NAME, revision=revision, allow_patterns=FILES))
         if _is_pinned(folder / FILES[-1]):
             return folder
     raise ValueError(f"{folder / FILES[-1]} is damaged")

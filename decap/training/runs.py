@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> None:
             curves.draw()
         # Only best.pt gets a new judge. last.pt is for resuming, and keeps any from --init.
         if rank == 0 and s.evidence and s.judged and not load_checkpoint(best)[1].get("judge_fitted"):
-            fit_judge.add_judge(best, texts, embed)
+            fit_judge.add_judge(best, texts, embed, device)
 
 
 def _read_data(
