@@ -1,9 +1,12 @@
 """What users stored with each release opens whole. Each folder of release/ was written by that release's own code."""
 
 import json
+import os
 import shutil
 import subprocess
+import sys
 from dataclasses import asdict, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +27,11 @@ ASSETS = ROOT / "assets"
 def each(pattern):
     files = sorted(STORED.glob(pattern))
     return pytest.mark.parametrize("file", files, ids=[file.relative_to(STORED).as_posix() for file in files])
+
+
+def recorded(name):
+    """Values that release 0.4 computed in float32, on its own checkpoints and on all the earlier ones."""
+    return json.loads((STORED / "0.4" / f"{name}.json").read_text())
 
 
 def contents(folder):
@@ -54,18 +62,61 @@ def test_a_checkpoint_keeps_all_that_it_holds(file):
     assert (model.judge is not None) == (file.stem == "judged")
 
 
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    """The file of such a name as 0.3/judged.pt. A release's bundled model, 0.3/bundled, is read from the history."""
+
+    @cache
+    def file_of(name):
+        release, model = name.split("/")
+        if model != "bundled":
+            return STORED / name
+        if release == "0.1":
+            return ASSETS / "flickr8k.pt"
+        path = tmp_path_factory.mktemp("bundled") / "everyday.pt"
+        with path.open("wb") as file:
+            if subprocess.run(["git", "show", small.BUNDLED[release]], cwd=ROOT, stdout=file).returncode:
+                pytest.skip("this copy has no history")
+        return path
+
+    return file_of
+
+
+@pytest.mark.parametrize("name", recorded("logits"))
+def test_a_checkpoints_network_gives_the_same_logits(name, checkpoint):
+    model, _ = load_checkpoint(checkpoint(name))
+    assert small.logits(model) == pytest.approx(recorded("logits")[name], abs=1e-3)
+
+
+def data_of(file, folder, monkeypatch):
+    """Draws a run's data set again, beside the cache that the run had. Gives train.py's flags for them."""
+    release, recipe = file.parent.name, file.stem.removeprefix("last_")
+    if release == "0.1":
+        return small.squares(folder)
+    if recipe == "alone":
+        return small.named_set(folder)
+    shutil.copytree(file.parent / "run_cache", folder / "cache")
+    monkeypatch.setattr(vision.Backbone, "pixels", never)
+    if release == "0.4" and recipe not in ("default", "detailed"):
+        return small.named_set(folder)
+    monkeypatch.setattr(vision.Backbone, "_text_tower", staticmethod(small.text_tower))
+    return small.shop(folder, with_texts=recipe == "default")
+
+
+def stopped_at(file, folder):
+    """Makes `folder` the --out-dir that held this last.pt. Gives the model and the state."""
+    folder.mkdir()
+    for name in "best", "last":
+        stored = file.with_name(file.name.replace("last", name))
+        if stored.exists():
+            shutil.copy(stored, folder / f"{name}.pt")
+    return load_checkpoint(folder / "last.pt")
+
+
 @each("*/last_*.pt")
 def test_a_half_done_run_goes_on_from_its_weights_optimizer_and_step(file, fit, tmp_path, monkeypatch):
-    if file.parent.name == "0.1":
-        flags = small.squares(tmp_path)
-    else:
-        flags = small.shop(tmp_path, with_texts=file.stem == "last_default")
-        shutil.copytree(file.parent / "run_cache", tmp_path / "cache")
-        monkeypatch.setattr(vision.Backbone, "__call__", never)
-        monkeypatch.setattr(vision.Backbone, "_text_tower", staticmethod(small.text_tower))
-    (tmp_path / "out").mkdir()
-    old, before = load_checkpoint(Path(shutil.copy(file, tmp_path / "out" / "last.pt")))
-    fit(*flags, "--resume", "--max-steps", before["step"] + 1)
+    old, before = stopped_at(file, tmp_path / "out")
+    fit(*data_of(file, tmp_path, monkeypatch), "--resume", "--max-steps", before["step"] + 1)
     new, after = load_checkpoint(tmp_path / "out" / "last.pt")
 
     assert after["step"] == before["step"] + 1 and after["log"][:-1] == before["log"] and new.settings == old.settings
@@ -74,49 +125,38 @@ def test_a_half_done_run_goes_on_from_its_weights_optimizer_and_step(file, fit, 
     for place, moments in before["optimizer"]["state"].items():
         now = after["optimizer"]["state"][place]
         assert now["step"] == moments["step"] + 1 and (now["exp_avg_sq"] >= 0.979 * moments["exp_avg_sq"]).all()
-
-
-@pytest.fixture
-def bundled_with(tmp_path):
-    """The model that a release came with. Those that are no longer in assets/ are read from the history."""
-
-    def load(release):
-        if release == "0.1":
-            return sample.load(ASSETS / "flickr8k.pt", "cpu")
-        commit = {"0.2": "c08631a", "0.3": "4a7f4a9"}[release]
-        with (tmp_path / "everyday.pt").open("wb") as file:
-            if subprocess.run(["git", "show", f"{commit}:assets/everyday.pt"], cwd=ROOT, stdout=file).returncode:
-                pytest.skip("this copy has no history")
-        return sample.load(tmp_path / "everyday.pt", "cpu")
-
-    return load
+    if file.parent.name == "0.4":  # the same captions, noise and dropout as that release would have gone on with
+        losses = [after["log"][-1][name] for name in ("edit_loss", "word_loss")]
+        assert losses == pytest.approx(recorded("next_losses")[file.stem.removeprefix("last_")], abs=1e-3)
 
 
 def assert_same_outcomes(captioner, release, model, photos, cache_dir):
-    """A first look is held to its verdict, and about to its suspicion. Its edits are for each release to say."""
-    cases = map(json.loads, (STORED / release / "outcomes.jsonl").read_text().splitlines())
-    cases = [case for case in cases if case["model"] == model]
+    """Captions and verdicts are as that release gave them. Suspicions moved in 0.4, and are held to its values."""
+    cases = [case for case in small.cases(release) if case["model"] == model]
     assert len(cases) >= 5
     settings = captioner.model.settings
+    suspicions = []
     for case in cases:
         options = dict(case["options"], cache_dir=cache_dir, quick=True)
         captioner.model.settings = replace(settings, **options.pop("settings", {}))
-        [result] = captioner.many([photos / case["photo"]], [case["given"]], **options)
+        with small.without_bf16():
+            [result] = captioner.many([photos / case["photo"]], [case["given"]], **options)
         if "caption" in case:
             assert result.caption == case["caption"], case
         else:
             assert (result.suspicion > 0.5) == (case["suspicion"] > 0.5), case
-            assert result.suspicion == pytest.approx(case["suspicion"], abs=0.2), case
+            suspicions.append(result.suspicion)
+    assert suspicions == pytest.approx(recorded("suspicions")[f"{release}/{model}"], abs=2e-3)
 
 
-@pytest.mark.parametrize("release", ["0.1", "0.2"])
-def test_a_bundled_model_gives_the_same_captions_and_verdicts(release, bundled_with, tmp_path):
-    cache_dir = shutil.copytree(STORED / "0.2" / "cache", tmp_path / "cache")
-    assert_same_outcomes(bundled_with(release), release, "bundled", ASSETS, cache_dir)
+@pytest.mark.parametrize(("release", "cached_by"), [("0.1", "0.2"), ("0.2", "0.2"), ("0.4", "0.4")])
+def test_a_bundled_model_gives_the_same_captions_and_suspicions(release, cached_by, checkpoint, tmp_path):
+    cache_dir = shutil.copytree(STORED / cached_by / "cache", tmp_path / "cache")
+    assert_same_outcomes(sample.load(checkpoint(f"{release}/bundled"), "cpu"), release, "bundled", ASSETS, cache_dir)
 
 
 @each("*/judged.pt")
-def test_a_users_own_judge_gives_the_same_verdicts(file, tmp_path, monkeypatch):
+def test_a_users_own_judge_gives_the_same_suspicions(file, tmp_path, monkeypatch):
     monkeypatch.setattr(vision.Backbone, "__call__", small.photo_tower)
     monkeypatch.setattr(vision.Backbone, "_text_tower", staticmethod(small.text_tower))
     small.shop(tmp_path)
@@ -134,8 +174,8 @@ def test_dinov2s_weights_without_a_checkpoint_still_load_the_model_of_0_1():
 
 
 @each("*/cache")
-def test_a_cache_is_read_and_nothing_is_computed_again(file, bundled_with, tmp_path, monkeypatch):
-    backbone = bundled_with(file.parent.name).backbone
+def test_a_cache_is_read_and_nothing_is_computed_again(file, checkpoint, tmp_path, monkeypatch):
+    backbone = sample.load(checkpoint(f"{file.parent.name}/bundled"), "cpu").backbone
     cache_dir = shutil.copytree(file, tmp_path / "cache")
     monkeypatch.setattr(vision.Backbone, "__call__", never)
     monkeypatch.setattr(vision.Backbone, "_text_tower", never)
@@ -143,6 +183,24 @@ def test_a_cache_is_read_and_nothing_is_computed_again(file, bundled_with, tmp_p
     [text] = backbone.embed(["a man is holding a camera"], cache_dir).numpy()
     man, cat = (tokens[0] @ text / np.linalg.norm(tokens[0].astype("f4")) for tokens in photos.values())
     assert man > cat + 0.05
+
+
+def test_the_scripts_own_cache_is_read_and_no_photo_is_opened_again(tmp_path):
+    model, _ = stopped_at(STORED / "0.4" / "last_alone.pt", tmp_path / "out")
+    flags = small.named_set(tmp_path)
+    (tmp_path / "cache").mkdir()
+    for split, photos in small.photos_by_split(tmp_path).items():
+        for photo in photos:  # spoilt, but with the size and the time that the cache goes by
+            photo.write_bytes(bytes(photo.stat().st_size))
+        shutil.copy(
+            STORED / "0.4" / "npy" / f"{split}.npy", tmp_path / "cache" / small.npy_name(model.backbone, photos)
+        )
+    for script in "model noise train sample evaluate data".split():
+        shutil.copy(ROOT / f"{script}.py", tmp_path)
+    command = [sys.executable, "train.py", *flags, "--resume", "--device", "cpu", "--max-steps", "9"]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | dict(PYTHONPATH=""), check=True)
+    last = load_checkpoint(tmp_path / "out" / "last.pt")[1]["log"][-1]
+    assert [last["edit_loss"], last["word_loss"]] == pytest.approx(recorded("next_losses")["alone"], abs=1e-3)
 
 
 # Decisions
@@ -162,11 +220,12 @@ def test_an_export_is_written_back_as_it_was(file, command, sheet, tmp_path):
     assert (tmp_path / "fixed.csv").read_bytes() == file.with_name("reviewed.csv").read_bytes() != small.SHEET.encode()
 
 
-def test_the_decisions_in_a_browser_are_all_there(tab, command, sheet, tmp_path):
+@each("*/storage.json")
+def test_the_decisions_in_a_browser_are_all_there(file, tab, command, sheet, tmp_path):
     model = "--checkpoint", STORED / "0.1" / "last_default.pt", "--cache-dir", tmp_path / "cache"
     command("sample.py", *sheet, *model, "--html", tmp_path / "page.html")
     tab.goto((tmp_path / "page.html").as_uri())
-    stored = json.loads((STORED / "0.3" / "storage.json").read_text())
+    stored = json.loads(file.read_text())
     tab.evaluate("stored => Object.entries(stored).forEach((pair) => localStorage.setItem(...pair))", stored)
     tab.reload()
     for offer in tab.locator("#offers button").all()[:1]:
@@ -178,16 +237,17 @@ def test_the_decisions_in_a_browser_are_all_there(tab, command, sheet, tmp_path)
         entries = json.loads(file.read_bytes())
         return [(entry["row"], entry["original"], entry["caption"], entry.get("typed")) for entry in entries]
 
-    assert decisions(download.value.path()) == decisions(STORED / "0.3" / "decisions.json")
+    assert decisions(download.value.path()) == decisions(file.with_name("decisions.json"))
 
 
 # Shards
 
 
-def test_shards_results_and_copies_are_taken_up_by_the_same_command(command, tmp_path, monkeypatch):
+@each("*/results")
+def test_shards_results_and_copies_are_taken_up_by_the_same_command(file, command, tmp_path):
     pq = pytest.importorskip("pyarrow.parquet", reason="shards need the extra `scale`")
     pytest.importorskip("webdataset", reason="shards need the extra `scale`")
-    old = STORED / "0.3"
+    old = file.parent
     shards, results, fixed = (shutil.copytree(old / name, tmp_path / name) for name in ("shards", "results", "fixed"))
     flags = "--input", shards, "--output-dir", results, "--write-back", fixed
     _, messages, status = command("sample.py", "--checkpoint", STORED / "0.1" / "last_default.pt", *flags)
