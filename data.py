@@ -19,9 +19,9 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial, wraps
+from functools import lru_cache, partial, wraps
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -34,13 +34,13 @@ from tqdm import tqdm
 from noise import ratio
 
 
-@dataclass
+@dataclass(slots=True)
 class Row:
     image_id: int | str  # a COCO or Flickr number, or a file's name
     caption: str = ""  # the right one: a GT-Cap
     given: str = ""  # one to edit: a Ref-Cap
     split: str = ""
-    sample_id: int | None = None  # in the editing sets, where rows share photos
+    sample_id: int | str | None = None  # in the editing sets, where rows share photos
 
 
 Tokens = dict[Any, np.ndarray]  # each image_id's visual tokens (V, C)
@@ -69,8 +69,8 @@ def add_arguments(parser: argparse.ArgumentParser, more: str = "") -> None:
     parser.add_argument("--cache-dir", metavar="DIR", type=Path, default=Path("cache"), help="features; default: cache")
 
 
-def load(args: argparse.Namespace, split: str) -> tuple[list[Row], Path]:
-    """The rows of one split of `args.dataset`, and the folder that holds the photos."""
+def load(args: argparse.Namespace, *splits: str) -> tuple[list[Row], Path]:
+    """The rows of those splits of `args.dataset`, and the folder that holds the photos."""
     name = args.dataset
     folder = args.data_dir or Path("data") / name
     if name in TOYS:
@@ -81,46 +81,52 @@ def load(args: argparse.Namespace, split: str) -> tuple[list[Row], Path]:
     elif name == "flickr8k" and (folder / "Flickr8k.token.txt").exists():
         rows = _original_flickr8k(folder)
     else:
-        file = folder / SETS[name][0].format(split)
-        if not file.exists():
-            raise InputError(f"{file}: missing. Run: python data.py {name}")
-        rows = read(file)
-    return [row for row in rows if row.split in ("", split)], args.images or folder
+        rows = []
+        for file, split in {folder / SETS[name][0].format(split): split for split in splits}.items():
+            if not file.exists():
+                command = "decap data" if __package__ else "python data.py"
+                raise InputError(f"{file}: missing. Run: {command} {name} --data-dir {folder}")
+            rows += read(file, split)
+    return [row for row in rows if row.split in splits], args.images or folder
 
 
-def read(file: Path) -> list[Row]:
-    """Karpathy's splits, COCO's annotations or results, or the rows of an editing set."""
+def read(file: Path, split: str = "") -> list[Row]:
+    """Karpathy's splits, COCO's annotations or results, or the rows of an editing set, which are of that `split`."""
+    rows = []
     try:
         content = json.loads(file.read_bytes())
         if "images" in content and "annotations" not in content:
-            return [row for image in content["images"] for row in _karpathy(image)]
-        rows = []
-        for entry in content["annotations"] if "annotations" in content else content:
-            caption = entry["GT-Cap"] if "GT-Cap" in entry else entry["caption"]
-            rows.append(Row(entry["image_id"], caption, entry.get("Ref-Cap", ""), sample_id=entry.get("sample_id")))
-        return rows
-    except (ValueError, KeyError, TypeError) as error:
+            for image in content["images"]:
+                image_id = image.get("cocoid", image["filename"])
+                split = image["split"].replace("restval", "train")
+                rows += [Row(image_id, each["raw"] or "", split=split) for each in image["sentences"]]
+        else:
+            for entry in content["annotations"] if "annotations" in content else content:
+                caption = entry["GT-Cap"] if "GT-Cap" in entry else entry["caption"]
+                given = entry.get("Ref-Cap") or ""
+                rows.append(Row(entry["image_id"], caption or "", given, split, entry.get("sample_id")))
+        if not all(isinstance(row.caption + row.given, str) and isinstance(row.image_id, int | str) for row in rows):
+            raise ValueError("a row's image_id or caption is of the wrong type")
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{file}: not JSON in the layout of COCO, COCO-EE or Karpathy ({error})") from error
-
-
-def _karpathy(image: dict[str, Any]) -> list[Row]:
-    split = "train" if image["split"] == "restval" else image["split"]
-    return [Row(image.get("cocoid", image["filename"]), each["raw"], split=split) for each in image["sentences"]]
-
-
-def flickr8k_splits(folder: Path) -> dict[str, str]:
-    """Each photo's split, from the three lists of the original download."""
-    splits = {}
-    for split, their_name in zip(SPLITS, ("train", "dev", "test"), strict=True):
-        for photo in (folder / f"Flickr_8k.{their_name}Images.txt").read_text("utf-8-sig").split():
-            splits[photo] = split
-    return splits
+    return rows
 
 
 def _original_flickr8k(folder: Path) -> list[Row]:
-    splits = flickr8k_splits(folder)
+    split_of = {}
+    for split, their_name in zip(SPLITS, ("train", "dev", "test"), strict=True):
+        for photo in (folder / f"Flickr_8k.{their_name}Images.txt").read_text("utf-8-sig").split():
+            split_of[photo] = split
     lines = re.findall(r"(?m)^(\S+)#\d+\t(.*)", (folder / "Flickr8k.token.txt").read_text("utf-8-sig"))
-    return [Row(photo, caption, split=splits[photo]) for photo, caption in lines if photo in splits]
+    return [Row(photo, caption, split=split_of.get(photo, "")) for photo, caption in lines]
+
+
+def sources(args: argparse.Namespace) -> list[Path]:
+    """The folders and caption files that `load` reads, for `private`."""
+    if args.dataset not in SETS:
+        return []
+    folder = args.data_dir or Path("data") / args.dataset
+    return [folder, args.images or folder, *folder.glob("*.json"), *folder.glob("Flickr*.txt")]
 
 
 def items(rows: Sequence[Row], editing: bool) -> tuple[list[Row], list[list[str]]]:
@@ -131,6 +137,21 @@ def items(rows: Sequence[Row], editing: bool) -> tuple[list[Row], list[list[str]
     for row in rows:
         references[row.image_id].append(row.caption)
     return [Row(image_id) for image_id in references], list(references.values())
+
+
+PHOTO_SUFFIXES = tuple(".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .gif .heic .heif .avif".split())
+COCO_NAME = re.compile(r"(?:.*/)?(?:coco_\w+_|(?=0{6}))(\d{12})")
+_DATE = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d"  # a camera's 20240101_1200000001 only looks like one of Flickr's
+FLICKR_NAME = re.compile(rf"(?!{_DATE}_|(?:\d{{1,7}}|{_DATE}\d*)_\d+$)(\d{{1,11}})_[0-9a-f]{{10}}")
+
+
+@lru_cache(1024)
+def photo_key(image_id: int | str) -> str:
+    """The same for 42 and COCO_val2014_000000000042.jpg, or 77 and 77_693b08cb0e.jpg. Not for a/1.jpg and b/1.jpg."""
+    name = unicodedata.normalize("NFC", str(image_id)).strip().replace("\\", "/").lower()
+    stem = name.rpartition(".")[0] if name.endswith(PHOTO_SUFFIXES) else name
+    number = COCO_NAME.fullmatch(stem) or FLICKR_NAME.fullmatch(stem) or re.fullmatch(r"(\d+)", stem)
+    return (number[1].lstrip("0") or "0") if number else stem
 
 
 # The toys, which are drawn on the spot
@@ -419,11 +440,6 @@ class Backbone:
         return torch.cat([whole[:, None], patches.flatten(2).mT], 1).half().numpy()
 
 
-def photo_key(image_id: int | str) -> str:
-    """COCO_val2014_000000000042.jpg, 000000000042.jpg and 42 are one photo."""
-    return re.sub(r"^(COCO_\w+_)?0*(?=\d+$)", "", Path(str(image_id)).stem)
-
-
 def with_features(rows: list[Row], folder: Path, backbone: Backbone, cache_dir: Path) -> tuple[list[Row], Tokens]:
     """The rows whose photos are somewhere under the folder, and their features, which are computed once."""
     present = {}
@@ -511,24 +527,54 @@ def warn(message: object) -> None:
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a path to write to. It takes the place of `path` only once it is whole and on the disk."""
-    part = path.with_name(f".{path.name}.part")
+    """Yield a path to write to. Once whole and on the disk it replaces `path`, and takes its owners, mode and ACL."""
+    part = path.with_name(f".{path.name[:40]}.{os.urandom(4).hex()}.part")
     try:
+        part.touch(0o600 if path.exists() else 0o666, exist_ok=False)
         yield part
         with part.open("rb+") as file:
             os.fsync(file.fileno())
         if path.exists():
-            shutil.copymode(path, part)
+            with suppress(OSError, AttributeError):  # only root may give a file away, and Windows has no owners
+                os.chown(part, -1, path.stat().st_gid)
+                os.chown(part, path.stat().st_uid, -1)
+            with suppress(OSError, AttributeError):
+                os.removexattr(part, "system.posix_acl_access")  # what it inherited from its folder
+            shutil.copystat(path, part)
+            os.utime(part)
         part.replace(path)
     except OSError as error:
         raise InputError(f"{path}: not written ({error.strerror or error})") from error
     finally:
-        part.unlink(missing_ok=True)
+        with suppress(OSError):
+            part.unlink()
+
+
+@contextmanager
+def private(sources: Iterable[Path], *outputs: Path) -> Iterator[None]:
+    """Unless everyone may read all the sources, the outputs and any other file made within are their owner's alone."""
+    closed = 0
+    for source in sources:
+        for path in source.resolve(), *source.resolve().parents:
+            is_above_all = outputs and all(path in output.resolve().parents for output in outputs)  # it closes them too
+            everyone = 0o011 if path.is_dir() else 0o044
+            if path.exists() and not is_above_all and path.stat().st_mode & everyone != everyone:
+                closed = 0o077
+    for output in outputs:
+        if closed and output.is_file():
+            output.chmod(output.stat().st_mode & ~closed)
+    usual = os.umask(0o077)  # it can only be read by setting it
+    os.umask(usual | closed)
+    try:
+        yield
+    finally:
+        os.umask(usual)
 
 
 def run(main: Callable[[], None]) -> None:
     """Run a command. Bad input ends with one line, and no traceback."""
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if hasattr(sys.stdout, "reconfigure"):  # a notebook's has none
+        sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(100_000)  # or the collector keeps going over a large data set while it loads
     try:
         main()

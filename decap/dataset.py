@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import data
-from data import SETS, TOYS, Tokens
+from data import SETS, TOYS, Tokens, photo_key
 from decap import cli
 from decap.cli import InputError, some, warn
-from decap.files.records import Record, find_photos, photo_key, read
+from decap.files.records import Record, find_photos, read
 
 if TYPE_CHECKING:
     from decap.images.vision import Backbone
@@ -23,57 +23,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def toy(name: str, folder: Path) -> list[Record]:
-    return [Record(**vars(row)) for row in data.toy(name, folder)]
+    return [_record(row, row.given) for row in data.toy(name, folder)]
+
+
+def _record(row: data.Row, given: str) -> Record:
+    return Record(row.image_id, row.caption, given, row.split, row.sample_id)
 
 
 def load(args: argparse.Namespace, *splits: str | None) -> tuple[list[list[Record]], Path]:
     """The records of each split of `args.dataset` (of all of them, for None), and the folder that holds the photos."""
     name = args.dataset
-    folder = args.data_dir or Path("data") / name
-    if name in TOYS:
-        folder = args.cache_dir / name
-        records = toy(name, folder)
-    elif name not in SETS:
-        folder = Path(name) if Path(name).is_dir() else Path(name).parent
-        records = split_by_photo(read(Path(name), **_columns(args)))
-    elif name == "flickr8k" and (folder / "Flickr8k.token.txt").exists():
-        records = _original_flickr8k(folder)
+    if name in SETS or name in TOYS:
+        rows, folder = data.load(args, *(data.SPLITS if None in splits else filter(None, splits)))
+        records = [_record(row, row.given if name in TOYS else row.given or row.caption) for row in rows]
     else:
-        records = _named_set(name, folder, splits)
+        folder = args.images or (Path(name) if Path(name).is_dir() else Path(name).parent)
+        records = split_by_photo(read(Path(name), **_columns(args)))
 
     chosen = []
     for split in splits:
         chosen.append([record for record in records if split in (None, record.split)])
         if not chosen[-1]:
             raise InputError(f"{name}: no captions in its {split} split")
-    return chosen, args.images or folder
+    return chosen, folder
 
 
 def _columns(args: argparse.Namespace) -> dict[str, Any]:
     """The columns that the user named. An added set has none."""
     names = "image_column", "caption_column"
     return {name: getattr(args, name) for name in names if getattr(args, name, None)}
-
-
-def _original_flickr8k(folder: Path) -> list[Record]:
-    """One file of captions, and a list of photos for each split."""
-    split_of = data.flickr8k_splits(folder)
-    records = read(folder / "Flickr8k.token.txt")
-    return [replace(record, split=split_of.get(str(record.image_id), "")) for record in records]
-
-
-def _named_set(name: str, folder: Path, splits: tuple[str | None, ...]) -> list[Record]:
-    """The editing sets have a file for each split. Karpathy's one file names each photo's split."""
-    pattern = SETS[name][0]
-    files = {folder / pattern.format(split): split or "" for split in splits}
-    missing = [str(file) for file in files if not file.exists()]
-    if missing:
-        advice = f"Run: {cli.command_for('data')} {name} --data-dir {folder}"
-        raise InputError(f"{' and '.join(missing)}: missing. {advice}")
-    records = []
-    for file, split in files.items():
-        records += _in_split(read(file), split)
-    return records
 
 
 def features_of(records: list[Record], folder: Path, backbone: "Backbone", cache_dir: Path) -> Tokens:
@@ -102,7 +80,7 @@ def _report_lost(ids: list, present: dict, folder: Path) -> None:
 
 def split_by_photo(records: list[Record]) -> list[Record]:
     """Where a file names no validation photos, hold out a tenth of its training photos: always the same ones."""
-    records = _in_split(records, "train")
+    records = [record if record.split else replace(record, split="train") for record in records]
     if any(record.split == "val" for record in records):
         return records
     photos = {photo_key(record.image_id) for record in records if record.split == "train"}
@@ -113,8 +91,3 @@ def split_by_photo(records: list[Record]) -> list[Record]:
         if record.split == "train" and photo_key(record.image_id) in held_out:
             records[i] = replace(record, split="val")
     return records
-
-
-def _in_split(records: list[Record], split: str) -> list[Record]:
-    """The records, with `split` for those that name none."""
-    return [record if record.split else replace(record, split=split) for record in records]
