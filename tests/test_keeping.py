@@ -121,6 +121,16 @@ def test_a_row_is_dropped_by_the_caption_that_it_is_written_with(run):
     assert "1 row above 0.9 dropped; 2 failed or unjudged, and left in" in err
 
 
+def test_a_photo_under_another_suffix_decides_nothing_unless_all_were_converted(run):
+    text = "image,caption\na.jpg,A cat runs.\nc.jpg,A train.\n"
+    Path("one.csv").write_text(text + "b.png,A dog runs.\n")
+    _, err, status = run("--input one.csv --write-back fixed.csv --drop-above 0.9")
+    assert Path("fixed.csv").read_text() == Path("one.csv").read_text() and status == 1 and "If a.png is it" in err[0]
+    Path("all.csv").write_text(text)
+    run("--input all.csv --write-back converted.csv --drop-above 0.9")
+    assert Path("converted.csv").read_text() == "image,caption\na.jpg,A dog runs.\n"
+
+
 def test_a_mended_row_that_is_still_suspect_is_dropped(run, opinion):
     opinion("A cat runs.", remaining=0.95)
     run("--input in.csv --write-back fixed.csv --drop-above 0.9")

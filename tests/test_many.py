@@ -244,6 +244,15 @@ def test_the_docs_example_runs_on_datasets(shapes, captioner, rows, tmp_path, mo
     one = names["rows"].select([len(rows) - 2]).flatten_indices()
     for formatted in one.with_format("numpy"), one.with_transform(lambda batch: batch):
         assert formatted.map(Checker(), batched=True).data["image"][0].as_py()["bytes"] == jpeg.getvalue()
+    with pytest.raises(InputError, match="holds tensors.*with_format"):
+        one.with_format("torch").map(Checker(), batched=True)
+    streams = [one.to_iterable_dataset().with_format(form) for form in (None, "numpy", "torch")]
+    for decoding in one.with_format("pandas"), *streams:
+        with pytest.raises(InputError, match="decode=False"):
+            list(decoding.map(Checker(), batched=True))
+        checked = decoding.cast_column("image", datasets.Image(decode=False)).map(Checker(), batched=True)
+        [row] = checked.with_format(None)
+        assert (row["image"]["bytes"], row["decap_caption"]) == (jpeg.getvalue(), expected[-2].caption)
     kept = Counter(each.caption for each in expected if each.status == "changed" or (each.suspicion or 0) <= 0.9)
     assert Counter(names["clean"]["decap_caption"]) == kept
     assert any(each.status == "changed" and (each.suspicion or 0) > 0.9 for each in expected)

@@ -85,7 +85,7 @@ def test_a_caption_that_is_not_read_is_no_blank(tmp_path):
     (tmp_path / "b.json").write_text('{"long_caption": "A cat."}')
     (tmp_path / "c.json").write_text('{"caption": "", "width": 640}')
     link, in_json, blank, alone = (record.problem for record in read(tmp_path, lenient=True))
-    assert "No such file" in link and "b.json has a caption" in in_json and blank is alone is None
+    assert "No such file" in link and "b.json. Save that" in in_json and blank is alone is None
 
 
 def test_an_object_with_one_key_over_and_over_is_refused(tmp_path):

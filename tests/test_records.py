@@ -391,7 +391,9 @@ def test_a_folder_of_shards_or_with_a_parquet_table_is_sent_to_the_command_for_t
     make("shards/00000.tar"), make("set/a.jpg"), make("set/metadata.parquet")
     with pytest.raises(InputError, match="holds no captions; .*1 .tar.*--output-dir"):
         read(tmp_path / "shards")
-    read(tmp_path / "set")
+    with pytest.raises(InputError, match="may be in .*metadata.parquet"):
+        read(tmp_path / "set")
+    read(tmp_path / "set", caption_column="none")
     assert "--output-dir" in capsys.readouterr().err
 
 
@@ -491,6 +493,15 @@ def test_a_missing_photo_is_not_replaced_by_its_namesake(make, tmp_path):
     assert found(tmp_path, "a.jpg") == ["a.png"]
     assert found(tmp_path, "a.jpg", "a.png") == [None, "a.png"]
     assert found(tmp_path / "dogs", "kids/7.jpg", "dogs/7.jpg") == [None, "7.jpg"]
+
+
+def test_a_missing_photo_is_not_replaced_by_its_mask(make, tmp_path):
+    for name in "masks/0007.png", "kids/8.png", "panoptic/000000000001.png", "panoptic/000000000002.png":
+        make(name, name)
+    make("val2017/000000000002.jpg")
+    assert found(tmp_path, "0007.jpg", "images/0007.jpg", "000000000001.jpg", 1) == [None] * 4
+    assert found(tmp_path, 2, "COCO_val2014_000000000002.jpg") == ["val2017/000000000002.jpg"] * 2
+    assert found(tmp_path, "kids/8.jpg") == found(tmp_path, "C:/set/kids/8.jpg") == ["kids/8.png"]
 
 
 def test_a_photo_is_found_where_one_whole_path_is_the_end_of_the_other(make, tmp_path):

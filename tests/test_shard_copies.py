@@ -148,6 +148,27 @@ def test_a_new_caption_keeps_the_bom_and_the_line_end(tmp_path):
     assert contents(copied(path, [NEW]))["a.txt"].decode() == f"\ufeff{NEW}\r\n"
 
 
+@pytest.mark.parametrize(
+    "fates, text, repeat",
+    [
+        ([STAYS, DROPPED, STAYS], "A cat.\r\nA pet.\r\n", "A cat."),
+        (["A fox.", STAYS, DROPPED], "A fox.\r\nA train.\r\n", "A fox."),
+        ([DROPPED] * 3, None, None),
+    ],
+)
+def test_each_line_of_a_txt_is_a_row_and_the_photo_goes_with_the_last(tmp_path, fates, text, repeat):
+    members = {"a.jpg": PHOTO, "a.txt": b"A cat.\r\nA train.\r\nA pet.\r\n", "a.json": b'{"caption": "A cat."}'}
+    path = pack(tmp_path / "x.tar", members | {"b.jpg": PHOTO, "b.txt": b"A cow,\nand a calf."})
+    pq.write_table(pa.table(dict(key=["b", "a"], caption=["A cow,\nand a calf.", "A cat."])), tmp_path / "x.parquet")
+    rows = [(row.key, row.given) for row in opened(path).rows()]
+    assert rows == [("a", "A cat."), ("a", "A train."), ("a", "A pet."), ("b", "A cow,\nand a calf.")]
+    assert len(opened(path)) == 4
+    copy = copied(path, [*fates, "A bull."])
+    kept = members | {"a.txt": text.encode(), "a.json": json.dumps(dict(caption=repeat)).encode()} if text else {}
+    assert contents(copy) == kept | {"b.jpg": PHOTO, "b.txt": b"A bull."}
+    assert [row["caption"] for row in read_table(copy.with_suffix(".parquet"))] == ["A bull.", repeat][: 1 + bool(text)]
+
+
 def test_a_photo_that_another_links_to_is_not_dropped(tmp_path):
     path = pack(tmp_path / "x.tar", {"a.jpg": PHOTO, "b.jpg": (tarfile.LNKTYPE, "a.jpg")})
     with pytest.raises(Broken, match="b.jpg is a link to a.jpg"):
@@ -278,7 +299,7 @@ def tars(draw):
     keys = draw(st.lists(st.sampled_from(["a", "b", "0007", "s.01", "s.02", "t.1.5"]), unique=True, max_size=4))
     members, samples = [], {}
     for key in sorted(start + key for key in keys):
-        caption = draw(texts)
+        caption = draw(texts).replace("\n", ",\n")  # one caption, wrapped
         own = {f"{key}.jpg": PHOTO + key.encode()}
         if draw(st.booleans()):
             own[key + draw(st.sampled_from([".txt", ".jpg.txt", ".caption"]))] = f"{caption}\r\n".encode()

@@ -211,6 +211,17 @@ def test_a_second_run_does_only_what_has_changed(run, two, shapes, monkeypatch):
         assert (checked(flags), checked(flags), checked()) == (1, 0, 1), flags
 
 
+def test_results_that_took_a_txts_lines_for_one_row_are_made_again(run, expected, monkeypatch):
+    captions = [f"{caption.capitalize()}." for caption in (WRONG, expected[0].caption)]
+    write_members("shards/a.tar", {"a.png": PHOTO, "a.txt": "\n".join(captions).encode()})
+    with monkeypatch.context() as release_0_4:
+        release_0_4.setattr("decap.pipeline.tars.Tar._note_lines", lambda *args: None)
+        run()
+    assert summary()["rows"] == 1
+    assert run("--write-back fixed")[1] == 0 and summary()["rows"] == 2
+    assert read_members("fixed/a.tar")["a.txt"][0].decode().splitlines() == [captions[1]] * 2
+
+
 def test_a_stopped_run_keeps_its_finished_shards_and_no_half_file(run, two, monkeypatch):
     from decap.pipeline.parquet import Parquet
 

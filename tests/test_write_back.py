@@ -409,3 +409,58 @@ def test_a_target_that_cannot_be_right_is_refused_before_any_work(make, tmp_path
     make("x.csv", "a.jpg,one"), make("set/a.jpg", "dog"), make("other/a.jpg", "a cat")
     with pytest.raises(InputError, match=message):
         check(tmp_path / source, tmp_path / target)
+
+
+# Nothing is written on a guess
+
+
+@pytest.mark.parametrize(
+    ("photo", "stray"),
+    [("images/a.jpg", "captions/A.txt"), ("a.jpg", "a.en.txt"), ("a.jpg", "a.tags"), ("a.jpg", "text/a.jpg.caption")],
+)
+def test_a_photo_whose_caption_may_be_in_another_file_fails_and_the_copy_keeps_that_file(make, tmp_path, photo, stray):
+    make(f"in/{photo}"), make(f"in/{stray}", "A cat."), make("in/z.jpg")
+    failed, blank = read(tmp_path / "in", lenient=True)
+    assert f"its caption may be in {tmp_path / 'in' / stray}" in failed.problem and not blank.problem
+    assert not any(row.problem for row in read(tmp_path / "in", caption_column="none"))
+    write_back(tmp_path / "in", tmp_path / "out", {1: "A dog."})
+    assert contents(tmp_path / "out") == contents(tmp_path / "in") | {"z.txt": b"A dog.\n"}
+
+
+def test_a_table_of_captions_is_not_passed_over_but_numbers_and_facts_are(make, tmp_path):
+    make("a.jpg"), make("labels/a.txt", "0 0.5 1e-3 0.2 0.2")
+    make("a.json", '{"camera": "Canon"}'), make("ab.txt", "Hi")
+    assert read(tmp_path)[0].problem is None
+    make("captions.csv", "image,caption\na.jpg,A cat.")
+    with pytest.raises(InputError, match="may be in .*captions.csv"):
+        read(tmp_path, lenient=True)
+
+
+@pytest.mark.parametrize("split", ["", "train/"])
+def test_a_copy_has_each_photo_that_a_row_found(make, tmp_path, split):
+    names = ["3f2a9c", "d.ppm", "real/a.jpg", "linked/a.jpg", ".hidden/b.jpg"]
+    make(f"in/{split}metadata.csv", "file_name,text\n" + "".join(f"{name},A cat.\n" for name in names))
+    (tmp_path / f"in/{split}linked").symlink_to("real")
+    for name in names[:3] + names[4:]:
+        make(f"in/{split}{name}", name)
+    write_back(tmp_path / "in", tmp_path / "out", {0: "A dog."})
+    for name in names:
+        assert (tmp_path / f"out/{split}{name}").read_text() == name.replace("linked", "real")
+    make(f"out/{split}3f2a9c", "another")
+    with pytest.raises(InputError, match="3f2a9c: is another photo"):
+        write_back(tmp_path / "in", tmp_path / "out", {})
+
+
+@pytest.mark.parametrize(("linked", "written"), [("a.txt", ""), ("a.json", ""), ("x.csv", "x.csv"), ("more", "")])
+def test_in_place_nothing_outside_is_changed_through_a_link(make, tmp_path, linked, written):
+    for folder in "orig", "work":
+        for name in "a.jpg", "a.txt", "a.json", "x.csv", "more/b.jpg":
+            if folder == "orig" or not name.startswith(linked):
+                make(f"{folder}/{name}", "a.jpg,one")
+    (tmp_path / "work" / linked).symlink_to(tmp_path / "orig" / linked)
+    before, work = contents(tmp_path), tmp_path / "work" / written
+    with pytest.raises(InputError, match=f"is a link to .*orig.{linked}"):
+        write_back(work, work, {0: "two"})
+    assert contents(tmp_path) == before
+    write_back(work, tmp_path / f"new{written}", {0: "two"})
+    assert givens(tmp_path / f"new{written}")[0] == "two"

@@ -20,7 +20,7 @@ from decap.commands import terminal
 from decap.english import prefix
 from decap.english.starts import controls
 from decap.files import guards, records
-from decap.files.photo_ids import SIDECARS, photos_in
+from decap.files.photo_ids import SIDECARS, has_other_suffix, photos_in
 from decap.files.records import Record
 from decap.images import cache
 from decap.pipeline.summary import Summary
@@ -90,7 +90,7 @@ def _check_outputs(args: Namespace, holds: list[Path]) -> None:
     if args.write_back:
         if not guards.same(args.write_back, args.input):  # in place, each file is first kept as NAME.bak
             guards.check_apart([args.write_back], inputs)
-        write_back.check(args.input, args.write_back, drops=args.drop_above is not None)
+        write_back.check(args.input, args.write_back, args.drop_above is not None)
         for path in reports:
             _check_not_a_caption_file(path, [args.input, args.write_back])
         guards.check_apart([*reports, args.write_back])
@@ -142,11 +142,16 @@ def _warn_of_unknown_words(args: Namespace, rows: list[Record], runner: Runner) 
 
 def _outcomes(args: Namespace, rows: list[Record], paths: dict[Any, Path], runners: list[Runner]) -> Outcomes:
     """Each row's, from each runner. A row that can't be done is named with its line, and the others go on."""
+    guessed = {name for name, photo in paths.items() if args.write_back and has_other_suffix(name, photo)}
+    if len(guessed) == len(paths) > 1:  # the whole set was converted
+        guessed.clear()
 
     def job(row: Record) -> Job:
         photo = paths.get(row.image_id)
-        problem = row.problem or ("" if photo else f"{row.image_id}: no such photo")
-        return Job(photo, row.given, row.control, row.image_id, problem, row.question)
+        problem = "" if photo else f"{row.image_id}: no such photo"
+        if row.image_id in guessed:
+            problem = f"{row.image_id}: no such photo. If {photo} is it, name that, and the row can be written back"
+        return Job(photo, row.given, row.control, row.image_id, row.problem or problem, row.question)
 
     finished = [runner.over(map(job, rows)) for runner in runners]
     with tqdm(rows, unit="row", mininterval=2, disable=len(rows) <= BATCH) as counted:

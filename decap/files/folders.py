@@ -3,13 +3,19 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 from decap.files.formats import refusal
+from decap.files.guards import is_ours
 from decap.files.photo_ids import SIDECARS, is_photo_name, masks_among, walk
 
 _METADATA = "metadata.jsonl", "metadata.csv"
 _LITTER = re.compile(r"(?i)thumbs\.db|desktop\.ini|.*\.bak\d*")
+_TEXT_SUFFIX = re.compile(r"(?i)\.(cap\w*|te?xt|tags|prompt|md|json)")
+_TABLE = re.compile(r"(?i).*(metadata|caption|annotation).*\.([ct]sv|jsonl?|txt|parquet|xlsx?)")
+_LETTERS = re.compile(rb"[A-Za-z\x80-\xff]{2}")
+_CAPTION_KEY = re.compile(rb'(?i)(caption\w{0,20}|"text|"description|"prompt)"\s*:\s*(\[\s*)?"[^"]')  # with some text
 
 Listing = list[tuple[Path, Path | None]]
 
@@ -51,10 +57,6 @@ def shared_sidecars(folder: Path) -> dict[Path, list[Path]]:
 
 def _sidecars_in(folder: Path, names: list[str]) -> dict[Path, list[Path]]:
     """The sidecars of each photo: x.txt, x.caption or x.jpg.txt, in any letter case."""
-
-    def folded(stem: str) -> str:
-        return unicodedata.normalize("NFC", stem).lower()
-
     photos = [folder / name for name in names if is_photo_name(name)]
     stems = {photo.stem for photo in photos} | {photo.name for photo in photos}
     exact, loose = defaultdict(list), defaultdict(list)
@@ -63,30 +65,60 @@ def _sidecars_in(folder: Path, names: list[str]) -> dict[Path, list[Path]]:
             if file.stem in stems:
                 exact[file.stem].append(file)
             else:
-                loose[folded(file.stem)].append(file)
+                loose[_folded(file.stem)].append(file)
     return {
-        photo: exact[photo.name] or exact[photo.stem] or loose[folded(photo.name)] or loose[folded(photo.stem)]
+        photo: exact[photo.name] or exact[photo.stem] or loose[_folded(photo.name)] or loose[_folded(photo.stem)]
         for photo in photos
     }
 
 
-def passed_over(folder: Path) -> str:
-    """A line that counts, by type, the masks and the files that are neither photos nor read. Empty if none is."""
-    read = {file for file, _ in listing(folder)}
-    counts: Counter[str] = Counter()
-    advice = ""
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).lower()
+
+
+def _unread(folder: Path, entries: Listing) -> Iterator[Path]:
+    """The masks, and the other files that are neither photos nor listed."""
+    listed = {file for file, _ in entries}
     for parent, names in walk(folder):
         masks = masks_among(names)
         for name in names:
-            if name in masks:
-                counts["mask"] += 1
-            elif not (is_photo_name(name) or _LITTER.fullmatch(name) or parent / name in read):
-                file = parent / name
-                counts[file.suffix.lower() or "without a suffix"] += 1
-                may_hold_captions = file.stem.lower() == "metadata" or file.suffix.lower() in (".tar", ".parquet")
-                if may_hold_captions and refusal(name) and not advice:
-                    advice = f". {file.relative_to(folder)} {refusal(name)}"
-    if not counts:
-        return ""
+            if name in masks or not (is_photo_name(name) or _LITTER.fullmatch(name) or parent / name in listed):
+                yield parent / name
+
+
+def passed_over(folder: Path, entries: Listing) -> str:
+    """A line that counts those files by type. Empty if there are none."""
+    counts: Counter[str] = Counter()
+    advice = ""
+    for file in _unread(folder, entries):
+        counts["mask" if is_photo_name(file.name) else file.suffix.lower() or "without a suffix"] += 1
+        may_hold_captions = file.stem.lower() == "metadata" or file.suffix.lower() in (".tar", ".parquet")
+        if may_hold_captions and refusal(file.name) and not advice:
+            advice = f". {file.relative_to(folder)} {refusal(file.name)}"
     kinds = ", ".join(f"{count} {kind}" for kind, count in counts.most_common())
-    return f"passed over {counts.total()} of its files: {kinds}{advice}"
+    return f"passed over {counts.total()} of its files: {kinds}{advice}" if counts else ""
+
+
+def strays(folder: Path, entries: Listing) -> dict[Path, list[Path]]:
+    """For each photo without a sidecar, any unread files that may hold its caption. So it is not known to be blank."""
+    bare = [photo for file, photo in entries if photo and not file.exists()]
+    unread = list(_unread(folder, entries)) if bare else []
+    named = defaultdict(list)
+    for file in unread:
+        name = _folded(file.name) if _TEXT_SUFFIX.fullmatch(file.suffix) else ""
+        while name := name.rpartition(".")[0]:  # captions/A.en.txt may be for a.en.jpg or for a.jpg
+            named[name].append(file)
+    tables = [file for file in unread if _TABLE.fullmatch(file.name) and not is_ours(file, folder)]
+    if len(bare) < len(entries):  # the sidecars are the captions
+        tables = []
+    found = {photo: [*filter(_has_text, named[_folded(photo.stem)]), *tables] for photo in bare}
+    return {photo: files for photo, files in found.items() if files}
+
+
+def _has_text(file: Path) -> bool:
+    """YOLO's labels/a.txt has only numbers, and many an a.json only facts about the photo."""
+    try:
+        content = file.read_bytes()
+    except OSError:
+        return True
+    return bool((_CAPTION_KEY if file.suffix.lower() == ".json" else _LETTERS).search(content))

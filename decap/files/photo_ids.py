@@ -134,8 +134,10 @@ class _Index:
     """The photos under a folder, by the ends of their paths."""
 
     def __init__(self, folder: Path, depth: int) -> None:
+        self.folder = folder
         self.within: dict[_Parts, list[Path]] = defaultdict(list)  # by the whole path within the folder
         self.ending: dict[_Parts, list[Path]] = defaultdict(list)  # by each end of the full path, up to `depth` parts
+        self.has_coco_jpegs = False
         above = _parts(os.path.abspath(folder))
         for parent, names in sorted(walk(folder)):
             folders = _parts(str(parent.relative_to(folder)))
@@ -144,6 +146,7 @@ class _Index:
             for name in filter(is_photo_name, names):
                 photo, key = parent / name, photo_key(name)
                 self.within[(*folders, key)].append(photo)
+                self.has_coco_jpegs |= _is_coco_jpeg(photo)
                 for end in ends:
                     self.ending[(*end, key)].append(photo)
                 if not key.isdecimal() and _NUMBER_AND_SECRET.fullmatch(key):  # it may be Flickr's after all
@@ -159,11 +162,28 @@ class _Index:
             tries = [(self.within, wanted), (self.ending, wanted)]
             tries += [(self.within, wanted[start:]) for start in range(1, len(wanted))]
         for table, key in tries:
-            photos = [photo for photo in table.get(key, []) if _may_be(name, photo)]
+            photos = [photo for photo in table.get(key, []) if _may_be(name, photo) and self._is_no_mask(parts, photo)]
             if photos:
                 exact = [photo for photo in photos if _plain(photo.name) == name]
                 return exact or photos, len(key) < len(wanted)
         return [], False
+
+    def _is_no_mask(self, parts: _Parts, photo: Path) -> bool:
+        """masks/7.png is not 7.jpg, which may only have another suffix in its own folder. COCO's photos are JPEGs."""
+        if has_other_suffix(parts[-1], photo):
+            return photo.parent == self.folder or _plain(photo.parent.name) in parts[-2:-1]
+        is_number = not is_photo_name(parts[-1]) and coco_number(photo.name) is not None
+        return _is_coco_jpeg(photo) or not (is_number and self.has_coco_jpegs)
+
+
+def _is_coco_jpeg(photo: Path) -> bool:
+    return photo.suffix.lower() == ".jpg" and coco_number(photo.name) is not None
+
+
+def has_other_suffix(image_id: int | str, photo: Path) -> bool:
+    """Whether a photo was found for a file name only by trying another suffix."""
+    name = _parts(image_id)[-1]
+    return is_photo_name(name) and not name.endswith(photo.suffix.lower())
 
 
 def _copies(one: Path, other: Path) -> bool:

@@ -16,7 +16,7 @@ import ftfy
 
 from decap.cli import InputError, some, warn
 from decap.files.captions import sidecar_spans, split_markers, with_plain_line_ends
-from decap.files.folders import Listing, listing, passed_over
+from decap.files.folders import Listing, listing, passed_over, strays
 from decap.files.formats import refusal
 from decap.files.headers import NO_CAPTIONS, SPLIT_NAMES, Meaning, Place, Row, ask_for_captions, ask_for_photos, meaning
 from decap.files.json_layouts import Document, question_in, texts_in
@@ -24,7 +24,6 @@ from decap.files.photo_ids import coco_number, file_name, is_photo_name, locate,
 from decap.files.sheets import Sheet
 
 _LIST_AS_TEXT = re.compile(r"""\[\s*["']""")  # as pandas writes a list into a sheet
-_CAPTION_KEY = re.compile(r'(?i)caption\w{0,20}"\s*:\s*(\[\s*)?"[^"]')  # in JSON, with some text
 
 
 @dataclass(slots=True)
@@ -47,10 +46,12 @@ class CaptionFile:
     """One file as it was read. `places` says where each record's `given` stands in it, for writing back."""
 
     path: Path
+    data: bytes = b""
     layout: Sheet | Document | None = None  # None for a sidecar, which need not exist yet
     records: list[Record] = field(default_factory=list)
     places: list[Place | None] = field(default_factory=list)
     markers: dict[int, tuple[str, str]] = field(default_factory=dict)  # before and after a record's `given`, by number
+    strays: list[Path] = field(default_factory=list)  # for a sidecar that is missing: where its caption may be
 
     def add(self, record: Record, place: Place | None) -> None:
         if "<" in record.given or "<" in record.caption:
@@ -117,7 +118,7 @@ def caption_files(
         others = f" (and {len(problems) - 1} more rows can't be used)" if len(problems) > 1 else ""
         raise InputError(problems[0] + others)
     if not count:
-        others = passed_over(path) if path.is_dir() else ""
+        others = passed_over(path, entries) if path.is_dir() else ""
         raise InputError(f"{path}: holds no captions" + (others and f"; {others}"))
     return files
 
@@ -132,30 +133,23 @@ def files_in(
 ) -> list[CaptionFile]:
     """The files of a listing of `path`, read."""
     files = []
+    unread = {} if caption_column == NO_CAPTIONS else strays(path, entries)
     for file, photo in entries:
         if photo:
-            files.append(_read_sidecar(file, photo.relative_to(path).as_posix()))
+            files.append(_read_sidecar(file, photo.relative_to(path).as_posix(), unread.get(photo, [])))
             continue
         _check_format(file)  # before a large shard is read into memory
         files.append(parse(file, file.read_bytes(), image_column, caption_column, lenient, photos))
         if file.parent != path and file != path:
-            _place_in_subfolder(files[-1].records, file.parent.relative_to(path))
+            _place_in_subfolder(files[-1].records, path, file.parent.relative_to(path))
     return _without_empty_twins(files)
 
 
 # One file
 
 
-def text_of(path: Path) -> str:
-    return _decode(path.read_bytes())
-
-
-def _decode(data: bytes) -> str:
-    return ftfy.guess_bytes(data)[0].lstrip("\ufeff")
-
-
 def _checked_text(data: bytes) -> str:
-    text = _decode(data)
+    text = ftfy.guess_bytes(data)[0].lstrip("\ufeff")
     if "\0" in text[:1000]:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise ValueError(f"line {line}: holds a NUL byte, so this is not text. Save it as CSV or JSON, in UTF-8")
@@ -178,7 +172,7 @@ def parse(
 ) -> CaptionFile:
     """The records in the bytes of a sheet or a JSON file."""
     suffix = path.suffix.lower()
-    file = CaptionFile(path)
+    file = CaptionFile(path, data)
     _check_format(path, data[:512])
     try:
         text = _checked_text(data)
@@ -387,22 +381,27 @@ def _captions_of(row: Row, found: Meaning) -> list[tuple[Place, str, str]]:
 # A folder
 
 
-def _read_sidecar(path: Path, photo: str) -> CaptionFile:
-    try:
-        if os.path.lexists(path):  # a link to nothing is a caption that can't be read, and not a blank
-            return parse_sidecar(path, path.read_bytes(), photo)
-        beside = path.with_suffix(".json")
-        if beside.is_file() and _CAPTION_KEY.search(text_of(beside)):
-            raise ValueError(f"is missing, and {beside.name} has a caption, which is not read. Save it as {path.name}")
-        return parse_sidecar(path, b"", photo)
+def _read_sidecar(path: Path, photo: str, unread: list[Path]) -> CaptionFile:
+    try:  # a link to nothing is a caption that can't be read, and not a blank
+        file = parse_sidecar(path, path.read_bytes() if os.path.lexists(path) else b"", photo)
     except (OSError, ValueError) as error:
         problem = f"{path}: {getattr(error, 'strerror', None) or error}"
-        return CaptionFile(path, None, [Record(photo, problem=problem)], [None])
+        return CaptionFile(path, records=[Record(photo, problem=problem)], places=[None])
+    if unread:
+        file.strays = unread
+        file.records[0].problem = f"{path}: is missing, and {elsewhere(str(unread[0]))}"
+    return file
+
+
+def elsewhere(name: str) -> str:
+    """Why a photo without a caption of its own is not taken for a blank."""
+    advice = "Save that beside the photo as its .txt, or give it as --input if it is a table"
+    return f"its caption may be in {name}. {advice}. --caption-column {NO_CAPTIONS} writes a new one"
 
 
 def parse_sidecar(path: Path, data: bytes, photo: int | str) -> CaptionFile:
     """The records in the bytes of a sidecar. A photo that has no caption gets an empty one."""
-    file = CaptionFile(path)
+    file = CaptionFile(path, data)
     text = _checked_text(data)
     for start, end in sidecar_spans(text):
         caption = with_plain_line_ends(text[start:end])
@@ -424,19 +423,20 @@ def _without_empty_twins(files: list[CaptionFile]) -> list[CaptionFile]:
     return [file for file in files if id(file) not in twins]
 
 
-def _place_in_subfolder(records: list[Record], subfolder: Path) -> None:
+def _place_in_subfolder(records: list[Record], folder: Path, subfolder: Path) -> None:
     """The names in train/metadata.jsonl are within train/, which is also their split."""
     splits = [SPLIT_NAMES[part.lower()] for part in subfolder.parts if part.lower() in SPLIT_NAMES]
     for record in records:
-        name = record.image_id
-        if is_photo_name(name) and not PureWindowsPath(str(name)).anchor and "://" not in str(name):
+        name = str(record.image_id)
+        is_file = is_photo_name(name) or os.path.isfile(folder / subfolder / name)
+        if is_file and not PureWindowsPath(name).anchor and "://" not in name:
             record.image_id = posixpath.normpath(f"{subfolder.as_posix()}/{name}")
         if splits and not record.split:
             record.split = splits[-1]
 
 
 def _warn_of_what_is_left_out(folder: Path, files: list[CaptionFile], records: list[Record]) -> None:
-    others = passed_over(folder)
+    others = passed_over(folder, listing(folder))
     if others:
         warn(f"{folder}: {others}")
     if not any(file.layout for file in files):

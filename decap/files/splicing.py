@@ -28,8 +28,8 @@ _Splice = tuple[int, int, str]  # the text from here to there becomes this
 def edited(
     file: CaptionFile,
     changes: dict[int, str],
-    image_column: str | None,
-    caption_column: str | None,
+    image_column: str | None = None,
+    caption_column: str | None = None,
     dropped: Collection[int] = (),
 ) -> bytes:
     """The bytes of a file in which some records, given by their number in it, have new captions, and some are gone."""
@@ -40,8 +40,7 @@ def edited(
             raise InputError(f"{file.records[number].problem}. So its caption can't be changed; nothing was written")
         texts[place] = _as_stored(file, number, caption)
 
-    data = file.path.read_bytes() if file.path.exists() else b""
-    text, encoding = _decoded(data)
+    text, encoding = _decoded(file.data)
     body = text.lstrip("\ufeff")
     if isinstance(file.layout, Sheet):
         splices = _sheet_splices(file.layout, texts, {file.places[number] for number in dropped})
@@ -57,7 +56,7 @@ def edited(
         raise InputError(f"{file.path}: a caption holds half of a character, so nothing was written")
 
     new_encoding = encoding if _holds(encoding, new) else "utf-8"
-    if text.encode(encoding, "replace") != data or kept.encode(encoding) != kept.encode(new_encoding):
+    if text.encode(encoding, "replace") != file.data or kept.encode(encoding) != kept.encode(new_encoding):
         cause = "the new captions can't be put in its encoding without changing other rows"
         raise InputError(f"{file.path}: {cause}, so nothing was written. Save it as UTF-8 first")
     column = None if caption_column == NO_CAPTIONS and changes else caption_column

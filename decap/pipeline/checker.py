@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from PIL import Image
 
 from decap import cli
 from decap.cli import InputError, some
@@ -56,9 +57,15 @@ class Checker:
             for name, cells in new.items():
                 table = table.append_column(name, [cells])
             return table
+        # A formatted or streamed batch of `datasets` is a plain dictionary or a DataFrame. Only its caller tells.
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        is_frame = hasattr(columns, "assign")
+        is_merged = caller == "datasets.arrow_dataset" and not is_frame  # with the stored columns
+        if caller.startswith("datasets.") and not is_merged:
+            _check_not_decoded(columns, self.image)
         new = self._new_columns(list(columns), columns.__getitem__)
-        # After `with_format` or `with_transform`, a batch of `datasets` is a plain dictionary. Only its caller tells.
-        is_merged = isinstance(columns, dict) and sys._getframe(1).f_globals.get("__package__") == "datasets"
+        if is_frame:
+            return columns.assign(**new)
         return new if is_merged else dict(columns) | new
 
     def _new_columns(self, names: list[str], cells_of: Callable[[str], Any]) -> dict[str, Any]:
@@ -66,7 +73,10 @@ class Checker:
             if name is not None and name not in names:
                 raise InputError(f"no column {name!r} among {some(names, 12)}. Name one with {keyword}=")
         captions = None if self.caption is None else cells_of(self.caption)
-        results = many(_captioner(*self._load, self._stamp), cells_of(self.image), captions, **self.options)
+        photos = cells_of(self.image)
+        if any(type(photo).__module__ == "torch" for photo in photos):
+            raise InputError(f"column {self.image!r} holds tensors, not photos. Map before with_format('torch')")
+        results = many(_captioner(*self._load, self._stamp), photos, captions, **self.options)
 
         originals = [""] * len(results) if captions is None else captions
         doubts = []
@@ -78,6 +88,16 @@ class Checker:
             "decap_suspicion": np.array([result.suspicion for result in results], float),  # NaN for None: one type
             "decap_doubts": doubts,
         }
+
+
+def _check_not_decoded(batch: Any, image: str) -> None:
+    """A stream or a DataFrame has its photos decoded before any step sees them. Saving would encode them again."""
+    for name in batch:
+        for cell in batch[name]:
+            has_no_file = isinstance(cell, Image.Image) and not getattr(cell, "filename", "")
+            if has_no_file or (name == image and hasattr(cell, "shape")):
+                cure = f"cast_column({name!r}, datasets.Image(decode=False))"
+                raise InputError(f"the photos come decoded, and would lose their bytes. First call {cure}")
 
 
 def _stored_cells(batch: Any, name: str) -> Any:

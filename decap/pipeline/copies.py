@@ -18,14 +18,18 @@ class Verdict:
 
     original: str
     caption: str | None  # None where the row is dropped
+    lines: tuple["Verdict", ...] = ()  # where `original` is a .txt of several captions: what becomes of each
 
     @property
     def drops(self) -> bool:
         return self.caption is None
 
-    def replaces(self, cell: object) -> bool:
-        """Whether the new caption takes the place of this, which it does wherever the old one is repeated."""
-        return not self.drops and isinstance(cell, str | None) and (cell or "").strip() == self.original.strip()
+    def instead_of(self, cell: object) -> str | None:
+        """The new caption for a cell that holds or repeats the old one. None for any other."""
+        for verdict in self, *self.lines:
+            if isinstance(cell, str | None) and (cell or "").strip() == verdict.original.strip():
+                return verdict.caption
+        return None
 
 
 Verdicts = dict[int, Verdict]  # by the row's number, from 1
@@ -80,6 +84,7 @@ class Copy:
 
 
 def _follows(piece: Piece, found: Piece, verdict: Verdict | None) -> bool:
-    if verdict and piece.caption is not None and verdict.replaces(piece.caption):
-        return (found.caption, found.rest) == (verdict.caption, piece.rest)
+    new = verdict.instead_of(piece.caption) if verdict and piece.caption is not None else None
+    if new is not None:
+        return (found.caption, found.rest) == (new, piece.rest)
     return found.whole == piece.whole

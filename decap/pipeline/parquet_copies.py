@@ -130,8 +130,9 @@ def _int96_unit(path: Path) -> str:
 def _with_captions(array: Any, verdicts: list[Verdict | None], kind: Any) -> Any:
     captions = array.to_pylist()
     for i, verdict in enumerate(verdicts):
-        if verdict and verdict.replaces(captions[i]):
-            captions[i] = verdict.caption
+        new = verdict and verdict.instead_of(captions[i])
+        if new is not None:
+            captions[i] = new
     if not pa.types.is_dictionary(kind):
         return pa.array(captions, kind)
     known = dict.fromkeys([*array.dictionary.to_pylist(), *captions])  # its categories keep their order

@@ -114,6 +114,11 @@ def footer(path: Path) -> dict[str, Any] | None:
         return None
 
 
+def has_line_breaks(path: Path) -> bool:
+    """Up to release 0.4, a tar's .txt was one row, even with a caption on each line."""
+    return any(len(cells["original"].splitlines()) > 1 for cells in parquet.cells(path, ["original"]))
+
+
 def is_intact(path: Path) -> bool:
     """Whether every page can be read, and has its checksum."""
     try:

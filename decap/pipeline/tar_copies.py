@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+from decap.cli import InputError
+from decap.files.splicing import edited
 from decap.pipeline import metadata, samples
 from decap.pipeline.copies import Copy, Piece, Verdict, Verdicts
 from decap.pipeline.samples import Member, Sample
@@ -23,9 +25,31 @@ _BLOCK = 2**20
 
 def copies(shard: Tar, verdicts: Verdicts) -> list[Copy]:
     """Of the tar, and then of any metadata."""
+    verdicts = _by_sample(shard, verdicts)
     found = [Copy(shard.shard.path, verdicts, partial(_write, shard, verdicts), partial(_pieces, shard))]
     if shard.shard.metadata:
         found.append(metadata.copy(shard.shard.metadata, shard.keys, verdicts, shard.note_among))
+    return found
+
+
+def _by_sample(shard: Tar, by_row: Verdicts) -> Verdicts:
+    """A .txt with several captions is edited as a sidecar is. Its sample goes only with the last of them."""
+    found, first = {}, 1
+    for number in range(1, len(shard.keys) + 1):
+        file = shard.several.get(number)
+        count = len(file.records) if file else 1
+        own = {line: by_row[first + line] for line in range(count) if first + line in by_row}
+        first += count
+        dropped = {line for line, verdict in own.items() if verdict.drops}
+        if file and own and len(dropped) < count:
+            changes = {line: verdict.caption for line, verdict in own.items() if verdict.caption is not None}
+            try:
+                text = edited(file, changes, dropped=dropped).decode().rstrip("\r\n")
+            except InputError as error:
+                raise Broken(str(error)) from error
+            found[number] = Verdict(file.data.decode(), text, tuple(own.values()))
+        elif own:
+            found[number] = own[0]
     return found
 
 
@@ -66,10 +90,11 @@ def _splices(shard: Tar, tar: tarfile.TarFile, sample: Sample, verdict: Verdict)
 
     slots = shard.slots(tar, sample)
     for member, slot in slots.items():
-        if verdict.replaces(slot.caption):
-            content = _filled(slot, verdict.caption)
+        new = verdict.instead_of(slot.caption)
+        if new is not None:
+            content = _filled(slot, new)
             yield member.header.offset, member.end, _resized(tar, member.header, len(content)) + _padded(content)
-    if not slots and verdict.replaces(""):
+    if not slots and verdict.instead_of("") is not None:
         content = verdict.caption.encode()
         yield sample.last.end, sample.last.end, _new_header(sample, len(content)).tobuf() + _padded(content)
 

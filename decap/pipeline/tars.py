@@ -9,8 +9,10 @@ import re
 import tarfile
 import unicodedata
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import ftfy
@@ -20,6 +22,7 @@ from decap.cli import printable, some
 from decap.files import headers
 from decap.files.json_layouts import Document
 from decap.files.photo_ids import is_photo_name
+from decap.files.records import CaptionFile, elsewhere, parse_sidecar
 from decap.pipeline import metadata, samples
 from decap.pipeline.samples import CAPTIONS, Member, Sample
 from decap.pipeline.shards import Columns, Shard, reading
@@ -60,6 +63,7 @@ class Tar:
         self.named = None if columns.caption == headers.NO_CAPTIONS else columns.caption
         self.keys: list[str] = []
         self.links: dict[str, str] = {}  # a member's path: the name of one that links to it
+        self.several: dict[int, CaptionFile] = {}  # by a sample's number, its .txt if that has more than one caption
         self._strays: dict[str, str] = {}  # the files of no photo that may hold captions, by `_folded` or as "table"
         with reading("a tar"), tarfile.open(shard.path, "r:") as tar:
             samples.check_whole(shard.path)
@@ -68,11 +72,20 @@ class Tar:
                     self.links[member.target] = member.name
                 if sample and sample.number > len(self.keys):
                     self.keys.append(sample.key)
+                    self._note_lines(tar, sample)
                 if not (sample and self._photo(sample)):
                     self._note_stray(member)
 
     def __len__(self) -> int:
-        return len(self.keys)
+        return len(self.keys) + sum(len(file.records) - 1 for file in self.several.values())
+
+    def _note_lines(self, tar: tarfile.TarFile, sample: Sample) -> None:
+        for member in self.holders(sample)[:1]:
+            with suppress(_Unclear):  # its row will say so
+                slot = None if member.name.lower().endswith(".json") else self._slot(tar, member)
+                file = slot and parse_sidecar(Path(member.name), slot.caption.encode(errors="replace"), sample.key)
+                if file and len(file.records) > 1:
+                    self.several[sample.number] = file
 
     def _note_stray(self, member: Member) -> None:
         if member.name.lower().rpartition(".")[2] in (*CAPTIONS, "json"):
@@ -89,7 +102,10 @@ class Tar:
                     row.photo = _read(tar, sample.parts[self._needed_photo(sample)], MAX_PHOTO)
                 except _Unclear as error:
                     row.problem = printable(f"{row.key}: {error}")
-                yield row
+                if sample.number in self.several:
+                    yield from (replace(row, given=line.given) for line in self.several[sample.number].records)
+                else:
+                    yield row
 
     def _photo(self, sample: Sample) -> str | None:
         if self.columns.image:
@@ -175,7 +191,7 @@ class Tar:
             raise _Unclear(f"its caption may be in {place}. {advice}")
         stray = None if has_slot else self._strays.get(_folded(sample.key)) or self._strays.get("table")
         if stray:
-            raise _Unclear(f"its caption may be in {stray}. Unpack the tar, and give its folder as --input")
+            raise _Unclear(elsewhere(f"{stray}. Unpack the tar"))
         return ""
 
     def _check_its_own(self, sample: Sample) -> None:

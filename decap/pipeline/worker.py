@@ -104,7 +104,8 @@ class Worker:
         is_same = old and old["shard"]["sha256"] == fingerprint["sha256"] and self._agrees(old["settings"])
         if is_same and results.is_intact(file):
             guards.make_private(file, shard.files)
-            if old.get("has_paths") is False and old["metadata"] == metadata:  # no other file can have changed a row
+            is_settled = old.get("has_paths") is False and old["metadata"] == metadata  # no other file changed a row
+            if is_settled and not (shard.is_tar and results.has_line_breaks(file)):
                 return True
             outdated = _outdated(self.reader(shard), file)
             if outdated == set():

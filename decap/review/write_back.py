@@ -16,7 +16,7 @@ from decap.files.folders import listing, shared_sidecars
 from decap.files.formats import refusal
 from decap.files.guards import atomic, back_up, make_folder, same
 from decap.files.photo_ids import is_photo_name, masked_stem, masks_among, photos_in, walk
-from decap.files.records import caption_files, files_read
+from decap.files.records import CaptionFile, caption_files, files_read
 from decap.files.splicing import edited, followed
 
 _JSON_SUFFIXES = ".json", ".jsonl"
@@ -45,6 +45,20 @@ def check(source: Path, target: Path, drops: bool = False) -> None:
         for part in needed:
             if part.exists() and not os.access(part, os.W_OK):
                 raise InputError(f"{part}: is read-only. Give --write-back another place")
+    if in_place:
+        _check_stays_inside(target)
+
+
+def _check_stays_inside(target: Path) -> None:
+    """After `cp -rs orig work`, writing through the links of `work` would change `orig`."""
+    files, folder = [target], target.parent.resolve()
+    if target.is_dir():
+        files, folder = [file for file, _ in listing(target)], target.resolve()
+        files += [file.with_suffix(".json") for file in files if file.with_suffix(".json").is_file()]
+    for file in files:
+        if not file.resolve().is_relative_to(folder):
+            cause = f"is a link to {file.resolve()}, outside {folder}, which would change"
+            raise InputError(f"{file}: {cause}. Give --write-back another name")
 
 
 def _check_suffix(source: Path, target: Path) -> None:
@@ -73,10 +87,7 @@ def _check_what_it_holds(source: Path, target: Path, drops: bool) -> None:
     """The folder may have an earlier copy, another data set, or links into the source."""
     advice = "Give --write-back a new folder"
     files, photos = listing(source), _pictures(source)
-    for photo in photos:
-        copy = target / photo.relative_to(source)
-        if copy.exists() and not filecmp.cmp(photo, copy):
-            raise InputError(f"{copy}: is another photo than {photo}. {advice}")
+    _check_same_photos(photos, source, target)
     for file in [file for file, _ in files] + (photos if drops else []):
         copy = target / file.relative_to(source)
         if same(file, copy):
@@ -88,6 +99,13 @@ def _check_what_it_holds(source: Path, target: Path, drops: bool) -> None:
     for name in _strangers(source, target):
         if name.with_suffix("") in stems or folders.intersection(name.parents):
             raise InputError(f"{target / name}: is not in {source}, and would lose its caption. {advice}")
+
+
+def _check_same_photos(photos: Collection[Path], source: Path, target: Path) -> None:
+    for photo in photos:
+        copy = target / photo.relative_to(source)
+        if copy.exists() and not filecmp.cmp(photo, copy):
+            raise InputError(f"{copy}: is another photo than {photo}. Give --write-back a new folder")
 
 
 def _strangers(source: Path, target: Path) -> list[Path]:
@@ -114,14 +132,15 @@ def write_back(
     in_place = same(source, target)
     files = caption_files(source, image_column, caption_column, lenient=True)
     starts = [0, *accumulate(len(file.records) for file in files)]
-    strays = [number + 1 for number in captions if not 0 <= number < starts[-1]]
-    if strays:
-        raise InputError(f"{source}: has {starts[-1]} captions, so there is no row {some(strays)}")
+    beyond = [number + 1 for number in captions if not 0 <= number < starts[-1]]
+    if beyond:
+        raise InputError(f"{source}: has {starts[-1]} captions, so there is no row {some(beyond)}")
 
     left_out = _with_masks(without)
     contents: dict[Path, bytes] = {}
     if not in_place:
-        contents = {path: path.read_bytes() for path in files_read(source)}
+        strays_too = {*files_read(source), *(stray for file in files for stray in file.strays)}
+        contents = {path: path.read_bytes() for path in sorted(strays_too)}
     for file, start in zip(files, starts, strict=False):
         changes = {}
         for number, record in enumerate(file.records):
@@ -144,8 +163,10 @@ def write_back(
 
     written = []
     if source.is_dir() and not in_place:
+        named = _named_photos(source, files)
+        _check_same_photos(named, source, target)
         _remove_copies(left_out, source, target)
-        written += _copy_photos(source, target, left_out)
+        written += _copy_photos({*_pictures(source), *named} - left_out, source, target)
         if strangers := _strangers(source, target):
             warn(f"{target}: also holds photos that {source} lacks, which stay: {some(strangers)}")
     photos = {file.path: source / str(file.records[0].image_id) for file in files if not file.path.exists()}
@@ -184,6 +205,16 @@ def _pictures(folder: Path) -> list[Path]:
     return [parent / name for parent, names in sorted(walk(folder)) for name in names if is_photo_name(name)]
 
 
+def _named_photos(source: Path, files: list[CaptionFile]) -> set[Path]:
+    """A row may name a photo that no walk finds: one without a usual suffix, a hidden one, or one behind a link."""
+    names = {Path(os.path.normpath(str(record.image_id))) for file in files for record in file.records}
+    found = {name for name in names if not name.is_absolute() and os.path.isfile(source / name)}
+    outside = {name for name in found if ".." in name.parts}
+    if outside:
+        warn(f"{source}: its rows name photos outside it, which are not copied: {some(sorted(outside))}")
+    return {source / name for name in found - outside}
+
+
 def _with_masks(photos: Collection[Path]) -> set[Path]:
     found = set(photos)
     stems = {photo.with_suffix("") for photo in photos}
@@ -202,12 +233,12 @@ def _remove_copies(files: set[Path], source: Path, target: Path) -> None:
             copy.unlink()
 
 
-def _copy_photos(source: Path, target: Path, left_out: set[Path]) -> list[Path]:
+def _copy_photos(photos: set[Path], source: Path, target: Path) -> list[Path]:
     """A folder of captions can't be read without its photos."""
     copies = []
-    for photo in _pictures(source):
+    for photo in sorted(photos):
         copy = target / photo.relative_to(source)
-        if photo.exists() and not copy.exists() and photo not in left_out:
+        if photo.exists() and not copy.exists():
             make_folder(copy.parent, holds=[photo.parent])
             with atomic(copy, holds=[photo]) as part:
                 shutil.copyfile(photo, part)
