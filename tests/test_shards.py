@@ -20,7 +20,7 @@ webdataset = pytest.importorskip("webdataset", reason="needs the extra `scale`")
 ROWS = pictures(12)
 PHOTO, WRONG = ROWS[0][1:]
 COLUMNS = ["row", "key", "original", "caption", "status", "suspicion", "doubts", "problem"]
-COLUMNS += ["proposal", "remaining", "trace", "photo_sha256"]
+COLUMNS += ["proposal", "remaining", "trace", "photo_sha256", "confidence", "writer"]
 
 
 @pytest.fixture(scope="module")
@@ -300,8 +300,9 @@ def test_results_keep_what_is_only_offered_and_a_doubtful_new_caption_is_held_ba
     from noise import DELETE, Edit
 
     offer = Result(["a", "red", "cat"], [[]], "a red cat", 0.6, doubts=[Doubt(2, "red", 0.6, [])], proposal="a cat")
-    offer.offered = [[Edit(DELETE, 2, None, 0.6)]]
+    offer.offered, offer.confidence = [[Edit(DELETE, 2, None, 0.6)]], 0.6
     made = [offer, Result([], [], "a wave", 0.7, "changed"), Result([], [], "a cat", 0.2, "changed")]
+    made[2].writer = "reader"
     monkeypatch.setattr(rows.Runner, "over", lambda self, given: map(rows.Outcome, given, made))
     write_parquet("shards/a.parquet", [("1", PHOTO, "a red cat"), ("2", PHOTO, ""), ("3", PHOTO, None)])
     err, _ = run("--write-back fixed")

@@ -25,6 +25,8 @@ _GROUP = 1024  # rows that are held before they are written
 _TEXT, _NUMBER = pa.string(), pa.float64()
 _COLUMNS = dict(row=pa.int64(), key=_TEXT, original=_TEXT, caption=_TEXT, status=_TEXT, suspicion=_NUMBER)
 _COLUMNS |= dict(doubts=_TEXT, problem=_TEXT, proposal=_TEXT, remaining=_NUMBER, trace=_TEXT, photo_sha256=_TEXT)
+_COLUMNS |= dict(confidence=_NUMBER, writer=_TEXT)
+_FIELDS = "caption", "status", "suspicion", "problem", "proposal", "remaining", "confidence", "writer"  # of a Result
 
 Cells = dict[str, Any]  # a row of a result file
 
@@ -33,8 +35,7 @@ def cells_of(number: int, row: Job, result: Result, photo_sha256: str | None) ->
     original = _original(row)
     trace = dict(start=result.start, edits=result.edits, offered=result.offered, unjudged=result.unjudged)
     cells = dict(row=number, key=row.key, original=original, photo_sha256=photo_sha256)
-    cells |= {name: getattr(result, name) for name in ("caption", "status", "suspicion", "problem")}
-    cells |= dict(proposal=result.proposal, remaining=result.remaining)
+    cells |= {name: getattr(result, name) for name in _FIELDS}
     cells |= dict(doubts=json.dumps(placed_doubts(result, original)), trace=json.dumps(trace))
     if row.problem:
         cells["status"] = _status_with(row.problem)
@@ -65,8 +66,7 @@ def result_of(cells: Cells) -> Result:
     doubts = []
     for doubt in json.loads(cells["doubts"]):
         doubts.append(Doubt(doubt["at"], doubt["word"], doubt["suspicion"], doubt["alternatives"]))
-    result = Result([], [], cells["caption"], cells["suspicion"], cells["status"], doubts, problem=cells["problem"])
-    result.proposal, result.remaining = cells["proposal"], cells["remaining"]
+    result = Result([], [], doubts=doubts, **{name: cells[name] for name in _FIELDS})
     if cells["trace"]:
         trace = json.loads(cells["trace"])
         result.start, result.unjudged = trace["start"], trace["unjudged"]
@@ -92,12 +92,12 @@ def write(path: Path, rows: Iterable[Cells], key_type: Any, footer: dict[str, An
 
 def read(path: Path) -> Iterator[Cells]:
     for cells in parquet.cells(path):
-        yield cells if "trace" in cells else _from_format_1(cells)
+        whole = dict.fromkeys(_COLUMNS) | cells  # an earlier release wrote fewer
+        yield whole if "trace" in cells else _from_format_1(whole)
 
 
 def _from_format_1(cells: Cells) -> Cells:
     """It has no suspicion for a mended caption. That is put together from the doubts on the words that stayed."""
-    cells = dict.fromkeys(_COLUMNS) | cells
     if cells["status"] == CHANGED and cells["suspicion"] is not None:
         matcher = SequenceMatcher(None, words(cells["original"]), words(cells["caption"]), autojunk=False)
         stayed = {start + i for start, _, size in matcher.get_matching_blocks() for i in range(1, size + 1)}
