@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 from made_up import judged, picture
@@ -109,6 +110,11 @@ def export(tab, path=None):
     return json.loads(download.value.path().read_bytes())
 
 
+def export_of(tab):
+    """The file that the page exports to."""
+    return Path(tab.evaluate("data.file"))
+
+
 def captions(tab):
     """What an export would hold, without making one."""
     return dict(tab.evaluate("inOrder.filter((row) => row.decision).map((row) => [row.row, entryOf(row).caption])"))
@@ -118,10 +124,10 @@ def states(tab):
     return tab.evaluate("inOrder.map(stateOf).join(' ')")
 
 
-def write_back(tab, command):
-    """Export, and run the command that the page gives."""
+def write_back(tab, command, *flags):
+    """Export, and run the command that the page gives, with any more flags."""
     export(tab)
-    _, errors, status = command("sample.py", *shlex.split(tab.text_content("#intro .command code"))[2:])
+    _, errors, status = command("sample.py", *shlex.split(tab.text_content("#intro .command code"))[2:], *flags)
     assert status == 0
     return errors
 

@@ -128,17 +128,69 @@ def test_without_photos_to_compare_only_this_data_sets_export_is_taken(apply, gi
     [entry] = exported("first/in.csv", {1: "A cat."})
     for photo in None, "0" * 16:
         _, message = apply([entry | dict(photo=photo)], "second/in.csv")
-        assert "another data set" in message and "--images" in message and Path("second/in.csv").read_text() == sheet
+        assert "another data set" in message and Path("second/in.csv").read_text() == sheet
     assert apply([entry], "first/in.csv")[1] == 0 and "A cat." in Path("first/in.csv").read_text()
+    status = apply([entry], "second/in.csv", "--other-data-set")[1]
+    if given:
+        assert status == 0 and "A cat." in Path("second/in.csv").read_text()
+    else:
+        assert "--images" in status and Path("second/in.csv").read_text() == sheet
 
 
-def test_a_moved_data_set_takes_its_export_by_the_photos_and_is_told_so(apply):
-    folder = folder_of(Path("set"), dict(a="A cat.", b="A cat."))
-    entries = exported(folder, {1: "A dog.", 2: "A dog."})
-    entries[1]["photo"] = None
-    errors, status = apply(entries, folder.rename("moved"))
-    assert status == 0 and "in another place" in errors and "(b.png) may be of another data set" in errors
-    assert sidecars(Path("moved")) == dict(a="A dog.", b="A cat.")
+def test_a_moved_data_set_takes_its_export_only_when_asked_to(apply):
+    folder = folder_of(Path("set"), dict(a="A cat.", b=None, c=None))
+    entries = exported(folder, dict.fromkeys([1, 2, 3], "A dog."))
+    entries[2]["photo"] = None
+    moved = folder.rename("moved")
+    assert "add --other-data-set" in apply(entries, moved)[1] and sidecars(moved) == dict(a="A cat.")
+    errors, status = apply(entries, moved, "--other-data-set")
+    assert status == 0 and "(c.png) has no caption" in errors and sidecars(moved) == dict(a="A dog.", b="A dog.")
+
+
+def test_two_exports_that_0_4_gave_one_name_each_go_to_their_own_data_set(apply, command):
+    picture(Path("a.png"))
+    exports = {"v1": "in-csv.decisions.json", "v2": "in-csv.decisions (1).json"}
+    for time, (name, export) in enumerate(exports.items()):
+        Path(name).mkdir()
+        Path(name, "in.csv").write_text("image,caption\na.png,A cat.\n")
+        Path(export).write_text(json.dumps(exported(f"{name}/in.csv", {1: name})))
+        os.utime(export, (time, time))
+    for name in exports:
+        for export in exports.values():
+            flags = "--input", f"{name}/in.csv", "--images", ".", "--write-back", f"{name}/in.csv"
+            assert (command("sample.py", *flags, "--reviewed", export)[2] == 0) == (export == exports[name])
+        assert Path(name, "in.csv").read_text() == f"image,caption\na.png,{name}\n"
+
+
+def taking_back(entry, caption):
+    """The entry of a row that is rejected, after an export that gave it this caption."""
+    earlier = [identity.fingerprint(entry["original"]), identity.fingerprint(caption)]
+    return entry | dict(caption=entry["original"], earlier=earlier)
+
+
+def test_a_caption_is_taken_back_only_while_it_is_of_our_writing(apply, command):
+    sheet = Path("in.csv")
+    before, fixed = (f"image,caption\na.png,A {word}.\n" for word in ("cat", "dog"))
+    sheet.write_text(before)
+    [accepted] = exported(sheet, {1: "A dog."})
+    rejected = taking_back(accepted, "A dog.")
+
+    def is_taken_back():
+        errors, status = apply([rejected], sheet)
+        assert status == 0 and "row 1 (a.png)" in errors and sheet.read_text() in (before, fixed)
+        return sheet.read_text() == before
+
+    apply([accepted], sheet)
+    sheet.write_text(fixed)  # saved again, as after an edit of another row
+    assert is_taken_back()
+    sheet.write_text(fixed)  # now typed
+    assert not is_taken_back()
+
+    for is_moved in False, True:  # a copy of ours
+        sheet.write_text(before)
+        apply([accepted], sheet, "--write-back", "copy.csv")
+        Path("copy.csv").replace(sheet) if is_moved else sheet.write_text(fixed)
+        assert is_taken_back() == is_moved
 
 
 @pytest.mark.parametrize(
@@ -164,6 +216,7 @@ def test_an_export_that_the_browser_has_saved_a_later_one_beside_is_refused(appl
     os.utime(later, (2**32, 2**32))
     assert later.name in apply(exported(folder, {1: "A dog."}), folder)[1] and sidecars(folder) == dict(a="A cat.")
     os.utime(later, (0, 0))
+    assert "decisions.json is a later" in apply(exported(folder, {1: "A dog."}), folder, "--reviewed", later)[1]
     assert apply(exported(folder, {1: "A dog."}), folder)[1] == 0
 
 
@@ -253,7 +306,8 @@ def test_a_name_is_quoted_for_the_shell_in_use(word, in_cmd):
     assert shlex.split(quoted) == [word]
 
 
-def test_the_export_is_named_after_the_data_set_in_a_way_that_browsers_keep():
-    names = ["", "photos", ".my set: é?.csv (alt)"]
-    expected = ["decisions.json", "photos.decisions.json", "my-set-é-csv-alt.decisions.json"]
-    assert [Source(name).export_name() for name in names] == expected
+def test_the_title_and_the_exports_name_tell_data_sets_apart_in_a_way_that_browsers_keep():
+    source = Source(".my set: é?.csv (alt)", "/data/v1/.my set: é?.csv", "5d1b07c2e94a")
+    assert source.title() == "v1/.my set: é?.csv (alt) #5d1b07"
+    assert source.export_name() == "v1-my-set-é-csv-alt.5d1b07.decisions.json"
+    assert (Source().title(), Source().export_name()) == ("", "decisions.json")

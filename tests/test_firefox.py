@@ -65,9 +65,9 @@ def test_a_review_goes_on_after_writing_back_and_moves_to_another_page_by_its_ex
         press(Keys.ESCAPE)
         assert command("sample.py", *shlex.split(find("#intro .command code").text)[2:])[2] == 0
 
-    export = Path("pets.decisions.json")
     folder = folder_of(Path("pets"), dict(a="A cat.", b="A dog.", c="A cat and a dog.", d="A cat.", e=None))
     firefox.get(write_page("--input pets --html review.html"))
+    export = Path(firefox.execute_script("return data.file"))
     press("wnare")  # c.png comes first, with its two edits
     find("article.current img").click()
     press(" Aré", Keys.ENTER)

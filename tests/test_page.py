@@ -53,7 +53,12 @@ def test_the_whole_job_gives_the_sheet_back_with_only_the_decided_captions_chang
     assert tab.inner_text("#count") == "2 left of 7"
     export(tab)
 
-    assert command("sample.py", *"--input in.csv --reviewed decisions.json --write-back out.csv".split())[2] == 0
+    assert (
+        command(
+            "sample.py", *"--input in.csv --reviewed decisions.json --write-back out.csv".split(), "--other-data-set"
+        )[2]
+        == 0
+    )
     sheet = sheet.replace("A bus in town.", "A bird in a tree.").replace("A cat runs", "An otter runs")
     sheet = sheet.replace("5.jpg;;", "5.jpg;a beach;").replace("talk.", "talk. Café!")
     assert Path("out.csv").read_bytes() == sheet.encode()

@@ -17,6 +17,7 @@ from browsing import (  # noqa: F401
     click,
     entries,
     export,
+    export_of,
     only_tab,
     press,
     show,
@@ -28,7 +29,8 @@ from browsing import (  # noqa: F401
 from made_up import folder_of, picture, sidecars, write_page
 
 from decap import dataset
-from decap.review import identity
+from decap.files import records
+from decap.review import identity, written
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -36,10 +38,10 @@ ROOT = Path(__file__).resolve().parent.parent
 def test_decisions_outlast_writing_back_new_rows_and_new_names(tab, command):
     folder = folder_of(Path("pets"), dict(a="A cat.", b="A dog.", c="A cat naps.", d=None, e="A cat. Teh end."))
     tab.goto(write_page("--input pets --html review.html"))
-    assert tab.title() == "pets – DECap review" and tab.is_visible("#fresh")
+    assert re.fullmatch(r"\w+/pets #\w{6} – DECap review", tab.title()) and tab.is_visible("#fresh")
     press(tab, "a r 2 j r a")
     write_back(tab, command)
-    first = Path("pets.decisions.json").rename("first.json")
+    first = export_of(tab).rename("first.json")
     assert sidecars(folder) == dict(a="A dog.", b="A dog.", c="An otter naps.", d="a beach", e="A cat. Teh end.")
 
     folder = folder_of(folder.rename("animals"), {"0": "A cat."})
@@ -59,12 +61,12 @@ def test_decisions_outlast_writing_back_new_rows_and_new_names(tab, command):
     done = {"0": "A dog.", "a": "A dog!", "c": "An otter naps.", "d": "a beach", "e": "A dog. The end.", "z": "A dog."}
     assert sidecars(folder) == done
     assert "0 changed" in write_back(tab, command)
-    errors = command("sample.py", "--input", folder, "--reviewed", first, "--write-back", folder)[1]
+    errors = command("sample.py", "--input", folder, "--reviewed", first, "--other-data-set", "--write-back", folder)[1]
     assert sidecars(folder) == done and errors.count("is skipped") == 2
 
     tab.evaluate("localStorage.clear()")  # another browser
     tab.goto(write_page("--input animals --html other.html"))
-    bring_in(tab, "animals.decisions.json", "Imported 6")
+    bring_in(tab, export_of(tab), "Imported 6")
     assert states(tab) == "written written written written written rejected"
 
 
@@ -87,7 +89,7 @@ def test_a_withdrawn_decision_makes_the_export_stale_and_the_next_one_undoes_it(
     press(tab, "u u")
     tab.reload()
     assert tab.inner_text("#unexported") == "Export out of date: 2 rows changed" and tab.is_visible("#stale")
-    write_back(tab, command)
+    assert re.findall(r"(\w).png\) gets", write_back(tab, command)) == ["c", "d"]
     assert sidecars(folder) == dict(a="A dog.", b="A dog naps.", c="A cat runs.", d="") and not tab.is_visible("#stale")
 
     tab.goto(write_page("--input pets --html review.html"))  # a later page can withdraw one too
@@ -96,18 +98,52 @@ def test_a_withdrawn_decision_makes_the_export_stale_and_the_next_one_undoes_it(
     export(tab)
     tab.evaluate("localStorage.clear()")  # and so can another browser
     tab.reload()
-    bring_in(tab, "pets.decisions.json", "Imported 4")
+    bring_in(tab, export_of(tab), "Imported 4")
     assert states(tab) == "undecided written undecided undecided"
     click(tab, 2, "Clear")
     write_back(tab, command)
     assert sidecars(folder) == before | dict(d="")
 
 
+@pytest.mark.parametrize("keys", ["a x Escape u", "r"], ids=["withdrawn", "rejected"])
+def test_a_fix_that_the_user_has_typed_into_the_sheet_is_not_taken_back(tab, command, keys):
+    sheet, line = Path("in.csv"), "--input in.csv --html review.html"
+    sheet.write_text(f"image,caption\n{picture(Path('a.png'))},A cat.\n")
+    tab.goto(write_page(line))
+    press(tab, keys)
+    sheet.write_text(fixed := "image,caption\na.png,A dog.\n")
+    assert "row 1 (a.png) stays 'A dog.'" in write_back(tab, command, "--write-back", sheet)
+    assert sheet.read_text() == fixed
+    old = export_of(tab).rename("old.json")
+
+    tab.goto(write_page(line))  # nor by a later page, or an import there
+    assert export(tab) == []
+    tab.evaluate("localStorage.clear()")
+    tab.reload()
+    bring_in(tab, old, "Left out 1 row")
+    assert export(tab) == []
+    take_offer(tab, "before the captions were changed")  # unless it is asked for
+    write_back(tab, command, "--write-back", sheet)
+    assert sheet.read_text() == "image,caption\na.png,A cat.\n"
+
+
+def test_clearing_a_decision_that_the_user_has_carried_out_leaves_the_caption(tab, command):
+    folder = folder_of(Path("pets"), dict(a="A cat."))
+    tab.goto(write_page("--input pets --html review.html"))
+    press(tab, "a x Escape")
+    folder_of(folder, dict(a="A dog."))
+    tab.goto(write_page("--input pets --html review.html"))
+    press(tab, "c")
+    write_back(tab, command)
+    assert states(tab) == "undecided" and sidecars(folder) == dict(a="A dog.")
+
+
 @pytest.mark.parametrize("same_run", [True, False])
 def test_a_rejected_edit_that_was_written_without_a_review_is_undone(tab, command, same_run):
     folder = folder_of(Path("pets"), dict(a="A cat.", b="A cat naps.", c="A cat runs."))
     tab.goto(write_page("--input pets --html review.html" + " --write-back pets" * same_run))
-    folder_of(folder, dict(a="A dog.", b="A dog naps.", c="A dog runs."))
+    with written.noting(folder, folder, records.read(folder), {0: "A dog.", 1: "A dog naps.", 2: "A dog runs."}):
+        folder_of(folder, dict(a="A dog.", b="A dog naps.", c="A dog runs."))
     assert tab.is_visible("#applied") == same_run == ("stays written" in card(tab, 3).inner_text())
     press(tab, "r a")
     assert "skipped" not in write_back(tab, command)
@@ -157,6 +193,40 @@ def test_two_data_sets_that_share_photos_keep_their_decisions_apart(tab, command
     assert captions(tab) == {1: "A dog.!"}
 
 
+@pytest.mark.parametrize("name", ["captions.csv", "data/photos"])
+def test_two_data_sets_of_one_name_go_from_their_pages_to_their_own_files(tab, command, name):
+    def lay_out(root, first, second):
+        folder_of(Path(root, "data/photos"), dict(a=first, b=second))
+        rows = f"\ufeffimage,caption\r\ndata/photos/a.png,{first}\r\ndata/photos/b.png,{second}\r\n"
+        if name == "captions.csv":
+            folder_of(Path(root, "data/photos"), dict(a="", b=""))
+            Path(root, name).write_bytes(rows.encode())
+
+    def files(root):
+        found = [file for file in Path(root).rglob("*.*") if file.suffix != ".bak"]
+        return {file.relative_to(root): file.read_bytes() for file in found}
+
+    for root in "v1", "v2", "before":
+        lay_out(root, "A cat.", "A cat naps.")
+    tabs = {"v1": tab, "v2": tab.context.new_page()}
+    for (root, each), keys in zip(tabs.items(), ["a r", "r 2"]):
+        each.goto(write_page(f"--input {root}/{name} --images {root}/data/photos --html {root}.html"))
+        press(each, keys)
+        export(each)
+    assert tab.title() != tabs["v2"].title() and export_of(tab) != export_of(tabs["v2"])
+
+    flags = "--input", f"v1/{name}", "--write-back", f"v1/{name}"
+    message = command("sample.py", *flags, "--reviewed", export_of(tabs["v2"]))[2]
+    assert export_of(tab).name in message and "--other-data-set" in message and files("v1") == files("before")
+    tabs["v2"].once("dialog", lambda dialog: dialog.dismiss())
+    bring_in(tabs["v2"], export_of(tab), "Nothing imported")
+
+    for root, wanted in {"v1": ("A dog.", "A cat naps."), "v2": ("A cat.", "An otter naps.")}.items():
+        write_back(tabs[root], command, "--write-back", f"{root}/{name}")
+        lay_out("after", *wanted)
+        assert files(root) == files("after")
+
+
 def test_copies_of_a_photo_and_of_a_caption_each_have_their_own_decision(tab, command):
     shutil.copy(picture(Path("a.png")), "copy.png")
     Path("in.csv").write_text("image,caption\na.png,A cat.\na.png,A cat.\ncopy.png,A cat.\na.png,A dog.\n")
@@ -200,9 +270,9 @@ def test_decisions_do_not_leak_to_other_photos_columns_or_prefixes(tab):
         tab.goto(write_page(f"--input {flags} --html review.html"))
         assert states(tab) == expected, flags
         press(tab, "Shift+A")
-    export(tab)
+    export(tab, "other.json")
     tab.goto(write_page("--input first --prefix ohwx --html review.html"))
-    bring_in(tab, "other-csv-alt.decisions.json", "Nothing imported")
+    bring_in(tab, "other.json", "Nothing imported")
     assert captions(tab) == {1: "ohwx a beach", 2: "A dog."}
 
 

@@ -25,7 +25,7 @@ from decap.files.records import Record
 from decap.images import cache
 from decap.pipeline.summary import Summary
 from decap.result import FAILED, Result
-from decap.review import fates, outputs, reviewing, show, write_back
+from decap.review import fates, outputs, reviewing, show, write_back, written
 from decap.review.fates import Fate
 from decap.rows import BATCH, KEYS, OPTIONS, Job, Outcome, Runner
 
@@ -219,9 +219,10 @@ def _write_back(args: Namespace, rows: list[Record], paths: dict[Any, Path], dec
     dropped = {number for number, (fate, _) in enumerate(decided) if fate == Fate.DROPPED}
     needed = {paths.get(row.image_id) for number, row in enumerate(rows) if number not in dropped}
     without = set(paths.values()) - needed
-    write_back.write_back(
-        args.input, args.write_back, changes, args.image_column, args.caption_column, dropped, without
-    )
+    with written.noting(args.input, args.write_back, rows, changes):
+        write_back.write_back(
+            args.input, args.write_back, changes, args.image_column, args.caption_column, dropped, without
+        )
 
     warn(f"wrote {args.write_back}, with {len(changes)} new {'caption' if len(changes) == 1 else 'captions'}")
     for line in fates.about(Counter(fate for fate, _ in decided), args.drop_above):

@@ -35,6 +35,7 @@ def sample_arguments() -> Namespace:
     add("--caption-column", metavar="NAME", help="the column or key that holds the caption")
     add("--skip-existing", action="store_true", help="only write the captions that are missing")
     add("--reviewed", metavar="FILE", type=Path, help="take the captions from the page's export")
+    add("--other-data-set", action="store_true", help="take that export though it is of a moved or another data set")
     add("--write-back", metavar="PATH", type=Path, help="write the input again, with its new captions")
     add("--drop-above", metavar="P", type=float, help="leave rows more suspect out of --write-back")
     add("--cache-dir", metavar="DIR", type=Path, help="for what is embedded (default: your cache folder)")
@@ -52,6 +53,8 @@ def sample_arguments() -> Namespace:
             raise InputError(f"--{name.replace('_', '-')} needs --input, which takes a folder of photos too")
     if args.reviewed and (args.json or args.trace or args.html):
         raise InputError("--reviewed runs no model, so it has nothing for --json, --trace or --html")
+    if args.other_data_set and not args.reviewed:
+        raise InputError("--other-data-set needs --reviewed, to name the export")
     if args.reviewed and not (args.write_back or args.output):
         raise InputError("--reviewed needs --write-back or --output, to say where the captions go")
     if args.samples > 1 and (args.input or args.output or args.html):

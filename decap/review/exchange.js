@@ -4,7 +4,7 @@
 const WITHDRAWN = "-";
 
 let exportsMade = 0;
-let offers = []; // [{from, found}]: decisions of other reviews, as {row: record}
+let offers = []; // [{about, found}]: decisions that wait to be asked for, as [row, record]
 
 // Export
 
@@ -75,6 +75,22 @@ function mayFit(record, row) {
   return fitsPrefix(record, row) && (!hasOnlyItsName || record.isOurs);
 }
 
+/** Whether a record would replace a caption that no write-back put there, and that was never decided against. */
+function isOverruled([row, record]) {
+  const [shown, decided] = record.identity?.captions ?? []; // one that legacy.js has put together has none
+  const seen = record.caption === null ? [decided] : [shown, decided, record.known[0]];
+  return !row.ours && !seen.includes(row.fingerprint);
+}
+
+/** Take out of `found` what would undo the user's own change of a caption, and offer it apart. */
+function setAsideOverruled(found) {
+  const overruled = [...found].filter(isOverruled);
+  for (const [row] of overruled) found.delete(row);
+  const decided = overruled.map(([row, record]) => [row, { ...record, caption: record.caption ?? record.first ?? null }]);
+  offers.push({ about: "from before the captions were changed, which DECap has no note of having done", found: decided });
+  return overruled.length;
+}
+
 /** Take in a list of [row, record], as one step of Undo. */
 function adopt(found, isExported) {
   const step = found.map(([row, record]) => {
@@ -94,16 +110,20 @@ function adopt(found, isExported) {
 function findOffers(others) {
   const here = new Set(rows.flatMap(({ identity }) => [identity.photo, identity.image]));
   const isNear = ({ identity }) => here.has(identity.image) || (identity.photo && here.has(identity.photo));
-  offers = oldOffers(isNear);
+  const near = oldOffers(isNear);
   for (const [dataSet, records] of groupedBy((record) => record.dataSet, latestFirst(others.filter(isNear)))) {
     const from = `for “${localStorage.getItem(LABEL_KEY + dataSet) ?? "?"}”, a data set in another place`;
-    offers.push({ from, found: match(records, inOrder, mayFit) });
+    near.push({ from, found: match(records, inOrder, mayFit) });
+  }
+  for (const { from, found } of near) {
+    offers.push({ about: `on these photos and captions, made ${from}`, found });
+    setAsideOverruled(found);
   }
 }
 
 function drawOffers() {
   byId("offers").replaceChildren();
-  for (const { from, found } of offers) {
+  for (const { about, found } of offers) {
     const open = [...found].filter(([row, record]) => !row.decision && record.caption !== null);
     if (open.length === 0) continue;
     const take = () => {
@@ -113,7 +133,7 @@ function drawOffers() {
     };
     const example = open.find(([row, record]) => decisionFrom(record, row).caption !== row.original);
     byId("offers").append(element("p", {},
-      span("", `This browser has ${plural(open.length, "decision")} on these photos and captions, made ${from}.`,
+      span("", `This browser has ${plural(open.length, "decision")} ${about}.`,
         example && element("bdi", { className: "example" }, `Row ${example[0].row}: ${example[1].caption}`)),
       button(open.length === 1 ? "Take it" : "Take them", "", take)));
   }
@@ -160,12 +180,16 @@ function takeIn(records) {
   const skipped = records.filter((record) => !matched.has(record)).map(({ entry }) => `row ${entry.row} (${entry.image})`);
   if (skipped.length && found.size === 0) throw new Error("none of its decisions is about these photos and captions");
 
-  const taken = [...found].filter(([row, record]) => !isTyped(row) || record.known.includes(listedAs(row)));
   const isOurs = records.every((record) => record.isOurs);
+  const question = "This export is of another data set, or of this one before it was moved. Import it all the same?";
+  if (!isOurs && !confirm(question)) throw new Error("it is of another data set");
+
+  const overruled = setAsideOverruled(found);
+  const taken = [...found].filter(([row, record]) => !isTyped(row) || record.known.includes(listedAs(row)));
   adopt(taken, isOurs);
 
   const said = [`Imported ${plural(taken.length, "decision")}.`];
-  if (!isOurs) said.push("They were made for a data set in another place. Undo takes them out again.");
+  if (overruled) said.push(`Left out ${plural(overruled, "row")} whose caption was changed since: see the top of the page.`);
   if (found.size > taken.length) said.push(`Kept ${plural(found.size - taken.length, "caption")} that you typed here.`);
   const more = skipped.length > 5 ? ` and ${count(skipped.length - 5)} more` : "";
   if (skipped.length) said.push(`Skipped, as no row here matches: ${skipped.slice(0, 5).join(", ")}${more}.`);

@@ -19,15 +19,19 @@ from typing import NamedTuple
 class Source:
     """The data set that rows come from."""
 
-    name: str = ""  # for the page's title and the export's file
+    name: str = ""  # of its file or folder, with any --caption-column
     path: str = ""
     data_set: str = ""  # see `data_set_of`
     prefix: str = ""  # that new captions start with
 
+    def title(self) -> str:
+        """As in: v1/captions.csv #5d1b07. A person knows it by the folder, and the tag differs where that doesn't."""
+        return self.name and f"{Path(self.path).parent.name}/{self.name} #{self.data_set[:6]}"
+
     def export_name(self) -> str:
-        """Of plain characters, since a browser would change others and the page's command would miss the file."""
-        plain = "-".join(re.findall(r"\w+", self.name))[:60]
-        return f"{plain}.decisions.json" if plain else "decisions.json"
+        """As in: v1-captions-csv.5d1b07.decisions.json."""
+        name = plain_name(f"{Path(self.path).parent.name[:24]} {self.name}")
+        return f"{name}.{self.data_set[:6]}.decisions.json".lstrip(".")
 
 
 class Identity(NamedTuple):
@@ -54,6 +58,11 @@ _FOR_THE_REST = [(slice(None), True), (slice(None), False)]
 def data_set_of(*paths: Path) -> str:
     """A data set is known by where it is: two can have the same name, photos and captions."""
     return hashlib.sha256(b"\0".join(os.fsencode(os.path.realpath(path)) for path in paths)).hexdigest()[:12]
+
+
+def plain_name(name: str) -> str:
+    """Of plain characters, since a browser would change others and the page's command would miss the file."""
+    return "-".join(re.findall(r"\w+", name))[:60]
 
 
 def content_of(photo: Path | bytes | None) -> str | None:

@@ -6,6 +6,7 @@
 //   before                    the original as parts: word n is part 2n - 1. The first `fixed` words are a prefix
 //   suggestion, proposal      the caption with the sure edits, or a new one; and that with the less sure edits too
 //   applied                   whether the run that made the page has written the suggestion into the input
+//   ours                      whether an earlier write-back put the original there
 //   edits, doubts, patches    see choices.js
 //   passes                    [[number, words, [[op, at, word]]]]
 
@@ -202,7 +203,8 @@ function reload() {
 }
 
 function drawFrame() {
-  document.title = byId("title").textContent = data.name ? `${data.name} – DECap review` : "DECap review";
+  if (data.title) document.title = `${data.title} – DECap review`;
+  byId("title").textContent = data.title || document.title;
   document.body.classList.toggle("read-only", data.readOnly);
   byId("about").append(...data.summary.map((line) => element("p", {}, line)));
   byId("status").add(new Option("Any status", ""));

@@ -47,6 +47,7 @@ class Entry:
     prefix: str = ""  # a fixed trigger word at the front of the caption; the result's positions count its words too
     column: str = ""
     applied: bool = False  # the same run writes the result's caption into the input
+    ours: bool = False  # an earlier write-back put `original` there
 
 
 def write(
@@ -95,8 +96,7 @@ def write(
 
 def _about(source: Source) -> dict[str, Any]:
     return {
-        "name": source.name,
-        "label": "/".join(Path(source.path).parts[-2:]),  # for other data sets' pages, which offer its decisions
+        "title": source.title(),
         "dataSet": source.data_set,
         "file": source.export_name(),
         "place": identity.fingerprint(source.path),  # how release 0.3 noted the data set
@@ -127,6 +127,8 @@ def _row(entry: Entry) -> dict[str, Any]:
     status = _status(entry)
     row: dict[str, Any] = {"row": entry.row, "image": entry.image, "column": entry.column, "status": status}
     row["before"] = text.WORD.split(entry.original)
+    if entry.ours:
+        row["ours"] = True
     result = entry.result
     if result is None or status == FAILED:
         return row | {"problem": entry.problem or (result and result.problem)}

@@ -19,16 +19,15 @@ from decap.files.records import Record, find_photos
 from decap.migrations import reviews
 from decap.migrations.reading import OldRow, rows_as_in_0_2
 from decap.result import CHANGED, KEPT, Result
-from decap.review import decisions, page
+from decap.review import decisions, page, written
 from decap.review.fates import Fate, fate_of
 from decap.review.identity import Source, data_set_of
 from decap.rows import Outcome, failed
 
 
 def from_decisions(args: Namespace, rows: list[Record]) -> Generator[Outcome, None, None]:
-    captions = decisions.read(
-        args.reviewed, rows, _source(args), partial(_photos, args, rows), partial(_old_rows, args)
-    )
+    photos, old_rows = partial(_photos, args, rows), partial(_old_rows, args)
+    captions = decisions.read(args.reviewed, rows, _source(args), photos, old_rows, args.other_data_set)
     for index, row in enumerate(rows):
         caption = captions.get(index, row.given)
         status = KEPT if caption == row.given else CHANGED
@@ -56,11 +55,12 @@ def _old_rows(args: Namespace) -> list[OldRow]:
 
 def write_page(args: Namespace, outcomes: list[Outcome], holds: Iterable[Path] = ()) -> None:
     in_place = bool(args.write_back) and same(args.write_back, args.input)
+    ours = written.ours(args.input, [outcome.row for outcome in outcomes]) if args.input else set()
     entries = []
-    for outcome in outcomes:
+    for index, outcome in enumerate(outcomes):
         row, result = outcome.row, outcome.result
         entry = page.Entry(outcome.number, str(row.image_id), row.given, outcome.photo, result, result.problem or "")
-        entry.prefix, entry.column = outcome.prefix.strip(), row.column
+        entry.prefix, entry.column, entry.ours = outcome.prefix.strip(), row.column, index in ours
         entry.applied = in_place and fate_of(row.given, result, prefix=args.prefix) == Fate.CHANGES
         entries.append(entry)
     source = _source(args)

@@ -59,6 +59,8 @@ function decisionFrom({ caption, typed, known }, row) {
 function load() {
   const records = storedKeys().filter((key) => key.startsWith(KEY)).flatMap((key) => parsed(key));
   const found = match(latestFirst(records.filter((record) => record.dataSet === data.dataSet)), inOrder, fitsPrefix);
+  offers = [];
+  setAsideOverruled(found);
   for (const row of rows) {
     if (unsaved.has(row)) continue;
     row.record = found.get(row);
@@ -84,6 +86,7 @@ function set(row, decision) {
     prefix: FROM_SCRATCH.includes(row.status) ? data.prefix : (old?.prefix ?? ""),
     photo: row.photo ?? old?.photo ?? null,
   };
+  if (!decision && !row.ours && row.record.first !== null) row.record.first = row.held; // the user's own caption stays
   unsaved.add(row);
 }
 
@@ -115,7 +118,7 @@ function save() {
   }
   const outdated = new Set();
   try {
-    if (unsaved.size) localStorage.setItem(LABEL_KEY + data.dataSet, data.label);
+    if (unsaved.size) localStorage.setItem(LABEL_KEY + data.dataSet, data.title);
     for (const row of unsaved) {
       localStorage.setItem(keyOf(row), storedValue(row));
       if (row.storedAs && row.storedAs !== keyOf(row)) outdated.add(row.storedAs);
