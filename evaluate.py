@@ -14,11 +14,10 @@ import json
 import math
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import chain
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +25,75 @@ import data
 from data import InputError
 from noise import common_length
 
-LONGEST_NGRAM = 4
+Words = list[str]
+ORDERS = 1, 2, 3, 4  # the n of the n-grams
+
+
+# The metrics
+
+
+def ngrams(words: Words, n: int) -> Counter:
+    return Counter(tuple(words[i : i + n]) for i in range(len(words) - n + 1))
+
+
+def bleu(candidates: list[Words], references: list[list[Words]]) -> list[float]:
+    """BLEU-1 to 4 (Papineni et al., 2002). BLEU-n is the geometric mean of the precisions of 1- to n-grams."""
+    precisions = []
+    for n in ORDERS:
+        right = guessed = 0  # pooled over all items
+        for candidate, many in zip(candidates, references, strict=True):
+            allowed = [ngrams(reference, n) for reference in many]
+            for gram, times in ngrams(candidate, n).items():
+                right += min(times, max(each[gram] for each in allowed))  # at most as often as one reference has it
+                guessed += times
+        precisions.append((right + 1e-15) / (guessed + 1e-9))  # the two small terms are pycocoevalcap's
+
+    # Saying little makes precision easy, so the candidates should be as long as the references closest in length.
+    written = expected = 0
+    for candidate, many in zip(candidates, references, strict=True):
+        written += len(candidate)
+        expected += min(sorted(map(len, many)), key=lambda length: abs(length - len(candidate)))
+    brevity_penalty = 1.0 if written >= expected else math.exp(1 - expected / (written + 1e-15))
+    return [brevity_penalty * math.prod(precisions[:n]) ** (1 / n) for n in ORDERS]
+
+
+def rouge_l(candidate: Words, references: list[Words], beta: float = 1.2) -> float:
+    """ROUGE-L (Lin, 2004) of one item: an F-measure of the longest common subsequence."""
+    precision = recall = 0.0  # each is the best over the references, by itself
+    for reference in references:
+        common = common_length(candidate, reference)
+        if common:
+            precision = max(precision, common / len(candidate))
+            recall = max(recall, common / len(reference))
+    if not precision:
+        return 0.0
+    return (1 + beta**2) * precision * recall / (recall + beta**2 * precision)
+
+
+def cider(candidates: list[Words], references: list[list[Words]], sigma: float = 6.0) -> np.ndarray:
+    """CIDEr-D (Vedantam et al., 2015) of each item: how like its references the candidate is, in rare n-grams."""
+    scores = np.zeros(len(candidates))
+    for n in ORDERS:
+        counted = [[ngrams(reference, n) for reference in many] for many in references]
+        frequency = Counter(gram for many in counted for gram in set().union(*many))  # the items that have each n-gram
+        for i, candidate in enumerate(candidates):
+            ours = tf_idf(ngrams(candidate, n), frequency, len(candidates))
+            for reference, counts in zip(references[i], counted[i], strict=True):
+                theirs = tf_idf(counts, frequency, len(candidates))
+                length_penalty = math.exp(-((len(candidate) - len(reference)) ** 2) / (2 * sigma**2))
+                scores[i] += length_penalty * clipped_cosine(ours, theirs) / len(references[i])
+    return 10 * scores / len(ORDERS)
+
+
+def tf_idf(counts: Counter, frequency: Counter, items: int) -> dict[tuple, float]:
+    """An n-gram weighs less, the more items have it in their references."""
+    return {gram: times * math.log(items / frequency.get(gram, 1)) for gram, times in counts.items()}
+
+
+def clipped_cosine(ours: dict[tuple, float], theirs: dict[tuple, float]) -> float:
+    """Our weight is clipped to the reference's, so saying a good word twice gains nothing."""
+    dot = sum(min(weight, theirs[gram]) * theirs[gram] for gram, weight in ours.items() if gram in theirs)
+    return dot / (math.hypot(*ours.values()) * math.hypot(*theirs.values())) if dot else 0.0
 
 
 def score(predictions: Sequence[str], references: Sequence[Sequence[str]]) -> dict[str, float]:
@@ -37,17 +104,15 @@ def score(predictions: Sequence[str], references: Sequence[Sequence[str]]) -> di
 def scores_by_item(predictions: Sequence[str], references: Sequence[Sequence[str]]) -> tuple[dict, dict]:
     """The scores of the whole, and each item's for the two metrics that are means over items."""
     if len(predictions) < 2:
-        cause = "CIDEr weighs words by their rarity across items, so it needs two or more"
-        raise InputError(f"{len(predictions)} item to score: {cause}")
+        raise InputError(f"{len(predictions)} item: CIDEr weighs words by their rarity, so it needs two or more")
     if len(references) != len(predictions) or not all(references):
         raise ValueError("each prediction needs its own list of one reference or more")
-    corpus = Corpus(predictions, references)
-    rouge = list(map(rouge_l, corpus.candidates, corpus.references))
-    by_item = {"ROUGE_L": 100 * np.array(rouge), "CIDEr": 100 * cider(corpus)}
-    whole = {f"Bleu_{n}": 100 * bleu(corpus, n) for n in (1, 2, 3, 4)}
-    for name, values in by_item.items():
-        whole[name] = float(values.mean())
-    return whole, by_item
+    candidates = [tokenize(caption) for caption in predictions]
+    truths = [list(map(tokenize, many)) for many in references]
+    rouge = np.array(list(map(rouge_l, candidates, truths)))
+    by_item = {"ROUGE_L": 100 * rouge, "CIDEr": 100 * cider(candidates, truths)}
+    whole = {f"Bleu_{n}": 100 * value for n, value in enumerate(bleu(candidates, truths), 1)}
+    return whole | {name: float(values.mean()) for name, values in by_item.items()}, by_item
 
 
 def interval(values: np.ndarray, photos: Sequence[int | str]) -> tuple[float, float]:
@@ -66,150 +131,6 @@ def interval(values: np.ndarray, photos: Sequence[int | str]) -> tuple[float, fl
 def distinct(samples: Sequence[Sequence[str]]) -> float:
     """The percentage of an item's samples that differ from each other, on average. A sample has one of each item."""
     return 100 * float(np.mean([len(set(captions)) / len(captions) for captions in zip(*samples, strict=True)]))
-
-
-# The metrics
-
-
-def bleu(corpus: "Corpus", n: int = LONGEST_NGRAM) -> float:
-    """BLEU-n (Papineni et al., 2002): the geometric mean of the precisions of 1- to n-grams, pooled over all items."""
-    product = 1.0
-    for ngrams in corpus.ngrams[:n]:
-        # A candidate's n-gram is right at most as often as any one reference has it.
-        guessed = ngrams.candidates.times
-        allowed = np.zeros_like(guessed)
-        np.maximum.at(allowed, ngrams.in_candidate, ngrams.references.times[ngrams.in_reference])
-        right = np.minimum(guessed, allowed)
-        product *= (right.sum() + 1e-15) / (guessed.sum() + 1e-9)  # the two small terms are pycocoevalcap's
-    return float(_brevity_penalty(corpus) * product ** (1 / n))
-
-
-def _brevity_penalty(corpus: "Corpus") -> float:
-    """Below 1 where the candidates are shorter, in all, than the references closest to them in length."""
-    written = corpus.candidate_lengths.sum()
-    gaps = abs(corpus.reference_lengths - corpus.candidate_lengths[corpus.item_of])
-    order = np.lexsort((corpus.reference_lengths, gaps, corpus.item_of))  # by item; then the closest; then the shorter
-    _, firsts = np.unique(corpus.item_of[order], return_index=True)
-    expected = corpus.reference_lengths[order[firsts]].sum()
-    if written >= expected:
-        return 1.0
-    return math.exp(1 - expected / (written + 1e-15))
-
-
-def rouge_l(candidate: list[str], references: list[list[str]], beta: float = 1.2) -> float:
-    """ROUGE-L (Lin, 2004) of one item: an F-measure of the longest common subsequence."""
-    precision = recall = 0.0  # each is the best over the references, by itself
-    for reference in references:
-        common = common_length(candidate, reference)
-        if common:
-            precision = max(precision, common / len(candidate))
-            recall = max(recall, common / len(reference))
-    if not precision:
-        return 0.0
-    return (1 + beta**2) * precision * recall / (recall + beta**2 * precision)
-
-
-def cider(corpus: "Corpus", sigma: float = 6.0) -> np.ndarray:
-    """CIDEr-D (Vedantam et al., 2015) of each item: how like its references the candidate is, in rare n-grams."""
-    item_of = corpus.item_of
-    similarity = np.zeros(len(item_of))  # of each reference to its candidate
-    for ngrams in corpus.ngrams:
-        similarity += _cosines(corpus, ngrams) / LONGEST_NGRAM
-    gaps = corpus.reference_lengths - corpus.candidate_lengths[item_of]
-    similarity *= np.exp(-(gaps**2) / (2 * sigma**2))
-    return 10 * np.bincount(item_of, similarity) / np.bincount(item_of)  # the mean over an item's references
-
-
-def _cosines(corpus: "Corpus", ngrams: "_Ngrams") -> np.ndarray:
-    """Between each reference and its candidate, as vectors of TF-IDF weights."""
-    candidates, references = ngrams.candidates, ngrams.references
-    items, item_of = len(corpus.candidates), corpus.item_of
-
-    # An n-gram weighs less, the more items have it in their references.
-    holders = _tally(item_of[references.sentence], references.gram, ngrams.kinds)
-    frequency = np.bincount(holders.gram, minlength=ngrams.kinds)
-    rarity = np.log(items / np.maximum(frequency, 1))
-    candidate_weights = candidates.times * rarity[candidates.gram]
-    reference_weights = references.times * rarity[references.gram]
-
-    # The candidate's weight is clipped to the reference's, so saying a good word twice gains nothing.
-    ours = candidate_weights[ngrams.in_candidate]
-    theirs = reference_weights[ngrams.in_reference]
-    dots = np.bincount(references.sentence[ngrams.in_reference], np.minimum(ours, theirs) * theirs, len(item_of))
-
-    candidate_norms = np.sqrt(np.bincount(candidates.sentence, candidate_weights**2, items))
-    reference_norms = np.sqrt(np.bincount(references.sentence, reference_weights**2, len(item_of)))
-    return dots / np.maximum(candidate_norms[item_of] * reference_norms, 1e-30)
-
-
-# The count of n-grams that BLEU and CIDEr share. It is in arrays, as a Counter for each sentence is too slow.
-
-
-class _Counts(NamedTuple):
-    """A table, as its three columns: this sentence has this n-gram so many times. Both go by numbers."""
-
-    sentence: np.ndarray
-    gram: np.ndarray
-    times: np.ndarray
-
-
-class _Ngrams(NamedTuple):
-    """The n-grams of one length."""
-
-    candidates: _Counts
-    references: _Counts
-    kinds: int  # the n-grams' numbers are below this
-    # Wherever a reference has an n-gram of its own candidate: the row in each of the two tables.
-    in_candidate: np.ndarray
-    in_reference: np.ndarray
-
-
-class Corpus:
-    """The items to score, as tokens, with their n-grams counted. Each item needs one reference or more."""
-
-    def __init__(self, candidates: Sequence[str], references: Sequence[Sequence[str]]) -> None:
-        self.candidates = [tokenize(caption) for caption in candidates]
-        self.references = [list(map(tokenize, many)) for many in references]
-        all_references = list(chain.from_iterable(self.references))
-        self.item_of = np.repeat(np.arange(len(candidates)), list(map(len, references)))  # of each reference
-        self.candidate_lengths = np.array(list(map(len, self.candidates)))
-        self.reference_lengths = np.array(list(map(len, all_references)))
-        self.ngrams = [self._count(*found) for found in _occurrences(self.candidates + all_references)]
-
-    def _count(self, sentence: np.ndarray, gram: np.ndarray, kinds: int) -> _Ngrams:
-        items = len(self.candidates)
-        ours = sentence < items  # the candidates come first
-        candidates = _tally(sentence[ours], gram[ours], kinds)
-        references = _tally(sentence[~ours] - items, gram[~ours], kinds)
-
-        offered = candidates.sentence * kinds + candidates.gram  # sorted
-        wanted = self.item_of[references.sentence] * kinds + references.gram
-        row = np.searchsorted(offered, wanted)
-        shared = np.append(offered, -1)[row] == wanted  # `row` may be one past the end
-        return _Ngrams(candidates, references, kinds, row[shared], np.flatnonzero(shared))
-
-
-def _tally(sentence: np.ndarray, gram: np.ndarray, kinds: int) -> _Counts:
-    """How many times each (sentence, gram) occurs, in sorted order. The pair is packed into one number to sort it."""
-    pairs, times = np.unique(sentence * kinds + gram, return_counts=True)
-    return _Counts(pairs // kinds, pairs % kinds, times)
-
-
-def _occurrences(sentences: list[list[str]]) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
-    """For n = 1, 2 ...: the sentence and the number of every n-gram in the text, and a bound on those numbers."""
-    text = list(chain.from_iterable(sentences))
-    numbers = {word: i for i, word in enumerate(dict.fromkeys(text))}
-    word = np.array([numbers[each] for each in text], np.int64)
-    sentence = np.repeat(np.arange(len(sentences)), list(map(len, sentences)))  # of each word
-    yield sentence, word, len(numbers) + 1
-
-    gram = word  # the number of the n-gram that starts at each word
-    for n in range(2, LONGEST_NGRAM + 1):
-        # An n-gram is a shorter one and the next word.
-        distinct, gram = np.unique(gram[:-1] * len(numbers) + word[n - 1 :], return_inverse=True)
-        first, last = sentence[: len(gram)], sentence[n - 1 :]
-        within = first == last  # it doesn't run on into the next sentence
-        yield first[within], gram[within], len(distinct) + 1
 
 
 # Tokens: the Penn Treebank's, as far as captions need them. What no branch matches is punctuation, and is dropped.

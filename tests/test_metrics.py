@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 import evaluate
-from evaluate import Corpus, bleu, cider, rouge_l, tokenize
+from evaluate import bleu, cider, rouge_l, tokenize
 from experiments import extra_metrics
 
 # Among them: words said too often, an exact copy, short ones, a tie in length, no match, and an empty one.
@@ -36,8 +36,8 @@ ROUGE_L = [0.910448, 0.357771, 1.0, 0.458647, 0.739394, 0.637631, 0.0, 0.0, 1.0]
 CIDER = [2.585733, 1.620931, 10.0, 1.141252, 3.637137, 2.656752, 0.0, 0.0, 2.286114]
 
 
-def corpus_of(items):
-    return Corpus(*zip(*items))
+def tokenized(items):
+    return [tokenize(said) for said, _ in items], [list(map(tokenize, many)) for _, many in items]
 
 
 @pytest.mark.parametrize(
@@ -49,22 +49,20 @@ def corpus_of(items):
     ],
 )
 def test_bleu(chosen, expected):
-    corpus = corpus_of([ITEMS[i] for i in chosen])
-    assert [bleu(corpus, n) for n in (1, 2, 3, 4)] == pytest.approx(expected, abs=1e-6)
+    assert bleu(*tokenized([ITEMS[i] for i in chosen])) == pytest.approx(expected, abs=1e-6)
 
 
 def test_bleus_brevity_penalty_goes_by_the_closest_reference_not_the_shortest():
-    corpus = Corpus(["a white horse eats hay"], [["a horse", "a white horse eats some hay"]])
-    assert [bleu(corpus, n) for n in (1, 2, 3, 4)] == pytest.approx([0.818731, 0.709042, 0.649827, 0.57893], abs=1e-6)
+    item = "a white horse eats hay", ["a horse", "a white horse eats some hay"]
+    assert bleu(*tokenized([item])) == pytest.approx([0.818731, 0.709042, 0.649827, 0.57893], abs=1e-6)
 
 
 def test_rouge_l():
-    corpus = corpus_of(ITEMS)
-    assert list(map(rouge_l, corpus.candidates, corpus.references)) == pytest.approx(ROUGE_L, abs=1e-6)
+    assert list(map(rouge_l, *tokenized(ITEMS))) == pytest.approx(ROUGE_L, abs=1e-6)
 
 
 def test_cider():
-    assert cider(corpus_of(ITEMS)).tolist() == pytest.approx(CIDER, abs=1e-6)
+    assert cider(*tokenized(ITEMS)).tolist() == pytest.approx(CIDER, abs=1e-6)
 
 
 def test_the_six_scores_are_those_times_100():
