@@ -553,13 +553,12 @@ def atomic(path: Path) -> Iterator[Path]:
 @contextmanager
 def private(sources: Iterable[Path], *outputs: Path) -> Iterator[None]:
     """Unless everyone may read all the sources, the outputs and any other file made within are their owner's alone."""
-    closed = 0
-    for source in sources:
-        for path in source.resolve(), *source.resolve().parents:
-            is_above_all = outputs and all(path in output.resolve().parents for output in outputs)  # it closes them too
-            everyone = 0o011 if path.is_dir() else 0o044
-            if path.exists() and not is_above_all and path.stat().st_mode & everyone != everyone:
-                closed = 0o077
+    closed, above = 0, [set(output.resolve().parents) for output in outputs]
+    for path in {path for source in map(Path.resolve, sources) for path in (source, *source.parents)}:
+        is_above_all = outputs and all(path in folders for folders in above)  # it closes them too
+        everyone = 0o011 if path.is_dir() else 0o044
+        if path.exists() and not is_above_all and path.stat().st_mode & everyone != everyone:
+            closed = 0o077
     for output in outputs:
         if closed and output.is_file():
             output.chmod(output.stat().st_mode & ~closed)

@@ -16,7 +16,7 @@ from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from decap.cli import InputError, printable
-from decap.files.guards import atomic
+from decap.files.guards import private_file
 from decap.images.photos import open_photo
 from decap.result import Result
 from noise import DELETE, INSERT, KEEP, REPLACE, Edit, apply
@@ -43,7 +43,7 @@ def check_format(path: Path) -> None:
 
 def save(figure: Figure, path: Path, holds: Sequence[Path] = ()) -> None:
     """In the format that the name's ending says."""
-    with atomic(path, holds) as part:
+    with private_file(path, holds) as part:
         figure.savefig(part, format=path.suffix[1:].lower())
 
 

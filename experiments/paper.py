@@ -21,11 +21,11 @@ import torch
 import data
 import evaluate
 import sample
-from data import words
+from data import atomic, photo_key, words
 from decap import cli, dataset, pictures
 from decap.files import pairing
-from decap.files.guards import atomic, make_way
-from decap.files.records import Record, find_photos, photo_key, read
+from decap.files.guards import make_way
+from decap.files.records import Record, find_photos, read
 from experiments import extra_metrics
 from noise import Noise, common_length, ratio
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from data import atomic
 from decap.cli import ROOT, InputError, is_missing
-from decap.files.guards import atomic, check_outputs
+from decap.files.guards import check_outputs
 from decap.files.sheets import guard
 
 

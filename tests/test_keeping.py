@@ -102,12 +102,11 @@ def test_backups_and_new_sidecars_are_as_private_as_their_sources(run, usual_uma
 
 
 @pytest.mark.skipif(os.geteuid(), reason="only root can give a file to any group")
-def test_a_group_reads_an_output_only_if_it_is_the_group_that_reads_the_source(run, usual_umask):
+def test_a_groups_file_stays_that_groups_and_no_other_reads_its_output(run, usual_umask):
     os.chmod("in.csv", 0o640)
-    run("--input in.csv --output ours.csv")
     os.chown("in.csv", 1234, 1234)
     run("--input in.csv --output theirs.csv --write-back in.csv")
-    assert (mode("ours.csv"), mode("theirs.csv"), mode("in.csv")) == (0o640, 0o600, 0o640)
+    assert (mode("theirs.csv"), mode("in.csv")) == (0o600, 0o640)
     assert (os.stat("in.csv").st_uid, os.stat("in.csv").st_gid) == (1234, 1234)
 
 

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from data import photo_key
 from decap.cli import InputError, is_missing
 from decap.files.photo_ids import photos_in
-from decap.files.records import Record, files_read, find_photos, photo_key, read, read_texts
+from decap.files.records import Record, files_read, find_photos, read, read_texts
 
 PAIRS = [("1.jpg", "A café, at night"), ("2.jpg", '"Stop" says a sign')]
 

@@ -483,7 +483,7 @@ def test_a_copied_or_moved_photo_is_not_embedded_again(pixels, paths, tmp_path):
 
 def test_a_photo_is_read_again_only_once_it_has_changed(pixels, paths, settled, tmp_path, monkeypatch):
     vision.cached(pixels, paths, tmp_path)
-    read = calls_to(monkeypatch, cache, "digest")
+    read = calls_to(monkeypatch, cache, "file_sha256")
     Image.new("RGB", (9, 9), "yellow").save(paths[1])
     assert are_live(vision.cached(pixels, paths, tmp_path), pixels, paths) and read == [paths[1]]
 

@@ -5,6 +5,7 @@ import csv
 import io
 import json
 import os
+import struct
 import tempfile
 from pathlib import Path
 
@@ -293,6 +294,18 @@ def test_an_earlier_backup_is_never_overwritten(make, tmp_path):
         write_back(path, path, {0: caption})
     assert contents(tmp_path) == {"x.csv": b"a.jpg,three", "x.csv.bak": b"a.jpg,one", "x.csv.bak2": b"a.jpg,two"}
     assert path.stat().st_mode & 0o777 == 0o640
+
+
+def test_in_place_a_file_keeps_its_acl_and_its_backup_is_not_opened_to_the_group(make, tmp_path):
+    path, name, nobody = make("x.csv", "a.jpg,one"), "system.posix_acl_access", 2**32 - 1
+    entries = (1, 6, nobody), (2, 6, 1234), (4, 0, nobody), (16, 6, nobody), (32, 0, nobody)  # user:1234:rw, group::---
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)
+    try:
+        os.setxattr(path, name, acl)
+    except (OSError, AttributeError):
+        pytest.skip("this file system has no ACLs")
+    assert edited(path, {0: "two"}) == "a.jpg,two" and os.getxattr(path, name) == acl
+    assert (tmp_path / "x.csv.bak").stat().st_mode & 0o777 == 0o600
 
 
 def test_a_private_data_set_stays_private_under_a_new_name(make, tmp_path):

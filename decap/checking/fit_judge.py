@@ -20,12 +20,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from data import photo_key
 from decap import cli, dataset
 from decap.checking.cases import ANY, Case, cases_of
 from decap.checking.clues import Witness
 from decap.checking.judge import Weights, photo_clues, score
 from decap.cli import InputError, chunks, warn
-from decap.files.records import photo_key, read
+from decap.files.records import read
 from decap.images.vision import Backbone
 from decap.recipe import corpus
 from decap.recipe.evidence import Embed

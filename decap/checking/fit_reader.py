@@ -16,6 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
+from data import atomic
 from decap import cli
 from decap.checking import vlm
 from decap.checking.clues import places_to_weigh
@@ -24,7 +25,7 @@ from decap.checking.reader import LAYERS, OPS, Head, inputs_of
 from decap.checking.twins import Swaps, Twin, planted
 from decap.english.claims import marks
 from decap.english.text import words
-from decap.files.guards import atomic
+from decap.files.guards import private_file
 from decap.files.records import find_photos, read
 from decap.images import cache
 from model import best_device
@@ -72,7 +73,7 @@ def examples_of(network: vlm.Vlm, photo: Path, texts: list[Labelled], cache_dir:
             inputs += [inputs_of(reading, passage.spans[at]) for at in labels]
             ops += map(OPS.index, labels.values())
         file.parent.mkdir(exist_ok=True)
-        with atomic(file, holds=[photo]) as part:
+        with private_file(file, [photo]) as part:
             torch.save([torch.stack(inputs).half(), torch.tensor(ops)], part)
     return Examples(*torch.load(file, weights_only=True))
 

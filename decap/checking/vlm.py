@@ -19,7 +19,7 @@ from torch import Tensor
 
 from decap.checking import int8, merging
 from decap.cli import InputError, chunks, warn
-from decap.files.guards import digest
+from decap.files.guards import file_sha256
 from decap.images.cache import remembered_digest
 from decap.images.photos import open_photo
 from decap.images.pinned import root_cause
@@ -256,4 +256,4 @@ def _download() -> Path:
 
 
 def _is_pinned(weights: Path) -> bool:
-    return remembered_digest(NAME, weights, lambda: digest(weights)) == SHA256
+    return remembered_digest(NAME, weights, lambda: file_sha256(weights)) == SHA256

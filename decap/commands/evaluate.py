@@ -12,7 +12,7 @@ import evaluate
 from decap import cli, dataset
 from decap.cli import InputError, some, warn
 from decap.english.text import lacks_spaces
-from decap.files.guards import atomic, check_outputs, make_way
+from decap.files.guards import check_outputs, make_way, private_file
 from decap.files.pairing import Item, items, pair
 from decap.files.records import Record, files_read, find_photos, read
 from decap.files.sheets import guard
@@ -155,10 +155,10 @@ def _from_task(args: argparse.Namespace) -> list[list[Item]]:
 def save(args: argparse.Namespace, scored: list[Item], by_item: dict[str, np.ndarray]) -> None:
     source = Path(args.predictions[0] if args.predictions else args.dataset)
     if args.save_predictions:
-        with make_way(args.save_predictions, source), atomic(args.save_predictions, _caption_files(args)) as part:
+        with make_way(args.save_predictions, source), private_file(args.save_predictions, _caption_files(args)) as part:
             _save_predictions(part, scored)
     if args.save_scores:
-        with make_way(args.save_scores, source), atomic(args.save_scores, _caption_files(args)) as part:
+        with make_way(args.save_scores, source), private_file(args.save_scores, _caption_files(args)) as part:
             _save_scores(part, scored, by_item)
 
 

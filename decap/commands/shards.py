@@ -137,7 +137,7 @@ def _conclude(args: Namespace, found: Found, worker: "Worker", totals: _Totals) 
     facts = totals.summary.as_json() | dict(shards=len(found.shards), broken=broken)
     facts |= dict(dropped=totals.fates[Fate.DROPPED], held_back=totals.fates[Fate.HELD_BACK])
     facts |= dict(not_downloaded=totals.not_downloaded)
-    with guards.atomic(args.output_dir / folders.SUMMARY, holds) as part:
+    with guards.private_file(args.output_dir / folders.SUMMARY, holds) as part:
         part.write_text(json.dumps(facts, indent=1) + "\n")
 
     lines = _about_shards(args, totals)

@@ -2,22 +2,21 @@
 
 1. No output takes the place of an input, a photo or another output: `check_outputs`.
 2. A file is replaced only if we made it, or once a copy of it is kept: `is_ours`, `make_way`.
-3. An output is whole, and as private as what it holds: `atomic`, `make_private`, `make_folder`.
+3. An output is whole, and as private as what it holds: `private_file`, `make_folder`.
 """
 
 import filecmp
 import hashlib
 import os
 import shutil
-import stat
-import tempfile
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 import platformdirs
 
-from decap.cli import InputError, warn
+from data import InputError, atomic, private, warn
 from decap.files.photo_ids import is_photo_name
 
 NOTES = platformdirs.user_cache_path("decap", appauthor=False) / "made"  # see `remember`
@@ -94,13 +93,13 @@ def remember(path: Path, source: Path | None = None) -> None:
     with suppress(OSError):
         NOTES.parent.mkdir(0o700, parents=True, exist_ok=True)
         NOTES.mkdir(0o700, exist_ok=True)
-        _note_of(path).write_text(_state(path, source))
+        (NOTES / _name_of(path)).write_text(_state(path, source))
 
 
 def is_ours(path: Path, source: Path | None = None) -> bool:
     """Whether we made this file from `source`, and nobody has changed it since."""
     try:
-        return _note_of(path).read_text() == _state(path, source)
+        return (NOTES / _name_of(path)).read_text() == _state(path, source)
     except (OSError, ValueError):
         return False
 
@@ -108,13 +107,9 @@ def is_ours(path: Path, source: Path | None = None) -> bool:
 def was_changed(path: Path) -> bool:
     """Whether we made a file of this name, and it now has other bytes."""
     try:
-        return not _note_of(path).read_text().startswith(digest(path))
+        return not (NOTES / _name_of(path)).read_text().startswith(file_sha256(path))
     except (OSError, ValueError):
         return False
-
-
-def _note_of(path: Path) -> Path:
-    return NOTES / _name_of(path)
 
 
 def _name_of(path: Path) -> str:
@@ -122,15 +117,18 @@ def _name_of(path: Path) -> str:
 
 
 def _state(path: Path, source: Path | None) -> str:
-    return f"{digest(path)} {_name_of(source) if source else ''}"
+    return f"{file_sha256(path)} {_name_of(source) if source else ''}"
 
 
-def digest(path: Path) -> str:
-    """The SHA-256 of a file's bytes."""
-    total = hashlib.sha256()
+def file_sha256(path: Path) -> str:
     with path.open("rb") as file:
-        while block := file.read(2**20):
-            total.update(block)
+        return stream_sha256(file)
+
+
+def stream_sha256(file: IO[bytes]) -> str:
+    total = hashlib.sha256()
+    while block := file.read(2**20):
+        total.update(block)
     return total.hexdigest()
 
 
@@ -162,7 +160,7 @@ def back_up(path: Path) -> Path:
         backup, last = path.with_name(f"{path.name}.bak{number}"), backup
     if last and last.is_file() and not same(last, path) and filecmp.cmp(last, path, shallow=False):
         return last
-    with atomic(backup, holds=[path]) as part:
+    with private_file(backup, [path]) as part:
         shutil.copyfile(path, part)
         os.utime(part, ns=(path.stat().st_atime_ns, path.stat().st_mtime_ns))
     return backup
@@ -172,89 +170,23 @@ def back_up(path: Path) -> Path:
 
 
 @contextmanager
-def atomic(path: Path, holds: Iterable[Path] = ()) -> Iterator[Path]:
-    """Yield a path to write to. It takes the place of `path` only once it is whole and on the disk.
-
-    A file keeps its mode and owners, and a new one follows the umask; but see `make_private` for what it `holds`.
-    """
-    part = None
-    try:
-        handle, name = tempfile.mkstemp(".part", f".{path.name[:40]}.", path.parent)
-        os.close(handle)
-        part = Path(name)
+def private_file(path: Path, holds: Iterable[Path]) -> Iterator[Path]:
+    """`data.atomic`, for a file that is as private as the files whose content it `holds`."""
+    with atomic(path) as part:
+        make_private(holds, part, path)  # it will take the mode of `path`
         yield part
-        with part.open("rb+") as file:
-            os.fsync(file.fileno())
-        mode = 0o666 & ~_umask()
-        if path.exists():
-            old = path.stat()
-            mode = stat.S_IMODE(old.st_mode)
-            with suppress(OSError, AttributeError):  # only root may give a file away, and Windows has no owners
-                os.chown(part, -1, old.st_gid)
-                os.chown(part, old.st_uid, -1)
-        part.chmod(mode & _allowed(part, holds))
-        part.replace(path)
-    except OSError as error:
-        raise InputError(f"{path}: not written ({error.strerror or error})") from error
-    finally:
-        if part:
-            part.unlink(missing_ok=True)
 
 
-def make_private(path: Path, holds: Iterable[Path]) -> None:
-    """Close a file or folder to those who can't read all the files that it `holds`, or can't enter their folders."""
-    mode = stat.S_IMODE(path.stat().st_mode)
-    narrowed = mode & _allowed(path, holds)
-    if narrowed != mode:
-        path.chmod(narrowed)
+def make_private(holds: Iterable[Path], *files: Path) -> None:
+    """For files that exist already. A pipe or a terminal is left as it is."""
+    with private(holds, *files):
+        pass
 
 
-def make_folder(path: Path, holds: Collection[Path] = ()) -> None:
+def make_folder(path: Path, holds: Iterable[Path]) -> None:
     """With any folders above it. Those that are new are as private as what they will hold."""
     try:
-        for folder in reversed([path, *path.parents]):
-            if not folder.is_dir():
-                folder.mkdir(exist_ok=True)
-                make_private(folder, holds)
+        with private(() if path.is_dir() else holds, path):
+            path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{path}: can't be made ({error.strerror})") from error
-
-
-@contextmanager
-def private_in(folder: Path, holds: Collection[Path]) -> Iterator[None]:
-    """Make the folder. Within, a new file is as private as what it `holds` from its first byte, whoever writes it."""
-    make_folder(folder, holds)
-    usual = os.umask(_umask() | 0o077 & ~_allowed(folder, holds))
-    try:
-        yield
-    finally:
-        os.umask(usual)
-
-
-def _allowed(output: Path, holds: Iterable[Path]) -> int:
-    """The bits of a mode that `output` may have."""
-    allowed, group = 0o7777, output.stat().st_gid
-    seen = set(Path(os.path.realpath(output)).parents)  # a folder above both closes both
-    for source in holds:
-        real = Path(os.path.realpath(source))
-        for each in real, *real.parents:
-            if each in seen:
-                break
-            seen.add(each)
-            with suppress(OSError):  # of a photo that is missing, nothing is held
-                allowed &= _open_to(each.stat(), group)
-    return allowed
-
-
-def _open_to(found: os.stat_result, group: int) -> int:
-    """The bits of those who may read this file, or enter this folder, for a file that belongs to `group`."""
-    need = stat.S_IXOTH if stat.S_ISDIR(found.st_mode) else stat.S_IROTH
-    others = found.st_mode & need
-    members = found.st_mode >> 3 & need if found.st_gid == group else others
-    return 0o7700 | (stat.S_IRWXG if members else 0) | (stat.S_IRWXO if others else 0)
-
-
-def _umask() -> int:
-    umask = os.umask(0o077)  # it can only be read by setting it
-    os.umask(umask)
-    return umask

@@ -33,7 +33,9 @@ Place = tuple[int | str, ...]
 
 
 @dataclass(slots=True)
-class Row:
+class Entry:
+    """A row as it stands in its file, before its cells have a meaning. It may hold several captions."""
+
     cells: dict[str, Any]
     line: int | None
     place: Place

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from decap.files.captions import Span
-from decap.files.headers import SPLIT_NAMES, Place, Row, columns, flagged
+from decap.files.headers import SPLIT_NAMES, Entry, Place, columns, flagged
 from decap.files.photo_ids import is_photo_name
 
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -137,7 +137,7 @@ class Document:
     def line(self, place: Place) -> int:
         return bisect_right(self._line_ends, self.span(place)[0]) + 1
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[Entry]:
         content = self.content
         if isinstance(content, list):  # COCO results, the EE files, metadata.jsonl, Label Studio
             return self._listed(())
@@ -167,31 +167,31 @@ class Document:
             return "annotations" in content or any(map(is_photo_name, content.values()))
         return bool(columns(tuple(content)).keys() - {"split"})
 
-    def _row(self, value: Any, place: Place, line: int | None) -> Row:
+    def _row(self, value: Any, place: Place, line: int | None) -> Entry:
         if isinstance(value, str) and not self.photos:
-            return Row({}, line, place, texts=[(place, value)])
+            return Entry({}, line, place, texts=[(place, value)])
         if not isinstance(value, dict):
-            return Row({}, line, place, problem='is not a row such as {"image": "a.jpg", "caption": "A dog."}')
+            return Entry({}, line, place, problem='is not a row such as {"image": "a.jpg", "caption": "A dog."}')
         if "data" in value and _is_task(value):
             return self._label_studio(value, place, line)
-        return Row(value, line, place)
+        return Entry(value, line, place)
 
-    def _listed(self, place: Place) -> Iterator[Row]:
+    def _listed(self, place: Place) -> Iterator[Entry]:
         has_lines = len(self._line_ends) > 1 or () in self._children
         for i, value in enumerate(self.value(place)):
             line = self.line((*place, i)) if has_lines else None
             if i in self._broken:
-                yield Row({}, line, (i,), problem=self._broken[i])
+                yield Entry({}, line, (i,), problem=self._broken[i])
             else:
                 yield self._row(value, (*place, i), line)
 
-    def _by_split(self, splits: list[str]) -> Iterator[Row]:
+    def _by_split(self, splits: list[str]) -> Iterator[Entry]:
         for split in splits:
             for row in self._listed((split,)):
                 row.cells = {"split": split} | row.cells
                 yield row
 
-    def _coco(self) -> Iterator[Row]:
+    def _coco(self) -> Iterator[Entry]:
         """COCO annotations, whose ids need not be in the file names."""
         names: dict[str, Any] = {}
         for i, image in enumerate(self.content.get("images", [])):
@@ -205,20 +205,20 @@ class Document:
                 raise ValueError("holds COCO's boxes, not its captions")
             yield row
 
-    def _by_photo(self) -> Iterator[Row]:
+    def _by_photo(self) -> Iterator[Entry]:
         """{"a.jpg": "A dog."}, with a caption, a list of them, or a row for each photo."""
         photo = self.image_column or "image"
         for name, value in self.content.items():
             line = self.line((name,))
             if isinstance(value, dict):
-                yield Row({photo: name.strip()} | value, line, (name,))
+                yield Entry({photo: name.strip()} | value, line, (name,))
             else:
                 try:
-                    yield Row({photo: name.strip()}, line, (name,), texts=texts_in(value, (name,)))
+                    yield Entry({photo: name.strip()}, line, (name,), texts=texts_in(value, (name,)))
                 except ValueError as error:
-                    yield Row({photo: name.strip()}, line, (name,), problem=str(error))
+                    yield Entry({photo: name.strip()}, line, (name,), problem=str(error))
 
-    def _label_studio(self, task: dict, place: Place, line: int | None) -> Row:
+    def _label_studio(self, task: dict, place: Place, line: int | None) -> Entry:
         """A task holds its photo under `data`, and its captions in the text areas of its annotations."""
         texts = []
         for i, annotation in enumerate(task.get("annotations") or []):
@@ -228,7 +228,7 @@ class Document:
                 value = result.get("value", {})
                 if "text" in value and "x" not in value:  # with an x, it is the label of a region
                     texts += texts_in(value["text"], (*place, "annotations", i, "result", j, "value", "text"))
-        return Row(task["data"], line, (*place, "data"), texts=texts or None)
+        return Entry(task["data"], line, (*place, "data"), texts=texts or None)
 
 
 def question_in(value: Any) -> str:

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from data import photo_key
 from decap.cli import InputError, some, warn
-from decap.files.photo_ids import coco_number, is_photo_name, photo_key
+from decap.files.photo_ids import coco_number, is_photo_name
 from decap.files.records import Record
 
 

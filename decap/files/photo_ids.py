@@ -10,14 +10,12 @@ from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote
 
+from data import COCO_NAME, FLICKR_NAME, PHOTO_SUFFIXES, Row, photo_key
 from decap.cli import InputError, some
 
-SUFFIXES = tuple(".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .gif .heic .heif .avif".split())
 SIDECARS = ".txt", ".caption"
 
-_COCO = re.compile(r"(?:.*/)?(?:coco_\w+_|(?=0{6}))(\d{12})")
 _NUMBER_AND_SECRET = re.compile(r"(\d{1,11})_([0-9a-f]{10})")
-_DATE = re.compile(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d")
 _MASK = re.compile(r"(?i)(.+)(?:(-masklabel|-condlabel)|[-_.]mask)\.png")
 _LABEL_STUDIO_UPLOAD = re.compile(r"/data/upload/\d+/[0-9a-f]{8}-(.+)")
 
@@ -65,7 +63,7 @@ def masked_stem(mask: str) -> str:
 
 
 def is_photo_name(value: object) -> bool:
-    return isinstance(value, str) and value.lower().endswith(SUFFIXES)
+    return isinstance(value, str) and value.lower().endswith(PHOTO_SUFFIXES)
 
 
 def file_name(image_id: int | str) -> str:
@@ -78,39 +76,14 @@ def _plain(image_id: int | str) -> str:
 
 def _stem(image_id: int | str) -> str:
     name = _plain(image_id)
-    return name.rpartition(".")[0] if name.endswith(SUFFIXES) else name
+    return name.rpartition(".")[0] if name.endswith(PHOTO_SUFFIXES) else name
 
 
 @lru_cache(2**17)  # COCO's 123,287 names come five times each, in no order
 def coco_number(image_id: int | str) -> int | None:
     """42 for COCO_val2014_000000000042.jpg and 000000000042.jpg, in any folder."""
-    match = _COCO.fullmatch(_stem(image_id))
+    match = COCO_NAME.fullmatch(_stem(image_id))
     return int(match[1]) if match else None
-
-
-def _flickr_number(stem: str) -> str | None:
-    """The 77 of 77_693b08cb0e. Cameras' names, such as 20240101_1200000001, have the same form and are not that."""
-    match = _NUMBER_AND_SECRET.fullmatch(stem)
-    if not match:
-        return None
-    number, secret = match.groups()
-    if _DATE.fullmatch(number):
-        return None
-    if secret.isdecimal() and (len(number) < 8 or _DATE.match(number)):
-        return None
-    return number
-
-
-@lru_cache(1024)
-def photo_key(image_id: int | str) -> str:
-    """The same for 42, "42" and COCO_val2014_000000000042.jpg, and for a Flickr number and its file name."""
-    if coco_number(image_id) is not None:
-        return str(coco_number(image_id))
-    stem = _stem(image_id)
-    number = _flickr_number(stem) or stem
-    if number.isdecimal():
-        return number.lstrip("0") or "0"
-    return stem
 
 
 def _parts(image_id: int | str) -> _Parts:
@@ -127,7 +100,7 @@ def _may_be(name: str, photo: Path) -> bool:
         return True
     if coco_number(name) is not None or coco_number(photo.name) is not None:
         return True
-    return bool(_flickr_number(_stem(name))) != bool(_flickr_number(_stem(photo.name)))
+    return bool(FLICKR_NAME.fullmatch(_stem(name))) != bool(FLICKR_NAME.fullmatch(_stem(photo.name)))
 
 
 class _Index:
@@ -192,9 +165,9 @@ def _copies(one: Path, other: Path) -> bool:
     return filecmp.cmp(one, other, shallow=False)
 
 
-def locate(image_ids: Iterable[int | str], folder: Path) -> dict[int | str, Path]:
-    """The photo of each id that has one under `folder`."""
-    ids = dict.fromkeys(image_ids)
+def find_photos(rows: Iterable[Row], folder: Path) -> dict[int | str, Path]:
+    """The photo of each id that has one under `folder`: by its path, or else by its name or number."""
+    ids = dict.fromkeys(row.image_id for row in rows)
     found = {i: folder / str(i) for i in ids if os.path.isfile(os.path.join(folder, str(i)))}
     if len(found) == len(ids):
         return found

@@ -14,25 +14,33 @@ from typing import Any
 
 import ftfy
 
+from data import Row, photo_key
 from decap.cli import InputError, some, warn
 from decap.files.captions import sidecar_spans, split_markers, with_plain_line_ends
 from decap.files.folders import Listing, listing, passed_over, strays
 from decap.files.formats import refusal
-from decap.files.headers import NO_CAPTIONS, SPLIT_NAMES, Meaning, Place, Row, ask_for_captions, ask_for_photos, meaning
+from decap.files.headers import (
+    NO_CAPTIONS,
+    SPLIT_NAMES,
+    Entry,
+    Meaning,
+    Place,
+    ask_for_captions,
+    ask_for_photos,
+    meaning,
+)
 from decap.files.json_layouts import Document, question_in, texts_in
-from decap.files.photo_ids import coco_number, file_name, is_photo_name, locate, photo_key, photos_in
+from decap.files.photo_ids import coco_number, file_name, is_photo_name, photos_in
+from decap.files.photo_ids import find_photos as find_photos
 from decap.files.sheets import Sheet
 
 _LIST_AS_TEXT = re.compile(r"""\[\s*["']""")  # as pandas writes a list into a sheet
 
 
 @dataclass(slots=True)
-class Record:
-    image_id: int | str
-    caption: str = ""  # taken as right
-    given: str = ""  # to be edited: the Ref-Cap where there is one, else the caption
-    split: str = ""
-    sample_id: int | str | None = None
+class Record(Row):
+    """A row of any caption file. `given` is the Ref-Cap where there is one, and else the caption."""
+
     control: tuple[str, ...] = ()
     id: int | str | None = None  # the file's own id for the photo, where image_id is its file name
     line: int | None = field(default=None, compare=False)
@@ -95,11 +103,6 @@ def files_read(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     return list(dict.fromkeys(file for file, _ in listing(path) if file.exists()))
-
-
-def find_photos(records: list[Record], folder: Path) -> dict[int | str, Path]:
-    """The photo of each id that has one under `folder`: by its path, or else by its name or number."""
-    return locate((record.image_id for record in records), folder)
 
 
 def caption_files(
@@ -208,8 +211,8 @@ class _RowReader:
 
     def add_all(self, layout: Sheet | Document) -> None:
         captioned: dict[tuple[str, ...], Meaning] = {}  # the sets of headers that hold a caption
-        bare: list[tuple[int, Row, Meaning]] = []  # the rows that hold none, each after its record's number
-        vague: list[tuple[Row, list[Record]]] = []  # the rows whose photo is only an `id` or the like
+        bare: list[tuple[int, Entry, Meaning]] = []  # the rows that hold none, each after its record's number
+        vague: list[tuple[Entry, list[Record]]] = []  # the rows whose photo is only an `id` or the like
         any_is_clear = False
         for row in layout.rows():
             headers = tuple(row.cells)
@@ -233,7 +236,7 @@ class _RowReader:
         if isinstance(layout, Document):
             self._check_bare_rows(bare, captioned)
 
-    def _check_vague_rows(self, vague: list[tuple[Row, list[Record]]], any_is_clear: bool) -> None:
+    def _check_vague_rows(self, vague: list[tuple[Entry, list[Record]]], any_is_clear: bool) -> None:
         """An `id` is not the photo where other rows have a photo column, or another cell names a photo."""
         for row, records in vague:
             if any_is_clear:
@@ -246,7 +249,9 @@ class _RowReader:
                 record.image_id = ""
                 record.problem = f"{self.file.path}: {self._where(row)}: {cause}"
 
-    def _check_bare_rows(self, bare: list[tuple[int, Row, Meaning]], captioned: dict[tuple[str, ...], Meaning]) -> None:
+    def _check_bare_rows(
+        self, bare: list[tuple[int, Entry, Meaning]], captioned: dict[tuple[str, ...], Meaning]
+    ) -> None:
         """A row without a caption key is only empty if no other key of it could be its caption."""
         if self.caption_column and self.caption_column != NO_CAPTIONS and bare and not captioned:
             raise ValueError(f"{self._where(bare[0][1])}: {ask_for_captions(bare[0][1].cells)}")
@@ -264,7 +269,7 @@ class _RowReader:
                 self.file.places[number] = (*row.place, usual_key)
                 self.file.records[number].column = usual_key
 
-    def add(self, row: Row, found: Meaning) -> None:
+    def add(self, row: Entry, found: Meaning) -> None:
         if row.problem:
             raise ValueError(row.problem)
         cells: dict[Any, Any] = row.cells
@@ -296,12 +301,12 @@ class _RowReader:
             record.question = question_in(cells.get(found.given))
             self.file.add(record, place)
 
-    def _add_problem(self, row: Row, cause: str) -> None:
+    def _add_problem(self, row: Entry, cause: str) -> None:
         name = next(filter(is_photo_name, row.cells.values()), "")
         problem = f"{self.file.path}: {self._where(row)}: {cause}"
         self.file.add(Record(name, line=row.line, problem=problem), None)
 
-    def _where(self, row: Row) -> str:
+    def _where(self, row: Entry) -> str:
         layout = self.file.layout
         if row.line is None and isinstance(layout, Document):  # the whole file may be on one line
             numbers = [key for key in row.place if isinstance(key, int)]
@@ -358,7 +363,7 @@ def _photo_of(cells: dict[Any, Any], found: Meaning) -> tuple[int | str, int | s
     return name, own_id
 
 
-def _captions_of(row: Row, found: Meaning) -> list[tuple[Place, str, str]]:
+def _captions_of(row: Entry, found: Meaning) -> list[tuple[Place, str, str]]:
     """Each caption of a row: the place of the text to edit, the text taken as right, and the text to edit."""
     cells: dict[Any, Any] = row.cells
     place = (*row.place, found.given or "caption")

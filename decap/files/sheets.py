@@ -10,9 +10,9 @@ from typing import Any
 from decap.files.captions import Span, with_plain_line_ends
 from decap.files.headers import (
     NO_CAPTIONS,
+    Entry,
     Meaning,
     Place,
-    Row,
     ask_for_captions,
     ask_for_photos,
     columns,
@@ -250,10 +250,10 @@ class Sheet:
         finally:
             csv.field_size_limit(limit)
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[Entry]:
         if self.is_list:
             for at, line in enumerate(self.lines):
-                yield Row({self.header[0]: line.strip()}, at + 1, (at, at + 1))
+                yield Entry({self.header[0]: line.strip()}, at + 1, (at, at + 1))
             return
         for first, end, cells in self._parsed():
             place = first, end
@@ -273,7 +273,7 @@ class Sheet:
             cells = list(map(_text, cells))
             if problem or (any(cells) and cells != self.header):
                 cells += [""] * (len(self.header) - len(cells))
-                yield Row(dict(zip(self.header, cells, strict=True)), first + 1, place, problem)
+                yield Entry(dict(zip(self.header, cells, strict=True)), first + 1, place, problem)
 
     def _takes_in_rows(self, first: int, end: int) -> bool:
         """Whether two of a row's lines would each name a photo, if its quotes were text."""

@@ -23,7 +23,7 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from decap.cli import InputError, warn
-from decap.files.guards import digest
+from decap.files.guards import file_sha256
 from decap.images.photos import InMemory
 
 _KEY = 64  # bytes: a sha256 digest in hex
@@ -75,7 +75,7 @@ def fingerprint(path: Path, earlier: dict[str, str] | None = None) -> dict[str, 
     stamp = photo_stamp(path).decode() if _settled(path) else ""
     if stamp and earlier and earlier["stamp"] == stamp:
         return earlier
-    return dict(stamp=stamp, sha256=digest(path))
+    return dict(stamp=stamp, sha256=file_sha256(path))
 
 
 def _checksum(row: bytes) -> bytes:
@@ -267,7 +267,7 @@ class Features:
     def _read(self, path: Path) -> bytes | None:
         try:
             if path.is_file():  # a pipe or a device might never end
-                return digest(path).encode()
+                return file_sha256(path).encode()
             self.problems[path] = f"{path}: not a file"
         except OSError as error:
             self.problems[path] = f"{path}: {error.strerror}"

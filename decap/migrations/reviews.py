@@ -9,9 +9,10 @@ import os
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
+from data import photo_key
 from decap.cli import InputError
 from decap.files.captions import line_spans
-from decap.files.photo_ids import is_photo_name, photo_key
+from decap.files.photo_ids import is_photo_name
 from decap.files.records import Record
 from decap.migrations.reading import OldRow
 

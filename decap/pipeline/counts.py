@@ -44,6 +44,6 @@ def _write(source: Path, folder: Path, content: dict[str, Any]) -> None:
     """With the source's own bytes, unless a count has changed."""
     old = source.read_bytes()
     new = json.dumps(content, indent=4 if b"\n" in old.strip() else None).encode()
-    with guards.atomic(folder / source.name, [source]) as part:
+    with guards.private_file(folder / source.name, [source]) as part:
         part.write_bytes(old if content == read(source) else new)
     guards.remember(folder / source.name, source.parent)

@@ -85,7 +85,7 @@ def _check_result(shard: Shard, file: Path) -> None:
 def _is_from(footer: dict, shard: Shard) -> bool:
     if footer.get("folder") == os.path.realpath(shard.path.parent):
         return True
-    return shard.path.is_file() and footer["shard"]["sha256"] == guards.digest(shard.path)
+    return shard.path.is_file() and footer["shard"]["sha256"] == guards.file_sha256(shard.path)
 
 
 def _check_copies(shard: Shard, folder: Path, worker: Worker) -> None:
@@ -152,7 +152,7 @@ def held(folders: list[Path], written: list[Path]) -> Iterator[None]:
 
 
 def _remove_halves(written: list[Path]) -> None:
-    """As `guards.atomic` names them."""
+    """As `data.atomic` names them."""
     ours = {(path.parent, f".{path.name[:40]}") for path in written}
     for folder in {folder for folder, _ in ours}:
         for part in folder.glob(".*.????????.part"):

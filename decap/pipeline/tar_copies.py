@@ -1,6 +1,5 @@
 """A tar's copy. It has the source's bytes, headers too, but for the members that get a new caption or are dropped."""
 
-import hashlib
 import json
 import tarfile
 from collections.abc import Iterator
@@ -10,10 +9,11 @@ from pathlib import Path
 from typing import IO, Any
 
 from decap.cli import InputError
+from decap.files.guards import stream_sha256
 from decap.files.splicing import edited
 from decap.pipeline import metadata, samples
 from decap.pipeline.copies import Copy, Piece, Verdict, Verdicts
-from decap.pipeline.samples import Member, Sample
+from decap.pipeline.samples import Sample
 from decap.pipeline.shards import Broken, reading
 from decap.pipeline.tars import NO_LINKS, Slot, Tar
 
@@ -140,7 +140,8 @@ def _pieces(shard: Tar, path: Path) -> Iterator[Piece]:
         for member, sample in samples.owned(tar, shard.columns):
             slots = shard.slots(tar, sample) if sample else {}
             facts = _facts(member.header)
-            piece = Piece(member.name, sample.number if sample else 0, (facts, _digest(tar, member)))
+            content = tar.extractfile(member.header) if member.header.isreg() else None
+            piece = Piece(member.name, sample.number if sample else 0, (facts, content and stream_sha256(content)))
             slot = slots.get(member)
             if slot and isinstance(slot.caption, str):
                 piece = piece._replace(caption=slot.caption, rest=(facts, slot.before, slot.after))
@@ -155,12 +156,3 @@ def _facts(header: tarfile.TarInfo) -> list[object]:
     ordinary = *_FIELDS, "size", "path", "linkpath", "hdrcharset"
     others = {name: value for name, value in header.pax_headers.items() if name not in ordinary}
     return [*(getattr(header, name) for name in _FIELDS), others]
-
-
-def _digest(tar: Any, member: Member) -> bytes:
-    digest = hashlib.sha256()
-    if member.header.isreg():
-        file = tar.extractfile(member.header)
-        while block := file.read(_BLOCK):
-            digest.update(block)
-    return digest.digest()

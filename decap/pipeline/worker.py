@@ -59,7 +59,9 @@ class Worker:
         self.columns = Columns(args.image_column, args.caption_column, _absolute(args.images))
         self.options = {name: getattr(args, name) for name in OPTIONS}
         # All that a shard's results depend on, other than its rows.
-        self.settings = self.options | dict(model=guards.digest(checkpoint_for(args.checkpoint, args.backbone_weights)))
+        self.settings = self.options | dict(
+            model=guards.file_sha256(checkpoint_for(args.checkpoint, args.backbone_weights))
+        )
         self.settings |= {name: value and str(value) for name, value in vars(self.columns).items()}
 
     def __call__(self, shard: Shard) -> Report:
@@ -98,12 +100,12 @@ class Worker:
         old = results.footer(file) or {}
         with reading("a shard"):
             fingerprint = cache.fingerprint(shard.path, old.get("shard"))
-            metadata = shard.metadata and guards.digest(shard.metadata)
+            metadata = shard.metadata and guards.file_sha256(shard.metadata)
 
         outdated = None  # every row
         is_same = old and old["shard"]["sha256"] == fingerprint["sha256"] and self._agrees(old["settings"])
         if is_same and results.is_intact(file):
-            guards.make_private(file, shard.files)
+            guards.make_private(shard.files, file)
             is_settled = old.get("has_paths") is False and old["metadata"] == metadata  # no other file changed a row
             if is_settled and not (shard.is_tar and results.has_line_breaks(file)):
                 return True
@@ -114,10 +116,9 @@ class Worker:
         reader = self.reader(shard)
         footer: dict[str, Any] = dict(settings=self.settings | dict(format=results.FORMAT), shard=fingerprint)
         footer |= dict(metadata=metadata, folder=os.path.realpath(shard.path.parent))
-        holds: dict[object, Path] = {path: path for path in shard.files}  # it gains the photos before it is read
         guards.make_folder(file.parent, shard.files)
-        with guards.atomic(file, holds.values()) as part:
-            rows = self._with_progress(self._results(reader, file, outdated, holds), reader)
+        with guards.private_file(file, shard.files) as part:
+            rows = self._with_progress(self._results(reader, file, outdated, part), reader)
             results.write(part, self._counted(rows, footer), reader.key_type, footer)
             if _stamps(shard) != stamps:
                 raise Broken(_CHANGED)
@@ -131,17 +132,14 @@ class Worker:
         is_known = earlier["format"] <= results.FORMAT
         return is_known and all(earlier.get(name, value) == value for name, value in self.settings.items())
 
-    def _results(
-        self, reader: Reader, file: Path, outdated: set[int] | None, holds: dict[object, Path]
-    ) -> Iterator[Cells]:
-        """For each row. Only the `outdated` are checked, if those are given. Photos' files are added to `holds`."""
+    def _results(self, reader: Reader, file: Path, outdated: set[int] | None, part: Path) -> Iterator[Cells]:
+        """For each row. Only the `outdated` are checked, if those are given. They go into `part`, and then `file`."""
         digests: dict[int, str | None] = {}
 
         def wanted() -> Iterator[Job]:
             for number, row in enumerate(reader.rows(), 1):
                 if isinstance(row.photo, Path) and os.path.isfile(row.photo):
-                    found = row.photo.stat()  # one photo stands for all that are as private
-                    holds[row.photo.resolve().parent, found.st_mode, found.st_gid] = row.photo
+                    guards.make_private([row.photo], part, file)
                 if outdated is None or number in outdated:
                     digests[number] = _photo_digest(row)  # first, so that a change during the check is seen next time
                     yield row
@@ -208,7 +206,7 @@ class Worker:
         guards.make_folder(folder, shard.files)
         with ExitStack() as stack:
             for copy in copies:
-                copy.make(stack.enter_context(guards.atomic(folder / copy.source.name, shard.files)))
+                copy.make(stack.enter_context(guards.private_file(folder / copy.source.name, shard.files)))
             if _stamps(shard) != stamps:
                 raise Broken(_CHANGED)
         for copy in copies:
@@ -234,7 +232,7 @@ def _photo_digest(row: Job) -> str | None:
     if not isinstance(row.photo, Path):
         return None
     try:
-        return guards.digest(row.photo) if row.photo.is_file() else ""
+        return guards.file_sha256(row.photo) if row.photo.is_file() else ""
     except OSError:
         return ""
 

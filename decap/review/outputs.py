@@ -51,8 +51,7 @@ def results_file(
         return
     real = path.resolve() if path.is_symlink() else path  # it is written through the link
     with guards.make_way(real, source), path.open("wb", buffering=0) as file:
-        if path.is_file():  # and not a pipe or a terminal
-            guards.make_private(path, holds)
+        guards.make_private(holds, path)
         if path.suffix.lower() == ".csv":
             _append(file, codecs.BOM_UTF8 + _sheet_line(_COLUMNS))
             yield partial(_add_to_sheet, file)

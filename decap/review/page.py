@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 from decap.cli import InputError, chunks
 from decap.english import text
-from decap.files.guards import atomic
+from decap.files.guards import private_file
 from decap.images.photos import open_photo
 from decap.migrations import reviews
 from decap.result import FAILED, MISMATCH, UNJUDGED, Result
@@ -88,7 +88,7 @@ def write(
         data=html.escape(json.dumps(data | _about(source), separators=(",", ":")), quote=False),
     )
     holds = [*holds, *(Path(each) for each in (source.path, *photos) if each and not isinstance(each, bytes))]
-    with atomic(path, holds) as part, part.open("w", encoding="utf-8") as page:
+    with private_file(path, holds) as part, part.open("w", encoding="utf-8") as page:
         page.write(top)
         if held:  # after the script, so that the page works while the browser is still reading them
             _write_photos(page, photos, side)

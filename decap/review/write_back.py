@@ -14,7 +14,7 @@ from pathlib import Path
 from decap.cli import InputError, some, warn
 from decap.files.folders import listing, shared_sidecars
 from decap.files.formats import refusal
-from decap.files.guards import atomic, back_up, make_folder, same
+from decap.files.guards import back_up, make_folder, private_file, same
 from decap.files.photo_ids import is_photo_name, masked_stem, masks_among, photos_in, walk
 from decap.files.records import CaptionFile, caption_files, files_read
 from decap.files.splicing import edited, followed
@@ -192,7 +192,8 @@ def _put(contents: dict[Path, bytes], source: Path, target: Path, photos: dict[P
             replaced.append(back_up(destination))
         make_folder(destination.parent, holds=[path.parent])
         real = destination.resolve() if in_place else destination  # in place, a link stays
-        with atomic(real, holds=[photos.get(path, path)]) as part:
+        is_itself = in_place and real.exists()  # so it keeps its mode, owners and ACL
+        with private_file(real, [] if is_itself else [photos.get(path, path)]) as part:
             part.write_bytes(content)
         written.append(destination)
     if replaced and not in_place:
@@ -240,7 +241,7 @@ def _copy_photos(photos: set[Path], source: Path, target: Path) -> list[Path]:
         copy = target / photo.relative_to(source)
         if photo.exists() and not copy.exists():
             make_folder(copy.parent, holds=[photo.parent])
-            with atomic(copy, holds=[photo]) as part:
+            with private_file(copy, [photo]) as part:
                 shutil.copyfile(photo, part)
             copies.append(copy)
     return copies

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 
 import train
-from data import EDITING_SETS, Vocabulary
+from data import EDITING_SETS, Vocabulary, private
 from decap.captioner import run_rows
 from decap.checking import fit_judge
 from decap.cli import InputError
-from decap.files.guards import make_private, private_in
+from decap.files.guards import make_folder
 from decap.files.pairing import items
 from decap.files.records import files_read
 from decap.images.vision import SIGLIP, Backbone
@@ -58,9 +58,8 @@ def run(args: argparse.Namespace) -> None:
     validate = partial(_validate, model, texts, args.dataset in EDITING_SETS)
     holds = _held(args)
     last, best = args.out_dir / "last.pt", args.out_dir / "best.pt"
-    for checkpoint in filter(Path.exists, (last, best)):
-        make_private(checkpoint, holds)
-    with private_in(args.out_dir, holds):
+    make_folder(args.out_dir, holds)
+    with private(holds, last, best):
         curves = Curves(args.out_dir)
         train.fit(trainer, batches, state, args, validate, curves.draw_now_and_then)
         if rank == 0:
