@@ -1,7 +1,7 @@
 PYTHON ?= python3
 
 caption: .venv/ready
-	@.venv/bin/python sample.py --image assets/example.jpg --steps 10 --trace
+	@.venv/bin/python sample.py --checkpoint assets/everyday.pt --image assets/example.jpg --steps 10 --trace
 
 # The tests' models are small, so a process for each core is quicker than a thread for each.
 test: .venv/ready-to-test

@@ -1,6 +1,6 @@
 """The review page's main job in Firefox, which gives each local file a storage of its own.
 
-It needs selenium, which .ci/run leaves out, and Firefox and geckodriver on PATH.
+It needs selenium, and Firefox and geckodriver on PATH.
 """
 
 import shlex
@@ -67,7 +67,7 @@ def test_a_review_goes_on_after_writing_back_and_moves_to_another_page_by_its_ex
 
     folder = folder_of(Path("pets"), dict(a="A cat.", b="A dog.", c="A cat and a dog.", d="A cat.", e=None))
     firefox.get(write_page("--input pets --html review.html"))
-    export = Path(firefox.execute_script("return data.file"))
+    export = Path(find(".file").get_property("textContent"))
     press("wnare")  # c.png comes first, with its two edits
     find("article.current img").click()
     press(" Aré", Keys.ENTER)
