@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 BATCH = 32  # rows: the most that a stopped run loses, and the step of its progress bar
 _GPU_BATCH = 256
-KEYS = "uid", "key", "id"  # the columns that may hold the user's own name for a row, best first
 # The options that decide a row's result. Each is a keyword of `many` and `Checker`, and a flag of the same name.
 OPTIONS = "steps", "caution", "quick", "seed", "prefix", "skip_existing", *DECODING
 SEVERAL = "holds a list, not text. A row takes one caption, so make a row for each caption"

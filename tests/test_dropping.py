@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_records import FILES, SAVED
 
-from decap.files.records import caption_files, read
+from decap.files.records import read
 from decap.review.write_back import write_back
 
 
@@ -73,4 +73,4 @@ def test_a_list_of_photos_gains_its_column_and_loses_a_row_at_once(tmp_path):
 def test_a_cell_of_several_lines_goes_whole_and_a_malformed_row_stays(tmp_path):
     text = 'image,caption\r\na.jpg,"One.\nTwo."\r\nb.jpg,A cat.,2024\r\nc.jpg,A cow.\r\n'
     assert without(tmp_path, "a.csv", text, {0}) == "image,caption\r\nb.jpg,A cat.,2024\r\nc.jpg,A cow.\r\n"
-    assert len(caption_files(tmp_path / "new.a.csv", lenient=True)[0].records) == 2
+    assert len(read(tmp_path / "new.a.csv", lenient=True)) == 2

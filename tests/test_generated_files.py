@@ -15,6 +15,7 @@ from test_records import FILES
 from test_write_back import contents, givens
 
 from decap.cli import InputError
+from decap.files.headers import Reading
 from decap.files.records import parse
 from decap.files.splicing import edited
 from decap.review.write_back import write_back
@@ -120,7 +121,7 @@ def test_a_well_formed_sheet_is_read_as_the_csv_module_wrote_it(seed):
         writer = csv.DictWriter(file, header, delimiter=random.choice(",;\t|"), quoting=quoting)
         writer.writeheader()
         writer.writerows(rows)
-        records = parse(Path("x.csv"), file.getvalue().encode()).records
+        records = parse(Path("x.csv"), file.getvalue().encode(), Reading()).records
         assert [dict(image=r.image_id, caption=r.given, note=row["note"]) for r, row in zip(records, rows)] == rows
         assert len(records) == len(rows)
 
@@ -141,11 +142,11 @@ def test_a_damaged_sheet_gives_a_message_or_rows_that_can_be_changed_alone(tmp_p
     for _ in range(150):
         path.write_bytes(damaged_sheet(random).encode())
         try:
-            file = parse(path, path.read_bytes(), lenient=True)
+            file = parse(path, path.read_bytes(), Reading(lenient=True))
             if not file.records:
                 continue
             number = random.randrange(len(file.records))
-            after = edited(file, {number: "New, " + text(random)}, None, None).decode()
+            after = edited(file, {number: "New, " + text(random)}).decode()
         except InputError as error:
             assert str(error).startswith(str(path)) and "not a caption layout" not in str(error)
             continue

@@ -20,14 +20,15 @@ from decap.commands import terminal
 from decap.english import prefix
 from decap.english.starts import controls
 from decap.files import guards, records
+from decap.files.headers import Reading
 from decap.files.photo_ids import SIDECARS, has_other_suffix, photos_in
 from decap.files.records import Record
 from decap.images import cache
 from decap.pipeline.summary import Summary
-from decap.result import FAILED, Result
+from decap.result import FAILED
 from decap.review import fates, outputs, reviewing, show, write_back, written
 from decap.review.fates import Fate
-from decap.rows import BATCH, KEYS, OPTIONS, Job, Outcome, Runner
+from decap.rows import BATCH, OPTIONS, Job, Outcome, Runner
 
 Outcomes = Generator[Outcome, None, None]
 
@@ -170,7 +171,6 @@ def _deliver(
     """Prints and writes all that was asked for, and adds each row to the summary."""
     entries, doubtful = [], []
     decided: list[tuple[Fate, str]] = []  # each row's fate, and its caption
-    ids = _own_ids(args) if args.json and args.input else {}
     first = next(outcomes)  # what can still refuse the whole run does so here, before --output is emptied
     with outputs.results_file(args.output, args.input, holds) as add:
         for outcome in chain([first], outcomes):
@@ -178,7 +178,7 @@ def _deliver(
             summary.add(row.given, result, outcome.unknown)
             add(row, result)
             if result.status != FAILED and outcome.photo:
-                _print(args, outcome, outcome.photo, result, ids.get(outcome.number))
+                _print(args, outcome, outcome.photo)
             fate = fates.fate_of(row.given, result, args.drop_above, args.prefix)
             decided.append((fate, result.caption))
             if fate == Fate.HELD_BACK:
@@ -195,25 +195,9 @@ def _deliver(
         warn(f"written captions with a suspicion above {fates.TRUSTED}, and so probably wrong: {some(doubtful)}")
 
 
-def _own_ids(args: Namespace) -> dict[int, object]:
-    """By row number, the cell that names a row: its uid, key or id, as in a shard."""
-    ids: list[object] = []
-    for file in records.caption_files(args.input, args.image_column, args.caption_column, lenient=True):
-        named = {}
-        for row in file.layout.rows() if file.layout else ():
-            cells = {header.lower(): cell for header, cell in row.cells.items() if type(cell) in (int, str)}
-            named[row.place] = next((cells[name] for name in KEYS if cells.get(name, "") != ""), None)
-        for place in file.places:  # a caption's place starts with that of its row
-            starts = [place[:length] for length in range(len(place), -1, -1)] if place else []
-            ids.append(next((named[start] for start in starts if start in named), None))
-    return dict(enumerate(ids, 1))
-
-
 def _write_back(args: Namespace, rows: list[Record], paths: dict[Any, Path], decided: list[tuple[Fate, str]]) -> None:
-    rows_now = []
-    for file in records.caption_files(args.input, args.image_column, args.caption_column, lenient=True):
-        rows_now += file.records
-    if rows_now != rows:  # captions go back by position, so they could land on other rows
+    files = records.caption_files(args.input, Reading(args.image_column, args.caption_column, lenient=True))
+    if [row for file in files for row in file.records] != rows:  # captions go back by position
         raise InputError(f"{args.input}: changed during the run, so nothing was written back. Run again")
     changes = {number: caption for number, (fate, caption) in enumerate(decided) if fate == Fate.CHANGES}
     dropped = {number for number, (fate, _) in enumerate(decided) if fate == Fate.DROPPED}
@@ -229,13 +213,13 @@ def _write_back(args: Namespace, rows: list[Record], paths: dict[Any, Path], dec
         warn(line)
 
 
-def _print(args: Namespace, outcome: Outcome, photo: Path, result: Result, own_id: object) -> None:
-    alone = _one_photo(args)
+def _print(args: Namespace, outcome: Outcome, photo: Path) -> None:
+    alone, result = _one_photo(args), outcome.result
     if alone:
         terminal.warn_of_status(result, outcome.row.given, args.prefix)
 
     if args.json:
-        text = outputs.as_json(photo, result, outcome.number, outcome.row, own_id)
+        text = outputs.as_json(photo, result, outcome.number, outcome.row, outcome.row.key)
     elif (args.output or args.write_back) and not args.trace:
         return
     else:

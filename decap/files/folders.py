@@ -46,15 +46,6 @@ def listing(folder: Path, masks: bool = False) -> Listing:
     return sorted(found, key=lambda entry: (entry[1] or entry[0]).as_posix())
 
 
-def shared_sidecars(folder: Path) -> dict[Path, list[Path]]:
-    """The sidecars that serve several photos, as a.txt does a.jpg and a.png."""
-    photos = defaultdict(list)
-    for file, photo in listing(folder):
-        if photo:
-            photos[file.resolve()].append(photo)
-    return {file: many for file, many in photos.items() if len(many) > 1}
-
-
 def _sidecars_in(folder: Path, names: list[str]) -> dict[Path, list[Path]]:
     """The sidecars of each photo: x.txt, x.caption or x.jpg.txt, in any letter case."""
     photos = [folder / name for name in names if is_photo_name(name)]

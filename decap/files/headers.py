@@ -26,10 +26,21 @@ COLUMNS = {  # a record's field: the headers that fill it, best first, without c
 }
 SPLIT_NAMES = dict.fromkeys(["train", "training", "restval"], "train") | {"": "", "test": "test", "testing": "test"}
 SPLIT_NAMES |= dict.fromkeys(["val", "dev", "valid", "validation"], "val")
+KEYS = "uid", "key", "id"  # the columns that may hold the user's own name for a row, best first
 NO_CAPTIONS = "none"  # as --caption-column: the file has none yet
 
 # In JSON, the keys that lead to a value. In a sheet, a row's first line and its end. In a sidecar, a caption's span.
 Place = tuple[int | str, ...]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a caption file is to be read."""
+
+    image_column: str | None = None
+    caption_column: str | None = None
+    lenient: bool = False  # a row that can't be used is then a record with a `problem`, and not an error
+    photos: bool = True  # captions without photos need no photo column and, in one column, no header
 
 
 @dataclass(slots=True)
@@ -56,6 +67,7 @@ class Meaning:
     split: str | None
     sample_id: str | None
     control: str | None
+    keys: tuple[str, ...]
     others: tuple[str, ...]
 
 
@@ -114,9 +126,9 @@ def meaning(headers: tuple[str, ...], image_column: str | None = None, caption_c
             givens = [header for header in givens if plain(header) != "prompt"]
     caption, given = _only(captions, "--caption-column"), _only(givens, "--caption-column")
 
-    split, sample_id, control = known.get("split"), known.get("sample_id"), known.get("control")
+    optional = {name: known.get(name) for name in ("split", "sample_id", "control")}
     photos = [header for header in photos if header not in (caption, given)]
-    used = {*photos, *ids, caption, given, split, sample_id, control, ""}
+    used = {*photos, *ids, caption, given, *optional.values(), ""}
     return Meaning(
         photos=tuple(photos),
         vague=vague,
@@ -124,9 +136,8 @@ def meaning(headers: tuple[str, ...], image_column: str | None = None, caption_c
         folder="filepath" if "filepath" in headers else None,  # as in Karpathy's files
         caption=caption,
         given=given,
-        split=split,
-        sample_id=sample_id,
-        control=control,
+        **optional,
+        keys=tuple(header for name in KEYS for header in headers if header.lower() == name),
         others=tuple(header for header in headers if header not in used),
     )
 

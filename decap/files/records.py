@@ -16,19 +16,11 @@ import ftfy
 
 from data import Row, photo_key
 from decap.cli import InputError, some, warn
+from decap.files import headers
 from decap.files.captions import sidecar_spans, split_markers, with_plain_line_ends
 from decap.files.folders import Listing, listing, passed_over, strays
 from decap.files.formats import refusal
-from decap.files.headers import (
-    NO_CAPTIONS,
-    SPLIT_NAMES,
-    Entry,
-    Meaning,
-    Place,
-    ask_for_captions,
-    ask_for_photos,
-    meaning,
-)
+from decap.files.headers import NO_CAPTIONS, SPLIT_NAMES, Entry, Meaning, Place, Reading, ask_for_captions
 from decap.files.json_layouts import Document, question_in, texts_in
 from decap.files.photo_ids import coco_number, file_name, is_photo_name, photos_in
 from decap.files.photo_ids import find_photos as find_photos
@@ -46,6 +38,7 @@ class Record(Row):
     line: int | None = field(default=None, compare=False)
     problem: str | None = None  # why the row can't be used, with its file and line
     column: str = field(default="", compare=False)  # the header, key or sidecar suffix under which `given` stands
+    key: int | str | None = field(default=None, compare=False)  # the row's own uid, key or id
     question: str = field(default="", compare=False)  # what a chat's user asked, where `given` is the answer
 
 
@@ -55,6 +48,7 @@ class CaptionFile:
 
     path: Path
     data: bytes = b""
+    reading: Reading = Reading()
     layout: Sheet | Document | None = None  # None for a sidecar, which need not exist yet
     records: list[Record] = field(default_factory=list)
     places: list[Place | None] = field(default_factory=list)
@@ -70,6 +64,15 @@ class CaptionFile:
         self.records.append(record)
         self.places.append(place)
 
+    def problem(self, row: Entry, cause: str) -> str:
+        return f"{self.path}: {self.where(row)}: {cause}"
+
+    def where(self, row: Entry) -> str:
+        if row.line is None and isinstance(self.layout, Document):  # the whole file may be on one line
+            numbers = [key for key in row.place if isinstance(key, int)]
+            return f"line {self.layout.line(row.place)}, entry {numbers[0] + 1}"
+        return f"line {row.line}"
+
 
 def read(
     path: Path, image_column: str | None = None, caption_column: str | None = None, lenient: bool = False
@@ -78,7 +81,7 @@ def read(
 
     A row that can't be used is an error, or with `lenient` a record that has a `problem`.
     """
-    files = caption_files(path, image_column, caption_column, lenient)
+    files = caption_files(path, Reading(image_column, caption_column, lenient))
     records = [record for file in files for record in file.records]
     if path.is_dir():
         _warn_of_what_is_left_out(path, files, records)
@@ -88,7 +91,7 @@ def read(
 def read_texts(path: Path, image_column: str | None = None, caption_column: str | None = None) -> list[Record]:
     """Captions that have no photos. Those that share an id describe one photo, and each of the others gets its own."""
     records = []
-    for file in caption_files(path, image_column, caption_column, photos=False):
+    for file in caption_files(path, Reading(image_column, caption_column, photos=False)):
         records += [record for record in file.records if record.caption.strip()]
     if not records:
         raise InputError(f"{path}: holds no captions")
@@ -105,19 +108,13 @@ def files_read(path: Path) -> list[Path]:
     return list(dict.fromkeys(file for file, _ in listing(path) if file.exists()))
 
 
-def caption_files(
-    path: Path,
-    image_column: str | None = None,
-    caption_column: str | None = None,
-    lenient: bool = False,
-    photos: bool = True,
-) -> list[CaptionFile]:
+def caption_files(path: Path, reading: Reading) -> list[CaptionFile]:
     """What `read` reads, file by file."""
     entries: Listing = listing(path) if path.is_dir() else [(path, None)]
-    files = files_in(path, entries, image_column, caption_column, lenient, photos)
+    files = files_in(path, entries, reading)
     problems = [record.problem for file in files for record in file.records if record.problem]
     count = sum(len(file.records) for file in files)
-    if problems and (not lenient or len(problems) == count):
+    if problems and (not reading.lenient or len(problems) == count):
         others = f" (and {len(problems) - 1} more rows can't be used)" if len(problems) > 1 else ""
         raise InputError(problems[0] + others)
     if not count:
@@ -126,23 +123,16 @@ def caption_files(
     return files
 
 
-def files_in(
-    path: Path,
-    entries: Listing,
-    image_column: str | None = None,
-    caption_column: str | None = None,
-    lenient: bool = False,
-    photos: bool = True,
-) -> list[CaptionFile]:
+def files_in(path: Path, entries: Listing, reading: Reading) -> list[CaptionFile]:
     """The files of a listing of `path`, read."""
     files = []
-    unread = {} if caption_column == NO_CAPTIONS else strays(path, entries)
+    unread = {} if reading.caption_column == NO_CAPTIONS else strays(path, entries)
     for file, photo in entries:
         if photo:
             files.append(_read_sidecar(file, photo.relative_to(path).as_posix(), unread.get(photo, [])))
             continue
         _check_format(file)  # before a large shard is read into memory
-        files.append(parse(file, file.read_bytes(), image_column, caption_column, lenient, photos))
+        files.append(parse(file, file.read_bytes(), reading))
         if file.parent != path and file != path:
             _place_in_subfolder(files[-1].records, path, file.parent.relative_to(path))
     return _without_empty_twins(files)
@@ -165,27 +155,20 @@ def _check_format(path: Path, start: bytes = b"") -> None:
         raise InputError(f"{path}: {cause}")
 
 
-def parse(
-    path: Path,
-    data: bytes,
-    image_column: str | None = None,
-    caption_column: str | None = None,
-    lenient: bool = False,
-    photos: bool = True,
-) -> CaptionFile:
+def parse(path: Path, data: bytes, reading: Reading) -> CaptionFile:
     """The records in the bytes of a sheet or a JSON file."""
     suffix = path.suffix.lower()
-    file = CaptionFile(path, data)
+    file = CaptionFile(path, data, reading)
     _check_format(path, data[:512])
     try:
         text = _checked_text(data)
         if not text.strip():
             return file
         if suffix in (".json", ".jsonl") or re.match(r'\s*(\[\s*)?\{\s*"', text):
-            file.layout = Document(text, image_column, photos, suffix)
+            file.layout = Document(text, reading.image_column, reading.photos, suffix)
         else:
-            file.layout = Sheet(text, image_column, caption_column, photos, suffix)
-        _RowReader(file, image_column, caption_column, lenient, photos).add_all(file.layout)
+            file.layout = Sheet(text, reading, suffix)
+        _add_rows(file, file.layout)
     except json.JSONDecodeError as error:
         near = error.doc[max(error.pos - 20, 0) : error.pos + 20]
         advice = "JSON has no comments, code fences, or comma before a closing bracket"
@@ -199,119 +182,95 @@ def parse(
     return file
 
 
-@dataclass
-class _RowReader:
-    """Adds the records of rows to a file."""
+def _add_rows(file: CaptionFile, layout: Sheet | Document) -> None:
+    captioned: dict[tuple, Meaning] = {}  # the sets of headers that hold a caption
+    bare: list[tuple[int, Entry, Meaning]] = []  # the rows that hold none, each after its record's number
+    vague: list[tuple[Entry, list[Record]]] = []  # the rows whose photo is only an `id` or the like
+    any_is_clear = False
+    for row in layout.rows():
+        names = tuple(row.cells)
+        first = len(file.records)
+        try:
+            found = headers.meaning(names, file.reading.image_column, file.reading.caption_column)
+            _add_row(file, row, found)
+        except ValueError as error:
+            name = next(filter(is_photo_name, row.cells.values()), "")
+            file.add(Record(name, line=row.line, problem=file.problem(row, str(error))), None)
+            continue
+        if found.vague:
+            vague.append((row, file.records[first:]))
+        else:
+            any_is_clear = True
+        if found.given or found.caption or row.texts:
+            captioned[names] = found
+        else:
+            bare.append((first, row, found))
+    if file.reading.photos:
+        _check_vague_rows(file, vague, any_is_clear)
+    if isinstance(layout, Document):
+        _check_bare_rows(file, bare, captioned)
 
-    file: CaptionFile
-    image_column: str | None = None
-    caption_column: str | None = None
-    lenient: bool = False
-    photos: bool = True
 
-    def add_all(self, layout: Sheet | Document) -> None:
-        captioned: dict[tuple[str, ...], Meaning] = {}  # the sets of headers that hold a caption
-        bare: list[tuple[int, Entry, Meaning]] = []  # the rows that hold none, each after its record's number
-        vague: list[tuple[Entry, list[Record]]] = []  # the rows whose photo is only an `id` or the like
-        any_is_clear = False
-        for row in layout.rows():
-            headers = tuple(row.cells)
-            first = len(self.file.records)
-            try:
-                found = meaning(headers, self.image_column, self.caption_column)
-                self.add(row, found)
-            except ValueError as error:
-                self._add_problem(row, str(error))
-                continue
-            if found.vague:
-                vague.append((row, self.file.records[first:]))
-            else:
-                any_is_clear = True
-            if found.given or found.caption or row.texts:
-                captioned[headers] = found
-            else:
-                bare.append((first, row, found))
-        if self.photos:
-            self._check_vague_rows(vague, any_is_clear)
-        if isinstance(layout, Document):
-            self._check_bare_rows(bare, captioned)
-
-    def _check_vague_rows(self, vague: list[tuple[Entry, list[Record]]], any_is_clear: bool) -> None:
-        """An `id` is not the photo where other rows have a photo column, or another cell names a photo."""
-        for row, records in vague:
-            if any_is_clear:
-                cause = "names no photo"
-            elif not is_photo_name(records[0].image_id) and any(map(is_photo_name, row.cells.values())):
-                cause = ask_for_photos(row.cells)
-            else:
-                continue
+def _check_vague_rows(file: CaptionFile, vague: list[tuple[Entry, list[Record]]], any_is_clear: bool) -> None:
+    """An `id` is not the photo where other rows have a photo column, or another cell names a photo."""
+    for row, records in vague:
+        is_elsewhere = not is_photo_name(records[0].image_id) and any(map(is_photo_name, row.cells.values()))
+        if any_is_clear or is_elsewhere:
+            cause = "names no photo" if any_is_clear else headers.ask_for_photos(row.cells)
             for record in records:
                 record.image_id = ""
-                record.problem = f"{self.file.path}: {self._where(row)}: {cause}"
+                record.problem = file.problem(row, cause)
 
-    def _check_bare_rows(
-        self, bare: list[tuple[int, Entry, Meaning]], captioned: dict[tuple[str, ...], Meaning]
-    ) -> None:
-        """A row without a caption key is only empty if no other key of it could be its caption."""
-        if self.caption_column and self.caption_column != NO_CAPTIONS and bare and not captioned:
-            raise ValueError(f"{self._where(bare[0][1])}: {ask_for_captions(bare[0][1].cells)}")
-        harmless = {header for headers in captioned for header in headers}
-        usual_key = next((found.given for found in captioned.values() if found.given), "caption")
-        for number, row, found in bare:
-            unknown = [key for key in found.others if key not in harmless and _holds_words(row.cells[key])]
-            if unknown and not self.caption_column:
-                message = f"{self._where(row)}: {ask_for_captions(unknown)}"
-                if not captioned:
-                    raise ValueError(message)
-                self.file.records[number].problem = f"{self.file.path}: {message}"
-                self.file.places[number] = None
-            else:
-                self.file.places[number] = (*row.place, usual_key)
-                self.file.records[number].column = usual_key
 
-    def add(self, row: Entry, found: Meaning) -> None:
-        if row.problem:
-            raise ValueError(row.problem)
-        cells: dict[Any, Any] = row.cells
-        image_id, own_id = _photo_of(cells, found)
-        problem = None
-        most = max((len(cells[header]) for header in found.photos if type(cells[header]) is list), default=1)
-        if most > 1 and self.photos and not is_photo_name(image_id):
-            problem = f"{self.file.path}: {self._where(row)}: names {most} photos, where a caption has one"
-        elif image_id == "" and self.photos:
-            cause = ask_for_photos(cells) if cells and not found.photos else "names no photo"
-            problem = f"{self.file.path}: {self._where(row)}: {cause}"
+def _check_bare_rows(file: CaptionFile, bare: list[tuple[int, Entry, Meaning]], captioned: dict) -> None:
+    """A row without a caption key is only empty if no other key of it could be its caption."""
+    named = file.reading.caption_column
+    if named and named != NO_CAPTIONS and bare and not captioned:
+        raise ValueError(f"{file.where(bare[0][1])}: {ask_for_captions(bare[0][1].cells)}")
+    harmless = {header for names in captioned for header in names}
+    usual_key = next((found.given for found in captioned.values() if found.given), "caption")
+    for number, row, found in bare:
+        unknown = [key for key in found.others if key not in harmless and _holds_words(row.cells[key])]
+        if named or not unknown:
+            file.places[number] = (*row.place, usual_key)
+            file.records[number].column = usual_key
+        elif captioned:
+            file.places[number] = None
+            file.records[number].problem = file.problem(row, ask_for_captions(unknown))
+        else:
+            raise ValueError(f"{file.where(row)}: {ask_for_captions(unknown)}")
 
-        split = ""
-        if cells.get(found.split) is not None:
-            split_name = str(cells[found.split]).strip().lower()
-            if split_name not in SPLIT_NAMES and not self.lenient:  # editing has no use for the split
-                raise ValueError(f"the split {cells[found.split]!r} is not train, val or test")
-            split = SPLIT_NAMES.get(split_name, "")
-        control = _control_words(cells[found.control]) if found.control else ()
-        sample_id = cells.get(found.sample_id)
-        if sample_id == "":
-            sample_id = None
 
-        column = found.given or "caption"
-        if isinstance(self.file.layout, Sheet):
-            column = self.file.layout.renamed.get(column) or column
-        for place, caption, given in _captions_of(row, found):
-            record = Record(image_id, caption, given, split, sample_id, control, own_id, row.line, problem, column)
-            record.question = question_in(cells.get(found.given))
-            self.file.add(record, place)
+def _add_row(file: CaptionFile, row: Entry, found: Meaning) -> None:
+    if row.problem:
+        raise ValueError(row.problem)
+    cells: dict[Any, Any] = row.cells
+    image_id, own_id = _photo_of(cells, found)
+    problem = None
+    most = max((len(cells[header]) for header in found.photos if type(cells[header]) is list), default=1)
+    if most > 1 and file.reading.photos and not is_photo_name(image_id):
+        problem = file.problem(row, f"names {most} photos, where a caption has one")
+    elif image_id == "" and file.reading.photos:
+        problem = file.problem(row, headers.ask_for_photos(cells) if cells and not found.photos else "names no photo")
 
-    def _add_problem(self, row: Entry, cause: str) -> None:
-        name = next(filter(is_photo_name, row.cells.values()), "")
-        problem = f"{self.file.path}: {self._where(row)}: {cause}"
-        self.file.add(Record(name, line=row.line, problem=problem), None)
+    split = ""
+    if cells.get(found.split) is not None:
+        split_name = str(cells[found.split]).strip().lower()
+        if split_name not in SPLIT_NAMES and not file.reading.lenient:  # editing has no use for the split
+            raise ValueError(f"the split {cells[found.split]!r} is not train, val or test")
+        split = SPLIT_NAMES.get(split_name, "")
+    control = _control_words(cells[found.control]) if found.control else ()
+    sample_id = None if cells.get(found.sample_id) == "" else cells.get(found.sample_id)
+    keys = [cells[header] for header in found.keys if type(cells[header]) in (int, str) and cells[header] != ""]
 
-    def _where(self, row: Entry) -> str:
-        layout = self.file.layout
-        if row.line is None and isinstance(layout, Document):  # the whole file may be on one line
-            numbers = [key for key in row.place if isinstance(key, int)]
-            return f"line {layout.line(row.place)}, entry {numbers[0] + 1}"
-        return f"line {row.line}"
+    column = found.given or "caption"
+    if isinstance(file.layout, Sheet):
+        column = file.layout.renamed.get(column) or column
+    for place, caption, given in _captions_of(row, found):
+        record = Record(image_id, caption, given, split, sample_id, control, own_id, row.line, problem, column)
+        record.key = keys[0] if keys else None
+        record.question = question_in(cells.get(found.given))
+        file.add(record, place)
 
 
 def _holds_words(value: Any) -> bool:

@@ -5,20 +5,12 @@ import io
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
+from decap.files import headers
 from decap.files.captions import Span, with_plain_line_ends
-from decap.files.headers import (
-    NO_CAPTIONS,
-    Entry,
-    Meaning,
-    Place,
-    ask_for_captions,
-    ask_for_photos,
-    columns,
-    flagged,
-    meaning,
-)
+from decap.files.headers import NO_CAPTIONS, Entry, Meaning, Place, Reading, ask_for_captions, ask_for_photos
 from decap.files.photo_ids import is_photo_name
 
 _MARKS = ",\t;|"
@@ -86,20 +78,10 @@ def _names_a_file(cell: str, row: list[str]) -> bool:
 
 
 class Sheet:
-    """`photos` is false for captions without photos, which need no photo column and, in one column, no header."""
-
-    def __init__(
-        self,
-        text: str,
-        image_column: str | None = None,
-        caption_column: str | None = None,
-        photos: bool = True,
-        suffix: str = ".csv",
-    ) -> None:
+    def __init__(self, text: str, reading: Reading, suffix: str) -> None:
         self.lines = io.StringIO(text, newline="").readlines()  # with their own line ends
-        self.image_column = image_column
-        self.caption_column = caption_column
-        self.photos = photos
+        self.image_column, self.caption_column = reading.image_column, reading.caption_column
+        self.photos = reading.photos
         self.suffix = suffix
         self.mark = "\t" if suffix == ".tsv" else ","
         self.header: list[str] = []
@@ -158,11 +140,11 @@ class Sheet:
         return len(self._widest(self.lines[at])[0])
 
     def _named(self, cells: tuple[str, ...]) -> tuple[bool, bool]:
-        known = columns(cells)
+        known = headers.columns(cells)
         photos, captions = "image_id" in known, "given" in known or "caption" in known
-        if self.image_column and flagged(self.image_column, cells):
+        if self.image_column and headers.flagged(self.image_column, cells):
             photos = True
-        if self.caption_column and not self.caption_column.isdecimal() and flagged(self.caption_column, cells):
+        if self.caption_column and not self.caption_column.isdecimal() and headers.flagged(self.caption_column, cells):
             captions = True
         return photos, captions
 
@@ -206,7 +188,7 @@ class Sheet:
                 self.header[int(column) - 1] = column
 
     def _checked_meaning(self) -> Meaning:
-        found = meaning(tuple(self.header), self.image_column, self.caption_column)
+        found = headers.meaning(tuple(self.header), self.image_column, self.caption_column)
         named = [name for name in self.header if name]
         if not found.photos and (self.photos or self.image_column):
             raise ValueError(ask_for_photos(named))
@@ -214,6 +196,11 @@ class Sheet:
             if found.others or self.caption_column:
                 raise ValueError(ask_for_captions(found.others or named))
         return found
+
+    @cached_property
+    def starts(self) -> list[int]:
+        """Where each line starts in the text."""
+        return [0, *accumulate(map(len, self.lines))]
 
     def raw(self, place: Place) -> str:
         """A row as it stands in the file, without its line end."""

@@ -9,29 +9,23 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Collection
-from itertools import accumulate
+from dataclasses import replace
 from typing import Any
 
 import ftfy
 
 from decap.cli import InputError, warn
-from decap.files.captions import sidecar_spans, split_markers, with_plain_line_ends
-from decap.files.dropping import spans_to_drop, whole_lines
+from decap.files.captions import Span, sidecar_spans, split_markers, with_plain_line_ends
 from decap.files.headers import NO_CAPTIONS, Place, plain
 from decap.files.json_layouts import Document
 from decap.files.records import CaptionFile, parse, parse_sidecar
 from decap.files.sheets import Sheet, guard, is_quoted
 
+_REST_OF_LINE = re.compile(r"[^\S\r\n]*(\r\n?|\n)?")
 _Splice = tuple[int, int, str]  # the text from here to there becomes this
 
 
-def edited(
-    file: CaptionFile,
-    changes: dict[int, str],
-    image_column: str | None = None,
-    caption_column: str | None = None,
-    dropped: Collection[int] = (),
-) -> bytes:
+def edited(file: CaptionFile, changes: dict[int, str], dropped: Collection[int] = ()) -> bytes:
     """The bytes of a file in which some records, given by their number in it, have new captions, and some are gone."""
     texts: dict[Place, str] = {}
     for number, caption in changes.items():
@@ -48,7 +42,7 @@ def edited(
         splices = _json_splices(file.layout, texts, escaped=body.isascii() or not encoding.startswith("utf"))
     else:
         splices = _sidecar_splices(body, texts)
-    splices += [(start, end, "") for start, end in spans_to_drop(file, body, dropped)]
+    splices += [(start, end, "") for start, end in _spans_to_drop(file, body, dropped)]
     bom = text[: len(text) - len(body)]
     new = bom + _spliced(body, splices)
     kept = bom + _spliced(body, [(start, end, "") for start, end, _ in splices])
@@ -59,8 +53,7 @@ def edited(
     if text.encode(encoding, "replace") != file.data or kept.encode(encoding) != kept.encode(new_encoding):
         cause = "the new captions can't be put in its encoding without changing other rows"
         raise InputError(f"{file.path}: {cause}, so nothing was written. Save it as UTF-8 first")
-    column = None if caption_column == NO_CAPTIONS and changes else caption_column
-    _check_reads_back(file, texts, dropped, new, image_column, column)
+    _check_reads_back(file, texts, dropped, new)
     if new_encoding != encoding:
         warn(f"{file.path}: is written in UTF-8, as its own encoding can't hold the new captions")
     return new.encode(new_encoding)
@@ -121,14 +114,7 @@ def _holds(encoding: str, text: str) -> bool:
     return content.decode(encoding) == text and _decoded(content)[1] in (encoding, "utf-8")
 
 
-def _check_reads_back(
-    file: CaptionFile,
-    texts: dict[Place, str],
-    dropped: Collection[int],
-    new: str,
-    image_column: str | None,
-    caption_column: str | None,
-) -> None:
+def _check_reads_back(file: CaptionFile, texts: dict[Place, str], dropped: Collection[int], new: str) -> None:
     expected = []
     for number, (record, place) in enumerate(zip(file.records, file.places, strict=True)):
         given = split_markers(texts[place])[1] if place in texts else record.given
@@ -136,7 +122,8 @@ def _check_reads_back(
         if not (is_emptied or number in dropped):
             expected.append((record, number, given))
     if file.layout:
-        again = parse(file.path, new.encode(), image_column, caption_column, lenient=True).records
+        column = None if texts and file.reading.caption_column == NO_CAPTIONS else file.reading.caption_column
+        again = parse(file.path, new.encode(), replace(file.reading, caption_column=column, lenient=True)).records
     elif "\0" in new:
         again = []
     else:
@@ -166,13 +153,12 @@ def _sidecar_splices(text: str, captions: dict[Place, str]) -> list[_Splice]:
     for place, caption in captions.items():
         start, end = int(place[0]), int(place[1])
         if not caption:  # a blank line would turn the lines around it into one caption
-            start, end = whole_lines(text, start, end)
+            start, end = _whole_lines(text, start, end)
         splices.append((start, end, caption.replace("\n", line_end)))
     return splices
 
 
 def _sheet_splices(sheet: Sheet, captions: dict[Place, str], gone: set[Place | None]) -> list[_Splice]:
-    starts = [0, *accumulate(map(len, sheet.lines))]
     splices = []
     if sheet.meaning.given:
         column = sheet.header.index(sheet.meaning.given)
@@ -181,7 +167,7 @@ def _sheet_splices(sheet: Sheet, captions: dict[Place, str], gone: set[Place | N
     else:  # a list of photos gains a column
         column = len(sheet.header)
         assert sheet.header_at is not None
-        end = starts[sheet.header_at] + len(sheet.lines[sheet.header_at].rstrip("\r\n"))
+        end = sheet.starts[sheet.header_at] + len(sheet.lines[sheet.header_at].rstrip("\r\n"))
         splices.append((end, end, sheet.mark + "caption"))
         places = [(*row.place, "caption") for row in sheet.rows() if not row.problem]
         captions = {place: "" for place in places if place not in gone} | captions
@@ -199,7 +185,7 @@ def _sheet_splices(sheet: Sheet, captions: dict[Place, str], gone: set[Place | N
         else:
             start = end = spans[-1][1]
             cell = sheet.mark * (column + 1 - len(spans)) + _cell(caption, "", sheet.mark)
-        offset = starts[int(place[0])]
+        offset = sheet.starts[int(place[0])]
         splices.append((offset + start, offset + end, cell))
     return splices
 
@@ -253,3 +239,61 @@ def _json_splices(document: Document, captions: dict[Place, str], escaped: bool)
                 inside = document.span(parent)[0] + 1
                 splices.append((inside, inside, f"{json.dumps(key)}: {text}"))
     return splices
+
+
+# Dropping rows
+
+
+def _spans_to_drop(file: CaptionFile, text: str, dropped: Collection[int]) -> list[Span]:
+    """`dropped` counts the file's records from 0."""
+    gone = [place for number, place in enumerate(file.places) if place and number in dropped]
+    if gone and isinstance(file.layout, Document):
+        kept = [place for number, place in enumerate(file.places) if place and number not in dropped]
+        return _in_json(file.layout, gone, kept)
+    if isinstance(file.layout, Sheet):
+        return [(file.layout.starts[int(place[0])], file.layout.starts[int(place[1])]) for place in gone]
+    return [_whole_lines(text, int(start), int(end)) for start, end in gone]
+
+
+def _whole_lines(text: str, start: int, end: int) -> Span:
+    """A span with the spaces around it, and its line end."""
+    while start and text[start - 1] in " \t":
+        start -= 1
+    rest = _REST_OF_LINE.match(text, end)
+    return start, rest.end() if rest else end
+
+
+def _in_json(document: Document, gone: list[Place], kept: list[Place]) -> list[Span]:
+    """A caption takes along its row. Where the row has others that stay, only its own entry in their list goes."""
+    needed = {place[:length] for place in kept for length in range(len(place) + 1)}
+    rows = {row.place for row in document.rows()}
+    keys: dict[Place, set[Any]] = defaultdict(set)  # that leave each list or object
+    for place in gone:
+        for length in range(len(place) + 1):
+            entry = place[:length]
+            if entry in needed or not (entry in rows or (entry and isinstance(entry[-1], int))):
+                continue
+            if not entry:  # the file is one row
+                return [(0, len(document.text))]
+            keys[entry[:-1]].add(entry[-1])
+            break
+
+    spans = []
+    for parent, leaving in keys.items():
+        spans += _entries(document, parent, leaving)
+        if parent[-1:] == ("sentences",):  # Karpathy's files list their ids once more
+            row = document.value(parent[:-1])
+            if isinstance(row.get("sentids"), list) and len(row["sentids"]) == len(row["sentences"]):
+                spans += _entries(document, (*parent[:-1], "sentids"), leaving)
+    return spans
+
+
+def _entries(document: Document, parent: Place, leaving: set[Any]) -> list[Span]:
+    """Each with the comma after it, or with the one before it where no later entry stays."""
+    if not parent and document.is_lines:
+        return [_whole_lines(document.text, *document.children(())[key]) for key in leaving]
+    members = document.members(parent)
+    spans = list(members.values())
+    last = max((at for at, key in enumerate(members) if key not in leaving), default=-1)
+    found = [(spans[at][0], spans[at + 1][0]) for at, key in enumerate(members) if key in leaving and at < last]
+    return [*found, (spans[last][1] if last >= 0 else spans[0][0], spans[-1][1])]

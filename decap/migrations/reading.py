@@ -12,6 +12,7 @@ from pathlib import Path
 
 from decap.files import folders
 from decap.files.captions import line_spans, split_markers
+from decap.files.headers import Reading
 from decap.files.records import CaptionFile, Record, caption_files, files_in
 from decap.files.sheets import Sheet, cell_spans, cell_text
 
@@ -30,14 +31,15 @@ class OldRow:
 
 
 def rows_as_in_0_2(path: Path, image_column: str | None = None, caption_column: str | None = None) -> list[OldRow]:
-    files = caption_files(path, image_column, caption_column, lenient=True)
+    reading = Reading(image_column, caption_column, lenient=True)
+    files = caption_files(path, reading)
     firsts = {}  # the index of each file's first row
     count = 0
     for file in files:
         firsts[_key(file)] = count
         count += len(file.records)
     if path.is_dir():
-        files = files_in(path, folders.listing(path, masks=True), image_column, caption_column, lenient=True)
+        files = files_in(path, folders.listing(path, masks=True), reading)
 
     rows: list[OldRow] = []
     for file in files:

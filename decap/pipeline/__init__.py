@@ -5,17 +5,4 @@ tars.py with samples.py and metadata.py), results.py, and a copy (copies.py, wit
 folders.py watches over what the output folders hold already, and cluster.py spreads the shards over Ray.
 """
 
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from decap.pipeline.checker import Checker
-
-__all__ = ["Checker"]
-
-
-def __getattr__(name: str) -> Any:
-    if name != "Checker":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from decap.pipeline.checker import Checker
-
-    return Checker
+from decap.pipeline.checker import Checker as Checker

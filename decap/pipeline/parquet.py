@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from decap.cli import some
 from decap.files import headers
 from decap.pipeline.shards import NOT_DOWNLOADED, Broken, Columns, Shard, reading
-from decap.rows import BATCH, KEYS, SEVERAL, Job
+from decap.rows import BATCH, SEVERAL, Job
 
 
 def batches(path: Path, columns: list[str] | None = None, size: int = BATCH, unit: str = "us") -> Iterator[Any]:
@@ -48,7 +48,7 @@ class Parquet:
         self.folder = columns.images or shard.path.parent
         schema = schema_of(shard.path)
         self.image, self.caption = _image_column(schema, columns), _caption_column(schema, columns)
-        self.key = next((name for name in KEYS if name in schema.names), None)
+        self.key = next((name for name in headers.KEYS if name in schema.names), None)
         self.error = "error_message" if {"url", "status", "error_message"} <= set(schema.names) else None  # img2dataset
         used = [name for name in (self.image, self.caption, self.key, self.error) if name]
         for name in used:

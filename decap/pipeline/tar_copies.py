@@ -44,7 +44,7 @@ def _by_sample(shard: Tar, by_row: Verdicts) -> Verdicts:
         if file and own and len(dropped) < count:
             changes = {line: verdict.caption for line, verdict in own.items() if verdict.caption is not None}
             try:
-                text = edited(file, changes, dropped=dropped).decode().rstrip("\r\n")
+                text = edited(file, changes, dropped).decode().rstrip("\r\n")
             except InputError as error:
                 raise Broken(str(error)) from error
             found[number] = Verdict(file.data.decode(), text, tuple(own.values()))

@@ -12,9 +12,10 @@ from itertools import accumulate
 from pathlib import Path
 
 from decap.cli import InputError, some, warn
-from decap.files.folders import listing, shared_sidecars
+from decap.files.folders import listing
 from decap.files.formats import refusal
 from decap.files.guards import back_up, make_folder, private_file, same
+from decap.files.headers import Reading
 from decap.files.photo_ids import is_photo_name, masked_stem, masks_among, photos_in, walk
 from decap.files.records import CaptionFile, caption_files, files_read
 from decap.files.splicing import edited, followed
@@ -69,8 +70,11 @@ def _check_suffix(source: Path, target: Path) -> None:
 
 
 def _check_folder(source: Path, target: Path, in_place: bool, drops: bool) -> None:
-    for sidecar, photos in shared_sidecars(source).items():
-        raise InputError(f"{sidecar}: would hold the captions of both {some(photos)}. Rename one of the photos")
+    owners: dict[Path, Path] = {}
+    for file, photo in listing(source):
+        owner = photo and owners.setdefault(file.resolve(), photo)
+        if owner != photo:
+            raise InputError(f"{file}: would hold the captions of both {owner} and {photo}. Rename one of the photos")
     if in_place:
         return
     if target.exists() and not target.is_dir():
@@ -130,7 +134,7 @@ def write_back(
     """
     check(source, target, drops=bool(dropped))
     in_place = same(source, target)
-    files = caption_files(source, image_column, caption_column, lenient=True)
+    files = caption_files(source, Reading(image_column, caption_column, lenient=True))
     starts = [0, *accumulate(len(file.records) for file in files)]
     beyond = [number + 1 for number in captions if not 0 <= number < starts[-1]]
     if beyond:
@@ -159,7 +163,7 @@ def write_back(
             left_out.add(file.path)
             contents.pop(file.path, None)
         elif changes or gone:
-            contents[file.path] = edited(file, changes, image_column, caption_column, gone)
+            contents[file.path] = edited(file, changes, gone)
 
     written = []
     if source.is_dir() and not in_place:
