@@ -8,27 +8,33 @@ captions does without it.
 
 import argparse
 import gc
+import glob
 import hashlib
 import json
+import math
 import os
 import random
 import re
 import shutil
 import sys
+import threading
 import unicodedata
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from functools import lru_cache, partial, wraps
+from functools import cached_property, lru_cache, partial, wraps
 from importlib import import_module
+from itertools import pairwise
 from pathlib import Path
+from timeit import timeit
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from filelock import FileLock
-from PIL import Image, ImageDraw, ImageOps
+from PIL import ExifTags, Image, ImageDraw, ImageOps, PngImagePlugin
 from tqdm import tqdm
 
 from noise import ratio
@@ -335,39 +341,237 @@ class Vocabulary:
 
 def training_set(rows: Sequence[Row], tokens: Tokens) -> tuple[list[list[str]], list[np.ndarray]]:
     """Each right caption's words, and its photo. Ref-Caps are never trained on, so rows that share a GT-Cap are one."""
+    distinct = dict.fromkeys((row.caption, row.image_id) for row in rows)
     captions, photos = [], []
-    for caption, image_id in dict.fromkeys((row.caption, row.image_id) for row in rows):
+    for caption, image_id in distinct:
         x0 = words(SPACED_CLITIC.sub("", caption))
         if 0 < len(x0) <= MAX_WORDS:
             captions.append(x0)
             photos.append(tokens[image_id])
+    if len(captions) < len(distinct):
+        warn(f"left out {len(distinct) - len(captions)} captions that are empty or over {MAX_WORDS} words")
     return captions, photos
 
 
 # Photos as features
 
 CLIP = "ViT-B-16-quickgelu"  # the paper's, by open_clip's name. Plain ViT-B-16 has the wrong activation for its weights
+SIGLIP = "google/siglip-base-patch16-224"  # the bundled model's. open_clip has the very same weights as:
+OPEN_SIGLIP = "ViT-B-16-SigLIP:webli"
 
 
 def clip_tokens(visual: Any, pixels: Any) -> tuple[Any, Any]:
-    """The last layer of CLIP's photo tower: its class token (B, C), and its patches (B, C, rows, columns)."""
+    """The last layer of an open_clip photo tower: its class token (B, C), and its patches (B, C, rows, columns)."""
+    has_prefix = not hasattr(visual, "trunk") or getattr(visual.trunk, "num_prefix_tokens", 0) > 0
     out = visual.forward_intermediates(
-        pixels, indices=1, normalize_intermediates=True, intermediates_only=True, output_extra_tokens=True
+        pixels, indices=1, normalize_intermediates=True, intermediates_only=True, output_extra_tokens=has_prefix
     )
     patches = out["image_intermediates"][0]
     prefix = out.get("image_intermediates_prefix")  # a ResNet has no class token
     return prefix[0][:, 0] if prefix else patches.mean((2, 3)), patches
 
 
-def pixel_tokens(pixels: Any) -> tuple[Any, Any]:
-    """The same for a toy, with no network: the whole picture at half size, and its four quarters."""
-    import torch.nn.functional as F
+def siglip_tokens(trunk: Any, pixels: Any, grid: int) -> tuple[Any, Any]:
+    """SigLIP's embedding (B, C), and what its head makes of each region (B, C, grid, grid), or else its patches."""
+    patches = trunk.forward_features(pixels)  # (B, 14², C)
+    whole = trunk.attn_pool(patches)
+    if not 1 < grid < 14:
+        return whole, patches.mT.unflatten(2, (14, 14))
+    inside, index = region_masks(14, grid).sort(descending=True, stable=True)
+    most = inside.sum(1).max()  # patches in a region. A smaller region is padded, and masked
+    mask = inside[:, None, None, :most].repeat(len(pixels), 1, 1, 1).to(pixels.device)
+    regions = trunk.attn_pool(patches[:, index[:, :most]].flatten(0, 1), mask)  # (B * grid², C)
+    return whole, regions.unflatten(0, (-1, grid, grid)).permute(0, 3, 1, 2)
 
-    return F.avg_pool2d(pixels, 2).flatten(1), F.unfold(pixels, 16, stride=16).unflatten(2, (2, 2))
+
+def region_masks(side: int, grid: int) -> Any:
+    """Which patches lie in each region (grid², side²). Neighbours overlap where `grid` doesn't divide `side`."""
+    import torch
+
+    one_hot = torch.eye(side * side).view(-1, side, side)
+    return torch.nn.functional.adaptive_avg_pool2d(one_hot, grid).flatten(1).T > 0
+
+
+class Backbone:
+    """A frozen open_clip network, NAME or NAME:TAG, or `pixels` for a toy.
+
+    It gives a token for the whole photo, then its patches, pooled to `grid` by `grid` unless that is 0. `joint` tokens,
+    as SigLIP's always are, lie in the space that it shares with text: there a grid of 1 is the embedding alone.
+    """
+
+    def __init__(
+        self, name: str, grid: int, weights: Any = None, device: str = "cpu", joint: bool = False, facts: Any = None
+    ) -> None:
+        self.name = name if facts else proper_name(name, weights)
+        self.grid = grid
+        self.weights = weights and os.path.abspath(weights)
+        self.device = device
+        self.has_text = joint or self.name == SIGLIP
+        # All that the features depend on. It names their cache, so the order counts.
+        self.spec: dict[str, Any] = dict(name=self.name, sha256=self.sha256(), grid=grid, shape=None, resize="squash")
+        self.spec |= facts or self.facts()
+        if not self.spec["shape"]:
+            self.spec["shape"] = list(self([np.zeros((self.spec["size"], self.spec["size"], 3), np.uint8)]).shape[1:])
+        self.stored = self.spec | dict(file=self.weights)  # in a checkpoint
+
+    @classmethod
+    def of(cls, spec: dict[str, Any], weights: str | None, device: str, regions: bool = True) -> Any:
+        """The very backbone that a model was trained with. Without `regions`, a joint CLIP gives its first token."""
+        if spec.get("joint") and not regions:
+            spec = spec | dict(grid=1, shape=[1, spec["shape"][1]])
+        if spec.get("joint") and spec["grid"] != 1 and cls is Backbone:
+            needs_package("a model that reads CLIP's regions beside its text tower")
+        facts = {key: spec[key] for key in ("shape", "size", "mean", "std", "joint", "whole") if key in spec}
+        backbone = cls(spec["name"], spec["grid"], weights or spec["file"], device, "joint" in spec, facts)
+        if backbone.spec["sha256"] != spec["sha256"]:
+            raise InputError(f"{weights or spec['name']}: not this model's backbone (its weights differ)")
+        return backbone
+
+    def pixels(self, photo: Any) -> np.ndarray:
+        """Squashed, not cropped, so that the model sees all that a caption may name."""
+        size = self.spec["size"]
+        shown = self.open(photo, 2 * size if self.name == SIGLIP else None)
+        return np.asarray(shown.resize((size, size), Image.Resampling.BICUBIC))
+
+    def __call__(self, pixels: Sequence[np.ndarray]) -> Any:
+        """Tokens (B, V, C), on the CPU and in float16, as the cache holds them."""
+        import torch
+
+        if str(self.device) == "cpu" and len(pixels) > 1:  # or their last bits would depend on the size of the batch
+            return torch.cat([self([one]) for one in pixels])
+        x = torch.from_numpy(np.stack(pixels)).to(self.device) / 255
+        x = (x - x.new_tensor(self.spec["mean"])) / x.new_tensor(self.spec["std"])
+        with torch.no_grad(), autocast(self.device):
+            whole, patches = self.tokens(x.permute(0, 3, 1, 2))
+        if self.has_text and self.grid == 1:
+            return whole[:, None].cpu().half()
+        whole, patches = whole.float().cpu(), patches.float().cpu()
+        if 0 < self.grid < patches.shape[-1]:
+            patches = torch.nn.functional.adaptive_avg_pool2d(patches, self.grid)
+        return torch.cat([whole[:, None], patches.flatten(2).mT], 1).half()
+
+    def tokens(self, x: Any) -> tuple[Any, Any]:
+        """From (B, 3, size, size) to the whole photo (B, C) and its grid (B, C, rows, columns)."""
+        import torch.nn.functional as F
+
+        if self.name == "pixels":  # the whole picture at half size, and its four quarters
+            return F.avg_pool2d(x, 2).flatten(1), F.unfold(x, 16, stride=16).unflatten(2, (2, 2))
+        x = x.to(next(self.visual.parameters()))
+        if self.name == SIGLIP:
+            return siglip_tokens(self.visual.trunk, x, self.grid)
+        return (self.visual(x), None) if self.has_text else clip_tokens(self.visual, x)
+
+    def features(self, photos: list[Any], problems: dict[Any, str] | None = None) -> Iterator[tuple[Any, Any]]:
+        """The tokens (V, C) of each photo that opens. The others are named in `problems`, or else in a warning."""
+        size = 4 if str(self.device) == "cpu" else 64
+        with ThreadPoolExecutor(8) as pool:
+            batches = (photos[first : first + size] for first in range(0, len(photos) + size, size))
+            jobs = ({photo: pool.submit(self.pixels, photo) for photo in batch} for batch in batches)
+            for batch, _ in pairwise(jobs):  # the next batch is decoded while the network has this one
+                opened = {}
+                for photo, job in batch.items():
+                    try:
+                        opened[photo] = job.result()
+                    except InputError as error:
+                        if problems is None:
+                            warn(error)
+                        else:
+                            problems[photo] = str(error)
+                if opened:
+                    yield from zip(opened, self(list(opened.values())), strict=True)
+
+    def open(self, photo: Any, at_least: int | None) -> Image.Image:
+        try:
+            with Image.open(photo) as file:
+                return as_shown(file, at_least)
+        except Exception as error:  # Pillow has many, for bad bytes
+            raise InputError(f"{photo}: not a photo that opens ({error})") from error
+
+    # The network, which is loaded when it is first needed
+
+    @cached_property
+    def visual(self) -> Any:
+        """The photo tower. On a CPU only SigLIP takes bf16, in which some of CLIP's patches are far off."""
+        visual = self.towers.visual.eval().to(self.device)
+        return visual.bfloat16() if self.name == SIGLIP and str(self.device) == "cpu" and has_bf16("cpu") else visual
+
+    @cached_property
+    def towers(self) -> Any:
+        try:
+            return self.load()
+        except InputError:
+            raise
+        except Exception as error:  # each library has its own
+            cause = f"{self.weights or self.name}: {root_cause(error)}"
+            raise InputError(f"no weights for {self.name} ({cause}). Pass a file with --backbone-weights") from error
+
+    def load(self) -> Any:
+        import open_clip
+        import torch
+
+        model, _, tag = self.name.replace(SIGLIP, OPEN_SIGLIP).replace("/", "-").partition(":")
+        config = open_clip.get_pretrained_cfg(model, tag or "openai")
+        if not config:
+            needs_package(f"the backbone {self.name}, which is not one of open_clip's NAME:TAG,")
+        if self.name == SIGLIP or (self.name == CLIP and not self.weights):
+            with torch.device("meta"):  # no time is spent on random weights, and the file is only mapped
+                layout = open_clip.get_model_config(model)
+                net = (open_clip.CustomTextCLIP if layout.pop("custom_text", False) else open_clip.CLIP)(**layout)
+            net.load_state_dict(self.state_dict(), assign=True)
+        else:
+            gelu = dict(force_quick_gelu=bool(tag) and config.get("quick_gelu", False))
+            net = open_clip.create_model(model, self.weights or tag or "openai", require_pretrained=True, **gelu)
+        net.visual.preprocess_cfg = config
+        return net.eval()
+
+    def state_dict(self) -> dict[str, Any]:
+        from huggingface_hub import hf_hub_download
+        from open_clip.factory import load_state_dict
+
+        repository, commit = PINNED[self.name]
+        file = self.weights or hf_hub_download(repository, "open_clip_model.safetensors", revision=commit)
+        state = load_state_dict(file)
+        if "vision_model.head.probe" in state:
+            needs_package(f"{file}, which is in the layout of transformers,")
+        return state
+
+    def facts(self) -> dict[str, Any]:
+        """How the network wants its pixels."""
+        if self.name == "pixels":
+            return dict(size=32, mean=[1.0] * 3, std=[1.0] * 3)
+        config = self.towers.visual.preprocess_cfg
+        size = int(np.max(self.towers.visual.image_size))
+        return dict(size=size, mean=list(config["mean"]), std=list(config["std"]))
+
+    def sha256(self) -> str:
+        """Tells its weights from any others. For joint tokens, both towers count."""
+        if (self.name, self.has_text) in DIGESTS and not self.weights:
+            return DIGESTS[self.name, self.has_text]
+        weights = sorted(self.towers.state_dict().items()) if self.has_text else self.towers.visual.state_dict().items()
+        return digest(weights).replace(OPEN_SIGLIP_DIGEST, DIGESTS[SIGLIP, True])
+
+
+PINNED = {  # the repository on the hub, and its commit
+    CLIP: ("timm/vit_base_patch16_clip_224.openai", "977e3dd0ec55ab8da155f2fbeb6b5f54948b6e3d"),
+    SIGLIP: ("timm/ViT-B-16-SigLIP", "41f575766f40e752fdd1383e9565b7f02388c1c4"),
+}
+DIGESTS = {  # by name, and whether it is joint
+    ("pixels", False): hashlib.sha256().hexdigest(),
+    (CLIP, False): "3d6cca18ff8f11c701086c70abca49886d3561b64521d361fa318db127760234",
+    (CLIP, True): "b34bdcd9765df03eb9de0b739593fd9b75bf62043a54ca9fcaa9b65880a74726",
+    (SIGLIP, True): "0affd08fe12786e4d0a5154c7a81200e4f30e120a15f3959d4a260232062bf23",  # of Google's file
+}
+OPEN_SIGLIP_DIGEST = "c023c6ab36ec8e018d7f6fcd904f70b52cbbb6fe8a93466ae30d65b9a7166f20"  # the same, in another order
+
+
+def proper_name(name: str, weights: str | None = None) -> str:
+    """As it is stored. OpenAI's weights need QuickGELU: a file is taken to hold them if the name has OpenAI's slash."""
+    if re.fullmatch(r"RN50(x4|x16|x64)?|RN101|ViT-B[-/](16|32)|ViT-L[-/]14(-336)?", name):
+        return name if weights and "/" not in name else name.replace("/", "-") + "-quickgelu"
+    return SIGLIP if name in (OPEN_SIGLIP, "ViT-B-16-SigLIP") else name
 
 
 def digest(weights: Iterable[tuple[str, Any]]) -> str:
-    """Tells one backbone's weights from another's, whatever kind of file they came in."""
     import torch
 
     sha256 = hashlib.sha256()
@@ -377,100 +581,178 @@ def digest(weights: Iterable[tuple[str, Any]]) -> str:
     return sha256.hexdigest()
 
 
-class Backbone:
-    """CLIP, frozen, or `pixels`. It gives a token for the whole photo, then its patches, pooled to `grid` unless 0."""
+def has_bf16(device: Any) -> bool:
+    """Whether the hardware itself multiplies in bf16. A CPU that emulates it can be a hundred times slower."""
+    import torch
 
-    def __init__(self, name: str, grid: int, weights: str | None = None, device: str = "cpu") -> None:
-        self.device = device
-        self.visual = None
-        self.spec: dict[str, Any] = dict(name=name, grid=grid, resize="squash")  # stored in the checkpoint
-        if name == "pixels":
-            self.spec.update(size=32, mean=[1.0] * 3, std=[1.0] * 3, sha256=digest([]))
-        elif name == CLIP:
-            import open_clip
-
-            try:
-                clip = open_clip.create_model_from_pretrained(name, weights or "openai", return_transform=False)
-            except Exception as error:  # each library has its own
-                raise InputError(f"no weights for {name} ({error}). Pass a file with --backbone-weights") from error
-            self.visual = clip.visual.eval().to(device)
-            self.spec.update(mean=list(open_clip.OPENAI_DATASET_MEAN), std=list(open_clip.OPENAI_DATASET_STD))
-            self.spec.update(size=224, sha256=digest(self.visual.state_dict().items()))
-        else:
-            needs_package(f"the backbone {name}")
-        self.spec["file"] = weights and os.path.abspath(weights)
-        self.spec["shape"] = list(self.tokens(np.zeros((1, self.spec["size"], self.spec["size"], 3))).shape[1:])
-
-    @classmethod
-    def of(cls, spec: dict[str, Any], weights: str | None, device: str) -> "Backbone":
-        """The very backbone that a model was trained with."""
-        if spec.get("joint"):
-            needs_package("a model that reads CLIP's text tower")
-        backbone = cls(spec["name"], spec["grid"], weights or spec["file"], device)
-        if backbone.spec["sha256"] != spec["sha256"]:
-            raise InputError(f"{weights or spec['name']}: not the weights that this model was trained with")
-        return backbone
-
-    def __call__(self, photos: Sequence[Path]) -> np.ndarray:
-        with ThreadPoolExecutor() as pool:
-            return self.tokens(np.stack(list(pool.map(self.pixels, photos))))
-
-    def pixels(self, path: Path) -> np.ndarray:
-        """Squashed, not cropped, so that the model sees all that a caption may name."""
-        try:
-            with Image.open(path) as file:
-                photo = ImageOps.exif_transpose(file).convert("RGBA")
-        except (OSError, Image.DecompressionBombError) as error:
-            raise InputError(f"{path}: not a photo that opens ({error})") from error
-        on_white = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo).convert("RGB")
-        return np.asarray(on_white.resize((self.spec["size"], self.spec["size"]), Image.Resampling.BICUBIC))
-
-    def tokens(self, pixels: np.ndarray) -> np.ndarray:
-        """(B, V, C) in float16, from (B, size, size, 3)."""
-        import torch
-
-        x = torch.from_numpy(pixels).float() / 255
-        x = (x - torch.tensor(self.spec["mean"])) / torch.tensor(self.spec["std"])
-        x = x.permute(0, 3, 1, 2).to(self.device)  # (B, 3, size, size)
-        with torch.no_grad():
-            whole, patches = clip_tokens(self.visual, x) if self.visual else pixel_tokens(x)
-        whole, patches = whole.cpu(), patches.cpu()
-        if 0 < self.spec["grid"] < patches.shape[-1]:
-            patches = torch.nn.functional.adaptive_avg_pool2d(patches, self.spec["grid"])
-        return torch.cat([whole[:, None], patches.flatten(2).mT], 1).half().numpy()
+    kind = torch.device(device).type
+    if kind == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    if hasattr(torch.cpu, "get_capabilities"):
+        return kind == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
+    return kind == "cpu" and torch.cpu._is_avx512_bf16_supported()  # all that an older torch offers
 
 
-def with_features(rows: list[Row], folder: Path, backbone: Backbone, cache_dir: Path) -> tuple[list[Row], Tokens]:
-    """The rows whose photos are somewhere under the folder, and their features, which are computed once."""
-    present = {}
-    for parent, _, names in os.walk(folder, followlinks=True):
-        for name in names:
-            if name.lower().endswith((".jpg", ".jpeg", ".png")):
-                present[photo_key(name)] = Path(parent, name)
-    found = [row for row in rows if photo_key(row.image_id) in present]
-    if len(found) <= len(rows) / 2:
-        raise InputError(f"{folder}: it has the photos of {len(found)} of {len(rows)} rows. See --images")
-    if len(found) < len(rows):
-        warn(f"{folder}: going on without the {len(rows) - len(found)} rows whose photos are missing")
+def autocast(device: Any) -> AbstractContextManager:
+    """Half precision on a GPU. Anywhere else, it changes nothing."""
+    import torch
 
-    paths = {row.image_id: present[photo_key(row.image_id)] for row in found}
-    features = _cached(list(paths.values()), backbone, cache_dir)
-    return found, dict(zip(paths, features, strict=True))
+    if torch.device(device).type != "cuda":
+        return nullcontext()
+    return torch.autocast("cuda", torch.bfloat16 if has_bf16(device) else torch.float16)
 
 
-def _cached(paths: list[Path], backbone: Backbone, cache_dir: Path) -> np.ndarray:
-    """(photos, V, C), mapped from a file, as all of COCO's take 37 GB."""
+# Opening a photo
+
+MAX_PIXELS = 120_000_000
+_ONE_BIG_PHOTO = threading.Lock()  # is decoded at a time, as it may take a gigabyte
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # image generators keep whole workflows there
+warnings.filterwarnings("ignore", module=r"PIL\.(Image|TiffImagePlugin)$")  # of big photos and odd tags
+
+
+def as_shown(file: Image.Image, at_least: int | None = None) -> Image.Image:
+    """A copy as a viewer shows it: upright, in 8-bit RGB, on white. It is shrunk by 2, 4 or 8 down to `at_least`."""
+    if file.width * file.height > MAX_PIXELS:
+        raise Image.DecompressionBombError(f"over the limit of {MAX_PIXELS // 10**6} megapixels")
+    with _ONE_BIG_PHOTO if file.width * file.height > MAX_PIXELS / 5 else nullcontext():
+        file.load()
+        photo = _eight_bits(file) if file.mode.startswith(("I", "F")) else file
+        if photo.has_transparency_data:
+            photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))
+        photo = photo.convert("RGB")
+        photo.info.clear()
+        with suppress(Exception):  # exif_transpose fails on any malformed tag, so it is given only the one
+            turn = file.getexif()[ExifTags.Base.Orientation]
+            photo.getexif()[ExifTags.Base.Orientation] = turn[0] if isinstance(turn, bytes | tuple) else int(turn)
+        ImageOps.exif_transpose(photo, in_place=True)
+    for factor in 8, 4, 2:
+        if at_least and min(photo.size) >= factor * at_least:
+            return photo.reduce(factor)
+    return photo
+
+
+def _eight_bits(grey: Image.Image) -> Image.Image:
+    """Deep grey is scaled, where convert() would clip it to black or white."""
+    values = np.asarray(grey)
+    if grey.mode.startswith("I;16") or (grey.mode == "I" and values.min() >= 0 and 255 < values.max() < 2**16):
+        return Image.fromarray((values >> 8).astype(np.uint8))
+    values = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
+    black = min(float(values.min()), 0)  # the other kinds have no agreed range, so it is widened to hold every value
+    scale = 255 / (max(float(values.max()), 255 if grey.mode == "I" else 1) - black)
+    return Image.fromarray((values * scale - black * scale).round().astype(np.uint8))
+
+
+# A data set's features
+
+
+def with_features(
+    rows: list[Row], folder: Path, backbone: Backbone, cache_dir: Path, then: str = ""
+) -> tuple[list[Row], Tokens]:
+    """The rows whose photos are under the folder, and their features. `then` is said with how long those will take."""
+    ids = list(dict.fromkeys(row.image_id for row in rows))
+    paths = find_photos(ids, folder)
+    if len(paths) < len(ids) / 2:  # or else it would fail only after a long wait
+        report_lost(ids, paths, folder)
+    features = _cached(list(paths.values()), backbone, cache_dir, then)
+    tokens = {image_id: features[path] for image_id, path in paths.items() if path in features}
+    report_lost(ids, tokens, folder)
+    return [row for row in rows if row.image_id in tokens], tokens
+
+
+def find_photos(ids: Iterable[int | str], folder: Path) -> dict[int | str, Path]:
+    """Each id's photo: the file that it names, or else one with its key. A folder of PNGs among others holds masks."""
+    files = [folder / name for name in glob.glob("**/*", root_dir=folder, recursive=True)]
+    by_key = defaultdict(list)
+    photo_folders = set()
+    for file in sorted(file for file in files if file.name.lower().endswith(PHOTO_SUFFIXES)):
+        by_key[photo_key(file.name)].append(file)
+        if file.suffix.lower() != ".png":
+            photo_folders.add(file.parent)
+    found = {}
+    for image_id in ids:
+        alike = by_key[photo_key(Path(str(image_id)).name)]
+        photos = [file for file in alike if f"/{file.as_posix()}".endswith(f"/{image_id}")]
+        if not photos and "/" not in photo_key(image_id):
+            photos = [file for file in alike if file.parent in photo_folders or not photo_folders]
+        if len(photos) > 1 and len({file.stat().st_size for file in photos}) > 1:  # COCO's 2014 and 2017 are copies
+            raise InputError(f"{image_id} could be {' or '.join(map(str, photos))}. Name one folder with --images")
+        if photos:
+            found[image_id] = photos[0]
+    return found
+
+
+def report_lost(ids: list[int | str], present: dict[Any, Any], folder: Path) -> None:
+    lost = [image_id for image_id in ids if image_id not in present]
+    message = f"{len(lost)} of {len(ids)} photos are missing or broken in {folder}"
+    if len(lost) > len(ids) / 2:
+        raise InputError(f"{message}, such as {lost[0]}. Name their folder with --images")
+    if lost:
+        warn(f"{message}, such as {', '.join(map(str, lost[:5]))}. Going on without them")
+
+
+def _cached(paths: list[Path], backbone: Backbone, cache_dir: Path, then: str) -> dict[Path, np.ndarray]:
+    """Each photo's tokens, mapped from a file, as all of COCO's take 37 GB.
+
+    The file only grows, by a row for each new photo: its tokens, then the SHA-256 of its bytes.
+    """
+    older = _cache_of_one_split(paths, backbone, cache_dir)
+    if older.exists():
+        say_cost([], backbone, cache_dir, then)
+        return dict(zip(paths, np.asarray(np.load(older, mmap_mode="r")), strict=True))
+    row = np.dtype([("tokens", np.float16, tuple(backbone.spec["shape"])), ("key", "S64")])
+    file = cache_dir / f"{_sha256(json.dumps(backbone.spec).encode())[:16]}.features"
+    keys = {path: _sha256(path.read_bytes()).encode() for path in tqdm(paths, "reading photos", delay=5)}
+
+    def stored() -> dict[bytes, np.ndarray]:
+        count = file.stat().st_size // row.itemsize
+        rows = np.asarray(np.memmap(file, row, "r", shape=count)) if count else np.empty(0, row)
+        return dict(zip(rows["key"], rows["tokens"], strict=True))
+
+    cache_dir.mkdir(0o700, parents=True, exist_ok=True)
+    with FileLock(f"{file}.lock"), file.open("ab") as out:  # under torchrun, one process computes
+        file.chmod(0o600)  # the photos may be private
+        out.truncate(out.tell() - out.tell() % row.itemsize)  # the half row that a kill leaves
+        held = stored()
+        missing = [path for path in paths if keys[path] not in held]
+        say_cost(missing, backbone, cache_dir, then)
+        for path, tokens in tqdm(backbone.features(missing), "features", len(missing), delay=2, mininterval=2):
+            out.write(tokens.numpy().tobytes() + keys[path])
+    held = stored()
+    return {path: held[key] for path, key in keys.items() if key in held}
+
+
+def _cache_of_one_split(paths: list[Path], backbone: Backbone, cache_dir: Path) -> Path:
+    """Where version 0.4 kept these features."""
+    order = "size mean std" if backbone.name == "pixels" else "mean std size"
+    spec = {key: backbone.stored[key] for key in f"name grid resize {order} sha256 file shape".split()}
     stamps = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime) for path in paths]
-    file = cache_dir / f"{hashlib.sha256(ascii([backbone.spec, stamps]).encode()).hexdigest()[:16]}.npy"
-    with FileLock(file.with_suffix(".lock")):  # under torchrun, one process computes
-        if not file.exists():
-            with atomic(file) as part, part.open("wb") as out:
-                part.chmod(0o600)  # the photos may be private
-                header = dict(descr="<f2", fortran_order=False, shape=(len(paths), *backbone.spec["shape"]))
-                np.lib.format.write_array_header_1_0(out, header)
-                for first in tqdm(range(0, len(paths), 32), "features", unit="batch", mininterval=2):
-                    out.write(backbone(paths[first : first + 32]).tobytes())
-    return np.asarray(np.load(file, mmap_mode="r"))
+    return cache_dir / f"{_sha256(ascii([spec, stamps]).encode())[:16]}.npy"
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def say_cost(photos: list[Any], backbone: Backbone, cache_dir: Path, then: str = "") -> None:
+    """One line on the time and the disk that their features will take. Too little disk is refused."""
+    if photos:
+        size = len(photos) * (2 * math.prod(backbone.spec["shape"]) + 64)
+        if size > shutil.disk_usage(cache_dir).free:
+            raise InputError(f"{cache_dir}: no room for {size / 1e9:.1f} GB of features. See --cache-dir and --grid")
+        few = photos[: 4 if str(backbone.device) == "cpu" else 128]
+        list(backbone.features(few[:1], {}))  # loads the network
+        seconds = timeit(lambda: list(backbone.features(few, {})), number=1) * len(photos) / len(few)
+        cost = f"{duration(seconds)} on {backbone.device}, and {tqdm.format_sizeof(size, 'B')} in {cache_dir}"
+        then = f"The features of {len(photos):,} photos will take about {cost}. {then}"
+    if then:
+        warn(then.strip())
+
+
+def duration(seconds: float) -> str:
+    for unit, length in ("days", 86400), ("hours", 3600), ("minutes", 60):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{max(seconds, 2):.0f} seconds"
 
 
 # What the scripts share
@@ -519,6 +801,12 @@ def printable(text: object, but: str = "") -> str:
         return match[0] if match[0] in but else ascii(match[0])[1:-1]
 
     return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", spelled, str(text))
+
+
+def root_cause(error: BaseException) -> str:
+    """The first line of the error that set off the others. The hub's own message only says that something failed."""
+    earlier = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    return (earlier and root_cause(earlier)) or str(error).strip().partition("\n")[0][:300]
 
 
 def warn(message: object) -> None:

@@ -285,7 +285,7 @@ class Captioner:
     ) -> Draft:
         """Edit the caption or, without one, write one."""
         options = options or Options.of(self.model.settings)
-        features = torch.from_numpy(self.backbone([Path(photo)])).to(self.backbone.device)
+        features = self.backbone([self.backbone.pixels(photo)]).to(self.backbone.device)
         x = start(self.model, caption, control, seed, options)
         work = edit if data.words(caption) else write
         work(self.model, self.model.see(features), [x], steps, options)

@@ -426,7 +426,7 @@ def train(args: argparse.Namespace) -> None:
     # The model
     if not model:
         torch.manual_seed(s.seed)
-        model = DECap(s, Vocabulary({}).grown(captions, s.min_count), backbone.spec)
+        model = DECap(s, Vocabulary({}).grown(captions, s.min_count), backbone.stored)
     model.settings = s
     state = state_for(state, s, captions, args)
 

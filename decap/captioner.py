@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+import data
 from data import Tokens, words
 from decap import cli
 from decap.checking import careful
@@ -71,7 +72,7 @@ def run_rows(
     for batch in chunks(to_write, BATCH) + chunks(to_edit, BATCH):
         few = [rows[i] for i in batch]
         features = torch.from_numpy(np.stack([tokens[row.image_id] for row in few])).to(device)
-        with vision.autocast(device):
+        with data.autocast(device):
             photos = model.see(features)
             seen = careful.Batch(model, features, photos, options, embed)
             if cli.is_missing(few[0].given):

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import data
 from data import SETS, TOYS, Tokens, photo_key
-from decap import cli
-from decap.cli import InputError, some, warn
+from decap.cli import InputError
 from decap.files.records import Record, find_photos, read
 
 if TYPE_CHECKING:
@@ -61,21 +60,11 @@ def features_of(records: list[Record], folder: Path, backbone: "Backbone", cache
     ids = list(dict.fromkeys(record.image_id for record in records))
     paths = find_photos(records, folder)
     if len(paths) < len(ids) / 2:  # or else it would fail only after a long wait
-        _report_lost(ids, paths, folder)
+        data.report_lost(ids, paths, folder)
     found = cached(backbone, list(paths.values()), cache_dir)
     tokens = {image_id: found[path] for image_id, path in paths.items() if path in found}
-    _report_lost(ids, tokens, folder)
+    data.report_lost(ids, tokens, folder)
     return tokens
-
-
-def _report_lost(ids: list, present: dict, folder: Path) -> None:
-    lost = [image_id for image_id in ids if image_id not in present]
-    message = f"{len(lost)} of {len(ids)} photos are missing or broken in {folder}: {some(lost)}"
-    if len(lost) > len(ids) / 2:
-        advice = f"Name their folder with --images; `{cli.command_for('data')} NAME` downloads COCO's"
-        raise InputError(f"{message}. {advice}")
-    if lost:
-        warn(f"{message}. Going on without them")
 
 
 def split_by_photo(records: list[Record]) -> list[Record]:

@@ -25,6 +25,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+import data
 import evaluate
 import sample
 from decap import cli, dataset, pictures
@@ -130,7 +131,7 @@ class Bench:
         backbone = self.captioner.backbone
         paths = self.paths[:32]
         pixels = [backbone.pixels(path) for path in paths]
-        alone = lambda: [backbone(few) for few in cli.chunks(pixels, vision.CPU_PHOTOS)]  # noqa: E731
+        alone = lambda: [backbone(few) for few in cli.chunks(pixels, 4)]  # noqa: E731
         ours, peer = timed(partial(self._folder_captions, paths), alone, rounds=3)
         yield f"{len(paths)} photos, files to captions: {ours:.1f} s, the backbone alone {peer:.1f}: {ours / peer:.2f}x"
 
@@ -139,7 +140,7 @@ class Bench:
         from experiments import peers
 
         paths = self.paths[:32]
-        theirs = peers.smolvlm(torch.bfloat16 if vision.has_bf16("cpu") else torch.float32)
+        theirs = peers.smolvlm(torch.bfloat16 if data.has_bf16("cpu") else torch.float32)
         self._folder_captions(paths[:1])
         said: list[list[str]] = []
         works = [lambda: said.append(self._folder_captions(paths)), lambda: said.append(theirs(paths))]
@@ -209,7 +210,7 @@ class Bench:
 
     def precision(self) -> Iterator[str]:
         """A short run in bf16 and in fp32, start-up included, with the validation CIDEr of each."""
-        if not vision.has_bf16("cpu"):
+        if not data.has_bf16("cpu"):
             yield "training in bf16: not measured, as this CPU lacks it"
             return
         flags = ["train.py", "--dataset", self.args.dataset, "--cache-dir", self.args.cache_dir.resolve()]

@@ -28,9 +28,9 @@ import pyarrow.parquet as pq
 import torch
 from PIL import Image
 
+from data import SIGLIP, autocast
 from decap import cli, dataset
 from decap.commands import flags
-from decap.images.vision import SIGLIP, autocast
 from decap.pipeline import cluster
 from decap.pipeline.shards import Shard, find
 from decap.pipeline.worker import Worker

@@ -61,12 +61,12 @@ def clip_score(name: str = "ViT-B-32-quickgelu", weights: str = "openai") -> Met
     import torch
     import torch.nn.functional as F
 
-    from decap.images import backbones, clip
+    from decap.images import clip, vision
 
     net, prepare = open_clip.create_model_from_pretrained(name, weights)  # CLIP's own resizing and centre crop
     net.eval()
     tokenizer = open_clip.get_tokenizer(name)
-    encode_texts = clip.TextTower(net) if backbones.has_text_tower(name) else lambda x: net.encode_text(tokenizer(x))
+    encode_texts = clip.TextTower(net) if vision.has_text_tower(name) else lambda x: net.encode_text(tokenizer(x))
     photo_vectors: dict[Path, torch.Tensor] = {}
     text_vectors: dict[str, torch.Tensor] = {}
 

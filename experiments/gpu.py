@@ -20,11 +20,10 @@ import torch
 
 import sample
 import train
-from data import PAD
+from data import PAD, has_bf16
 from decap import cli, dataset
 from decap.captioner import run_rows
 from decap.files.records import Record
-from decap.images.vision import has_bf16
 from decap.recipe.decoding import Decoding
 from decap.recipe.network import OurDECap
 from decap.settings import RECIPES, Settings

@@ -1,7 +1,6 @@
 """The seven files, copied to an empty folder, are the paper's method, whole. The package builds on them, one way."""
 
 import json
-import shutil
 import socket
 import sys
 from dataclasses import replace
@@ -14,9 +13,8 @@ import data
 import sample
 import train
 from decap.captioner import run_rows
-from decap.cli import ROOT, InputError
+from decap.cli import ROOT
 from decap.files.records import Record
-from decap.images import vision
 from decap.recipe.network import OurDECap
 from decap.settings import RECIPES, Settings
 from decap.training.batches import OurBatches
@@ -74,26 +72,6 @@ def test_alone_a_resumed_run_under_torchrun_ends_as_the_packages_run_of_the_pape
     one, two = (load_checkpoint(tmp_path / name / "last.pt")[1]["optimizer"]["state"] for name in ("ours", "alone"))
     assert all(two[i]["step"] == 2 and torch.allclose(one[i]["exp_avg"], two[i]["exp_avg"], atol=1e-4) for i in one)
     assert one[0]["exp_avg"].abs().max() > 1e-3
-
-
-def test_the_scripts_clip_is_the_packages():
-    photo = ROOT / "assets" / "cat.jpg"
-    plain = data.Backbone(data.CLIP, 3)
-    ours = vision.Backbone.of(plain.spec, None, "cpu")  # refuses any difference in the spec
-    assert np.allclose(plain([photo]), ours([ours.pixels(photo)]), atol=0.02)
-
-
-def test_cocos_photos_are_found_under_either_name_and_rows_that_share_a_caption_count_once(tmp_path):
-    (tmp_path / "val2014").mkdir()
-    shutil.copy(ROOT / "assets" / "cat.jpg", tmp_path / "val2014" / "COCO_val2014_000000000042.jpg")
-    shutil.copy(ROOT / "assets" / "example.jpg", tmp_path / "000000000007.jpg")
-    rows = [{"image_id": i, "Ref-Cap": "a dog", "GT-Cap": "A cat."} for i in (42, 42, 7, 9)]
-    (tmp_path / "COCO_EE_train.json").write_text(json.dumps(rows))
-    rows, folder = data.load(train.arguments(["--dataset=coco_ee", f"--data-dir={tmp_path}"]), "train")
-    found, tokens = data.with_features(rows, folder, data.Backbone("pixels", 0), tmp_path / "cache")
-    assert list(tokens) == [42, 7] and data.training_set(found, tokens)[0] == [["a", "cat"]] * 2
-    with pytest.raises(InputError, match="--images"):
-        data.with_features(rows, tmp_path / "nowhere", data.Backbone("pixels", 0), tmp_path / "cache")
 
 
 # A change to a script shows under every recipe

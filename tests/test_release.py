@@ -164,9 +164,13 @@ def test_a_users_own_judge_gives_the_same_suspicions(file, tmp_path, monkeypatch
 
 
 def test_dinov2s_weights_without_a_checkpoint_still_load_the_model_of_0_1():
-    from decap.images.pinned import DINO, hub_file
+    from huggingface_hub import hf_hub_download
 
-    captioner = sample.load(device="cpu", backbone_weights=hub_file(DINO))
+    from decap.images.dino import DINO, REVISION
+
+    captioner = sample.load(
+        device="cpu", backbone_weights=hf_hub_download(DINO, "model.safetensors", revision=REVISION)
+    )
     assert captioner(ASSETS / "example.jpg").caption == "a man in a black shirt holding a video camera"
 
 

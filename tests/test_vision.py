@@ -1,13 +1,13 @@
 """The backbones, and the cache of what they compute."""
 
 import hashlib
-import importlib
 import json
 import os
 import shutil
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,18 +16,31 @@ import pytest
 import torch
 import torch.nn.functional as F
 from filelock import FileLock
+from huggingface_hub import hf_hub_download
 from PIL import Image
 
-import decap
+import data
+from data import PINNED
 from decap.cli import ROOT, InputError
-from decap.images import backbones, cache, vision
-from decap.images import siglip as siglip_file
+from decap.images import cache, dino, vision
 from decap.images.cache import photo_stamp
+from decap.images.siglip import REVISION
 from decap.images.vision import CLIP, DINO, SIGLIP, Backbone
 from experiments import extra_metrics
 
 PHOTO = ROOT / "assets" / "example.jpg"
 ROW = 5 * 768 * 2 + 64  # bytes, with the `pixels` backbone
+OPENAI_MEAN = [0.48145466, 0.4578275, 0.40821073]
+
+
+def hub_file(name, file="open_clip_model.safetensors"):
+    if name == DINO:
+        return hf_hub_download(DINO, "model.safetensors", revision=dino.REVISION)
+    return hf_hub_download(PINNED[name][0], file, revision=PINNED[name][1])
+
+
+def googles_file():
+    return hf_hub_download(SIGLIP, "model.safetensors", revision=REVISION)
 
 
 @pytest.fixture(autouse=True)
@@ -66,8 +79,9 @@ def siglip_tokens(siglip):
 
 def squashed(backbone):
     """The example photo, as a network takes it."""
-    resized = np.array(Image.open(PHOTO).convert("RGB").resize((backbone.size,) * 2, Image.Resampling.BICUBIC))
-    return (torch.from_numpy(resized).permute(2, 0, 1)[None] / 255 - backbone.mean) / backbone.std
+    size, mean, std = (backbone.spec[key] for key in ("size", "mean", "std"))
+    resized = np.array(Image.open(PHOTO).convert("RGB").resize((size, size), Image.Resampling.BICUBIC))
+    return ((torch.from_numpy(resized)[None] / 255 - torch.tensor(mean)) / torch.tensor(std)).permute(0, 3, 1, 2)
 
 
 def calls_to(monkeypatch, owner, name):
@@ -90,16 +104,16 @@ def are_live(tokens, backbone, paths):
 def open_clips_own():
     import open_clip
 
-    return open_clip.create_model(CLIP, backbones.hub_file(CLIP)).eval().requires_grad_(False)
+    return open_clip.create_model(CLIP, hub_file(CLIP)).eval().requires_grad_(False)
 
 
 def test_clips_pinned_facts_are_those_of_open_clips_own_network(open_clips_own):
     import open_clip
 
     tag = open_clip.get_pretrained_cfg(CLIP, "openai")
-    assert tag["hf_hub"].rstrip("/") == backbones.PINNED[CLIP].repo
-    photo_tower = backbones.digest(open_clips_own.visual.state_dict().items())
-    both_towers = backbones.digest(sorted(open_clips_own.state_dict().items()))
+    assert tag["hf_hub"].rstrip("/") == PINNED[CLIP][0]
+    photo_tower = data.digest(open_clips_own.visual.state_dict().items())
+    both_towers = data.digest(sorted(open_clips_own.state_dict().items()))
     spec = dict(name=CLIP, sha256=photo_tower, grid=3, shape=[10, 768], resize="squash", size=224)
     spec |= dict(mean=list(tag["mean"]), std=list(tag["std"]))
     assert json.dumps(Backbone(CLIP, 3).spec) == json.dumps(spec)  # the order too, as it names the cache
@@ -132,9 +146,9 @@ def test_the_papers_spelling_of_clip_is_the_same_backbone(spelling):
 
 def test_siglip_agrees_with_transformers(siglip, siglip_tokens):
     transformers = pytest.importorskip("transformers")
-    revision = backbones.PINNED[SIGLIP].revision
+    revision = REVISION
     theirs = transformers.SiglipModel.from_pretrained(SIGLIP, revision=revision)
-    pieces = backbones.hub_file(SIGLIP, "tokenizer.json")
+    pieces = hf_hub_download(SIGLIP, "tokenizer.json", revision=revision)
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=pieces, pad_token="</s>")
     text = "An astronaut, in an ORANGE suit."
     ids = tokenizer([text], padding="max_length", max_length=64, return_tensors="pt").input_ids
@@ -147,79 +161,103 @@ def test_siglip_agrees_with_transformers(siglip, siglip_tokens):
 
 
 def test_each_region_is_what_the_towers_head_makes_of_its_patches():
-    head = siglip_file.photo_tower(backbones.hub_file(SIGLIP)).attn_pool
-    patches = torch.randn(1, 196, 768, generator=torch.Generator().manual_seed(0))
-    with torch.no_grad():
-        _, regions = siglip_file.photo_tokens(SimpleNamespace(forward_features=lambda x: x, attn_pool=head), patches, 3)
-        top_right = patches.unflatten(1, (14, 14))[:, :5, 9:].flatten(1, 2)
-        assert torch.allclose(regions[..., 0, 2], head(top_right), atol=1e-3)
+    from timm.layers import AttentionPoolLatent
+
+    torch.manual_seed(0)
+    head, patches = AttentionPoolLatent(16, num_heads=2), torch.randn(2, 196, 16)
+    _, regions = data.siglip_tokens(SimpleNamespace(forward_features=lambda x: x, attn_pool=head), patches, 3)
+    square = patches.unflatten(1, (14, 14))
+    assert torch.allclose(regions[..., 0, 2], head(square[:, :5, 9:].flatten(1, 2)), atol=1e-5)
+    assert torch.allclose(regions[..., 1, 1], head(square[:, 4:10, 4:10].flatten(1, 2)), atol=1e-5)
 
 
 def test_siglips_grid_of_one_is_the_photos_embedding_alone(siglip_tokens):
     alone = Backbone(SIGLIP, 1)
     tokens = alone([alone.pixels(PHOTO)])
     assert list(tokens.shape[1:]) == alone.spec["shape"] == [1, 768]
-    assert torch.allclose(tokens, siglip_tokens[:, :1], rtol=2e-3, atol=1e-4)  # float16's last bit
+    assert torch.equal(tokens, siglip_tokens[:, :1])
+
+
+@pytest.mark.parametrize("name", [SIGLIP, CLIP])
+def test_a_photos_first_token_is_the_same_in_the_script_and_in_a_batch_of_the_package(name, tmp_path):
+    Image.open(PHOTO).resize((1900, 1000)).save(tmp_path / "big.jpg")
+    ours = Backbone(name, 7, joint=True)
+    script = data.Backbone.of(ours.stored, None, "cpu", regions=False)
+    in_batch = dict(ours.features([PHOTO, tmp_path / "big.jpg"]))[tmp_path / "big.jpg"]
+    [alone] = script([script.pixels(tmp_path / "big.jpg")])
+    assert torch.equal(alone, in_batch if name == SIGLIP else in_batch[:1])
+
+
+@pytest.mark.parametrize("spelling", [SIGLIP, "ViT-B-16-SigLIP", "ViT-B-16-SigLIP:webli", "ViT-B/16", "pixels"])
+def test_the_script_stores_what_the_package_does(spelling, monkeypatch):
+    monkeypatch.setattr(data, "digest", lambda weights: pytest.fail("pinned weights were hashed"))
+    assert json.dumps(data.Backbone(spelling, 3).stored) == json.dumps(Backbone(spelling, 3).stored)
+
+
+def test_googles_file_holds_the_same_weights_and_only_the_package_reads_it(siglip):
+    local = Backbone(SIGLIP, 3, googles_file())
+    theirs, ours = local.towers.state_dict(), siglip.state_dict()
+    assert local.spec == siglip.spec and all(torch.equal(theirs[key], ours[key]) for key in ours)
+    with pytest.raises(data.NeedsPackage):
+        data.Backbone.of(local.stored, None, "cpu")
+
+
+def test_what_only_the_package_has_says_so_in_the_script():
+    for name in DINO, "resnet18":
+        with pytest.raises(data.NeedsPackage):
+            data.Backbone(name, 3)
+    with pytest.raises(data.NeedsPackage):
+        data.Backbone.of(dict(name=CLIP, grid=3, joint=True), None, "cpu")
 
 
 @pytest.mark.parametrize("name", [SIGLIP, DINO])
 def test_a_local_copy_of_pinned_weights_is_the_same_backbone(name):
-    file = backbones.hub_file(name)
+    file = hub_file(name)
     local = Backbone(name, 0, file)
     assert local.spec == Backbone(name, 0).spec
     assert list(local([local.pixels(PHOTO)]).shape[1:]) == local.spec["shape"]
-    assert vision.is_dinov2(file) == (name == DINO)
+    assert dino.is_dinov2(file) == (name == DINO)
 
 
 def test_another_networks_file_is_refused_at_load(tmp_path):
-    for file in backbones.hub_file(DINO), PHOTO, tmp_path / "gone":
+    for file in hub_file(DINO), PHOTO, tmp_path / "gone":
         with pytest.raises(InputError, match="no weights for google/siglip.*--backbone-weights"):
             Backbone(SIGLIP, 3, str(file))
-    assert not any(map(vision.is_dinov2, [PHOTO, tmp_path / "gone", tmp_path]))
+    assert not any(map(dino.is_dinov2, [PHOTO, tmp_path / "gone", tmp_path]))
 
 
 @pytest.mark.parametrize("name", [SIGLIP, CLIP])
-def test_cached_work_loads_no_network_and_asks_no_server(name, tmp_path, monkeypatch):
+def test_cached_work_loads_no_network(name, tmp_path, monkeypatch):
     first = Backbone(name, 3, joint=True)
     first.tokens = lambda x: (torch.ones(1, first.spec["shape"][1]), torch.ones(1, first.spec["shape"][1], 3, 3))
     first._text_tower = lambda texts: torch.ones(1, first.spec["shape"][1])
     vision.cached(first, [PHOTO], tmp_path)
     first.embed(["a dog"], tmp_path)
 
-    for owner, function in (socket.socket, "connect"), (socket, "getaddrinfo"):
-        monkeypatch.setattr(owner, function, lambda *args: pytest.fail("went online"))
-    monkeypatch.setattr(decap, "images", decap.images)  # put back afterwards
-    for module in list(sys.modules):
-        if module.startswith("decap.images"):
-            monkeypatch.delitem(sys.modules, module)
-        if module.partition(".")[0] in ("open_clip", "timm"):
-            monkeypatch.setitem(sys.modules, module, None)
+    monkeypatch.setattr(Backbone, "load", lambda self: pytest.fail("it was loaded"))
     for library in "open_clip", "timm":
         monkeypatch.setitem(sys.modules, library, None)  # importing it now fails
-    afresh = importlib.import_module("decap.images.vision")
-    backbone = afresh.Backbone.of(first.stored, None, "cpu")
-    assert (afresh.cached(backbone, [PHOTO], tmp_path)[PHOTO] == 1).all()
+    backbone = Backbone.of(first.stored, None, "cpu")
+    assert (vision.cached(backbone, [PHOTO], tmp_path)[PHOTO] == 1).all()
     assert (backbone.embed(["a dog"], tmp_path) == 1).all()
 
 
-def test_a_first_download_is_announced_and_brings_the_word_pieces_too(monkeypatch, capsys):
-    fetched = []
-    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *args, **kwargs: None)
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda name, file, revision: fetched.append(file) or file)
-    Backbone(SIGLIP, 3)
-    assert fetched == ["spiece.model", "model.safetensors"] and capsys.readouterr().err.count("813 MB") == 1
+def test_weights_that_were_downloaded_load_without_a_server(monkeypatch):
+    hub_file(SIGLIP)
+    for owner, function in (socket.socket, "connect"), (socket, "getaddrinfo"):
+        monkeypatch.setattr(owner, function, lambda *args: pytest.fail("went online"))
+    assert "logit_bias" in data.Backbone.of(Backbone(SIGLIP, 3).stored, None, "cpu").state_dict()
 
 
-@pytest.mark.parametrize(("name", "revision"), [(SIGLIP, "7fd15f06"), (CLIP, "977e3dd0")])
+@pytest.mark.parametrize(("name", "revision"), [(SIGLIP, "41f57576"), (CLIP, "977e3dd0")])
 def test_a_failed_download_names_its_first_cause_and_the_flag(monkeypatch, name, revision):
     def offline(name, file, revision):
         cause = ConnectionError(f"no way to {revision}\nand more lines")
         raise FileNotFoundError("An error happened while trying to locate the file on the Hub") from cause
 
-    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *args, **kwargs: None)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
-    with pytest.raises(InputError, match=rf"no way to {revision}\w+\). Pass a local file with --backbone-weights"):
-        Backbone(name, 3)
+    with pytest.raises(InputError, match=rf"no way to {revision}\w+\). Pass a file with --backbone-weights"):
+        data.Backbone(name, 3)
 
 
 def test_each_text_is_embedded_once_and_cached_rows_equal_live_ones(tmp_path):
@@ -250,28 +288,59 @@ def test_a_backbone_without_a_text_tower_refuses_text(pixels):
 
 def test_a_name_says_whether_its_backbone_has_a_text_tower():
     joint = [SIGLIP, CLIP, "ViT-B/16", "ViT-B-16:openai", "ViT-B/32", "ViT-L-14-336", "ViT-H-14:laion2b_s32b_b79k"]
-    others = ["pixels", DINO, "RN50:openai", "ViT-B-16-SigLIP:webli", "ViT-L-14-CLIPA:datacomp1b", "resnet18"]
+    others = ["pixels", DINO, "RN50:openai", "ViT-B-16-SigLIP2:webli", "ViT-L-14-CLIPA:datacomp1b", "resnet18"]
     assert [name for name in joint + others if vision.has_text_tower(name)] == joint
 
 
 @pytest.mark.skipif(not Path("/proc/cpuinfo").exists(), reason="needs Linux's list of the CPU's flags")
 def test_the_installed_torch_says_of_bf16_what_the_cpu_does():
-    assert vision.has_bf16("cpu") == ("avx512_bf16" in Path("/proc/cpuinfo").read_text())
+    assert data.has_bf16("cpu") == ("avx512_bf16" in Path("/proc/cpuinfo").read_text())
 
 
 @pytest.mark.parametrize("found", [True, False])
 def test_a_cpu_is_asked_whether_it_has_bf16(monkeypatch, found):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict(avx512_bf16=found), raising=False)
-    assert vision.has_bf16("cpu") == found and not vision.has_bf16("mps")
+    assert data.has_bf16("cpu") == found and not data.has_bf16("mps")
 
 
-def test_only_siglip_takes_bf16_on_a_cpu_that_has_it(monkeypatch):
-    dino = Backbone(DINO, 3)
-    photo = [dino.pixels(PHOTO)]
-    plain = dino(photo)
-    monkeypatch.setattr(vision, "has_bf16", lambda device: True)
-    assert torch.equal(Backbone(DINO, 3)(photo), plain)
-    assert Backbone(SIGLIP, 3)._dtype == torch.bfloat16
+def in_each_precision(monkeypatch, compute):
+    for found in False, True:
+        for module in data, vision:
+            monkeypatch.setattr(module, "has_bf16", lambda device, found=found: found)
+        yield compute().float()
+
+
+def are_close_but_not_equal(plain, fast):
+    return not torch.equal(plain, fast) and F.cosine_similarity(plain, fast, -1).min() > 0.99
+
+
+@pytest.mark.parametrize("kind", [data.Backbone, Backbone])
+def test_siglip_takes_bf16_where_the_cpu_has_it(kind, monkeypatch):
+    import open_clip
+    import timm
+
+    def load(self):  # so small that any CPU can emulate bf16 for it
+        torch.manual_seed(0)
+        visual = torch.nn.ModuleDict(
+            dict(trunk=timm.create_model("vit_base_patch16_siglip_224", depth=1, embed_dim=24))
+        )
+        text = open_clip.transformer.TextTransformer(64, 32000, 24, 2, 1, output_dim=768, pool_type="last")
+        return SimpleNamespace(visual=visual, text=text)
+
+    stored = Backbone(SIGLIP, 3).stored
+    monkeypatch.setattr(kind, "load", load)
+    photo = [Backbone(SIGLIP, 3).pixels(PHOTO)]
+    assert are_close_but_not_equal(*in_each_precision(monkeypatch, lambda: kind.of(stored, None, "cpu")(photo)))
+    if kind is Backbone:
+        assert are_close_but_not_equal(*in_each_precision(monkeypatch, lambda: Backbone(SIGLIP, 3).embed(["a dog"])))
+
+
+def test_of_clip_only_the_text_tower_takes_bf16(clip, monkeypatch):
+    torch.manual_seed(0)
+    made = partial(Backbone, "ViT-B-32", 2, clip("ViT-B-32", words=49408, **VIT), joint=True)
+    photo = [made().pixels(PHOTO)]
+    assert torch.equal(*in_each_precision(monkeypatch, lambda: made()(photo)))
+    assert are_close_but_not_equal(*in_each_precision(monkeypatch, lambda: made().embed(["a dog"])))
 
 
 # Other backbones
@@ -315,10 +384,11 @@ def test_an_open_clip_backbone_has_its_tags_preprocessing(clip, name, tower, sha
     for spelling in f"{name}:mine", name:
         spec = Backbone(spelling, 2, file).spec
         assert (spec["shape"], spec["mean"]) == (shape, [0.5] * 3)
+    assert data.Backbone(f"{name}:mine", 2, file).spec == spec | dict(name=f"{name}:mine")
 
 
 def test_a_model_trained_on_vit_b_with_gelu_keeps_that_network_and_its_own_cache(clip, tmp_path):
-    file = clip("ViT-B-32", mean=backbones.OPENAI_MEAN, **VIT)
+    file = clip("ViT-B-32", mean=OPENAI_MEAN, **VIT)
     gelu, quick = Backbone("ViT-B-32", 0, file), Backbone("ViT-B/32", 0, file)
     old = Backbone.of(gelu.stored | dict(name="ViT-B/32"), None, "cpu")  # as version 0.2 stored that spelling
     photo = [old.pixels(PHOTO)]
@@ -334,7 +404,7 @@ def test_a_clip_region_is_the_class_token_looking_only_at_its_patches(clip, grid
     backbone = Backbone("ViT-B-32", grid, file, joint=True)
     ours = backbone([backbone.pixels(PHOTO)]).float()
     assert list(ours.shape[1:]) == backbone.spec["shape"] == [tokens, 8]
-    visual = backbone._kind.net
+    visual = backbone.visual
     mask = torch.zeros(17, 17)
     mask[0] = -torch.inf
     mask[0, [1 + patch for patch in region]] = 0
@@ -381,13 +451,14 @@ def test_clip_score_is_its_formula_and_opens_each_photo_once(clip, paths, monkey
 
 def test_a_model_trained_with_openais_mean_for_a_local_file_keeps_it(clip):
     backbone = Backbone("ViT-test", 0, clip("ViT-test", **VIT))
-    again = Backbone.of(backbone.stored | dict(mean=backbones.OPENAI_MEAN), None, "cpu")
-    assert again.spec["mean"] == backbones.OPENAI_MEAN == pytest.approx(again.mean.flatten().tolist())
+    again = Backbone.of(backbone.stored | dict(mean=OPENAI_MEAN), None, "cpu")
+    assert again.spec["mean"] == OPENAI_MEAN
+    assert not torch.equal(again([again.pixels(PHOTO)]), backbone([again.pixels(PHOTO)]))
 
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("ViT-B-16-SigLIP", "webli"), ("RN50:nothing", "openai, yfcc15m"), ("nonsense", "no such backbone")],
+    [("ViT-B-16-SigLIP2", "webli"), ("RN50:nothing", "openai, yfcc15m"), ("nonsense", "no such backbone")],
 )
 def test_an_unknown_backbone_or_tag_is_refused_with_the_choices(name, cause):
     with pytest.raises(InputError, match=cause):
@@ -416,7 +487,7 @@ def test_a_register_never_stands_for_the_photo_but_in_a_model_that_was_trained_o
 
 def test_local_weights_are_hashed_once_and_other_weights_are_refused(clip, settled, monkeypatch):
     file = clip("ViT-test", **VIT)
-    hashed = calls_to(monkeypatch, backbones, "digest")
+    hashed = calls_to(monkeypatch, data, "digest")
     stored = Backbone("ViT-test", 0, file).stored
     assert Backbone.of(stored, None, "cpu").stored == stored and len(hashed) == 1
     clip("ViT-test", **VIT)  # new random weights, in the same file

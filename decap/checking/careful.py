@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import torch.nn.functional as F
 from torch import Tensor
 
+from data import SIGLIP
 from decap.checking import judge, rounds, rule, second
 from decap.checking.looks import MISMATCHES, Look, sigmoid
 from decap.checking.reader import Reader
@@ -17,7 +18,6 @@ from decap.checking.vlm import Prompt
 from decap.english import screening
 from decap.english.starts import Row, Start, from_caption
 from decap.files.records import Record
-from decap.images.pinned import SIGLIP
 from decap.recipe import sampling
 from decap.recipe.decoding import Decoding
 from decap.recipe.evidence import Embed

@@ -10,7 +10,7 @@ import warnings
 import torch
 from torch import Tensor, nn
 
-from decap.images.vision import has_bf16
+from data import has_bf16
 
 BLOCK = 32  # channels that are mixed with each other
 

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from decap.images.vision import has_bf16
+from data import has_bf16
 
 MERGED = {2: 1 / 4, 4: 1 / 4, 6: 1 / 9}  # before these layers, this share of the tokens: 1,024 become 512
 

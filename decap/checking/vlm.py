@@ -17,13 +17,12 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from data import has_bf16, root_cause
 from decap.checking import int8, merging
 from decap.cli import InputError, chunks, warn
 from decap.files.guards import file_sha256
 from decap.images.cache import remembered_digest
 from decap.images.photos import open_photo
-from decap.images.pinned import root_cause
-from decap.images.vision import has_bf16
 
 NAME = "HuggingFaceTB/SmolVLM-500M-Instruct"
 REVISION = "a7da5b986cb59b408707209984f360a5f4ad7e47"

@@ -6,45 +6,30 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from decap.images import regions
-
-
-def towers(model: str, file: str) -> Any:
-    """Both towers, from a file in open_clip's layout. It is mapped, so a tower that is never used is never read."""
-    import open_clip  # takes seconds, so only when needed
-
-    with torch.device("meta"):  # no time spent on random weights
-        net = open_clip.CLIP(**open_clip.get_model_config(model))
-    net.load_state_dict(load_file(file), assign=True)
-    return net.eval()
+from data import region_masks
 
 
 def photo_tokens(visual: Any, pixels: Tensor, grid: int) -> tuple[Tensor, Tensor]:
-    """The photo's embedding (B, C), and those of its `grid` by `grid` regions (B, C, grid, grid)."""
-    x = visual._embeds(pixels)
-    for block in visual.transformer.resblocks[:-1]:
-        x = block(x)
-    return joint_tokens(visual, x, grid)
+    """The photo's embedding (B, C), and those of its regions (B, C, grid, grid). With grid 0, each patch is one.
 
-
-def joint_tokens(visual: Any, x: Tensor, grid: int) -> tuple[Tensor, Tensor]:
-    """The same, from the input (B, 1 + patches, width) of the last block. With grid 0, each patch is a region.
-
-    A region is what that block makes of the class token when it may look only at the region's patches.
+    A region is what the last block makes of the class token when it may look only at the region's patches.
     """
-    block = visual.transformer.resblocks[-1]
+    *blocks, last = visual.transformer.resblocks
+    x = visual._embeds(pixels)
+    for block in blocks:
+        x = block(x)
+    whole = visual._pool(last(x))[0] @ visual.proj  # to the last bit what data.py gives
     side = math.isqrt(x.shape[1] - 1)
     grid = grid if 0 < grid < side else side
-    inside = F.pad(regions.masks(side, grid), (1, 0))
-    inside[0, 0] = True  # for the whole photo, the class token also looks at itself, as it was trained to
-    queries, keys, values = F.linear(block.ln_1(x), block.attn.in_proj_weight, block.attn.in_proj_bias).chunk(3, -1)
-    read = regions.attend(queries[:, :1], keys, values, block.attn.num_heads, inside)
-    areas = x[:, :1] + block.attn.out_proj(read)
-    areas = areas + block.mlp(block.ln_2(areas))
-    return regions.whole_and_grid(visual.ln_post(areas) @ visual.proj, grid)
+    inside = F.pad(region_masks(side, grid), (1, 0)).to(x.device)  # (grid², 1 + patches)
+    qkv = F.linear(last.ln_1(x), last.attn.in_proj_weight, last.attn.in_proj_bias)
+    q, k, v = qkv.unflatten(-1, (3, last.attn.num_heads, -1)).permute(2, 0, 3, 1, 4)  # each (B, heads, tokens, C)
+    read = F.scaled_dot_product_attention(q[:, :, :1].repeat(1, 1, grid**2, 1), k, v, inside)
+    regions = x[:, :1] + last.attn.out_proj(read.transpose(1, 2).flatten(2))
+    regions = regions + last.mlp(last.ln_2(regions))
+    return whole, (visual.ln_post(regions) @ visual.proj).mT.unflatten(-1, (grid, grid))
 
 
 class TextTower(nn.Module):

@@ -4,7 +4,6 @@ import io
 import os
 import re
 import struct
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,24 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
-from decap.cli import InputError
+from data import MAX_PIXELS, InputError, as_shown
 
-MAX_PIXELS = 120_000_000
-warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # MAX_PIXELS takes its place
-warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # about odd EXIF tags, which do no harm here
-warnings.filterwarnings("ignore", "image file could not be identified")  # the error says so too
-
-_TURNS = {  # EXIF orientation: what sets the photo upright
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 _UNREADABLE = {  # how a format's files begin: what to say where Pillow doesn't take one
     rb"....ftyp.{0,24}avi[fs]": "AVIF that this Pillow can't read: it takes 11.3 or later (pip install -U pillow)",
     rb"....ftyp(hei|hev|mif1|msf1)": "HEIC can't be read: save it as JPEG",
@@ -103,29 +88,18 @@ def _read_whole(file: Any) -> Any:
 
 
 def open_photo(path: Any, at_least: int | None = None, rough: bool = False) -> Image.Image:
-    """A copy of the photo, in any form that `source_of` takes: upright, in 8-bit RGB, on white, without its metadata.
+    """A copy of the photo, in any form that `source_of` takes, as `data.as_shown` gives it.
 
     With `at_least`, a big photo is shrunk by 2, 4 or 8, which leaves both sides that many pixels. With `rough`,
     a JPEG's decoder does that. It is quicker, but its pixels are not quite those of the same photo in another form.
     """
     source = source_of(path)
     with _naming(str(source)), _opened(source) as file:
-        if file.width * file.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
         if not file.width * file.height:
             raise ValueError("it has no pixels")
         if at_least and rough and not isinstance(getattr(source, "content", None), Image.Image):
             file.draft(None, (at_least, at_least))
-        file.load()
-        turn = _TURNS.get(_orientation(file))
-        image = _on_white(_eight_bits(file))
-    image.info.clear()
-    if turn is not None:
-        image = image.transpose(turn)
-    for factor in 8, 4, 2:
-        if at_least and min(image.size) >= factor * at_least:
-            return image.reduce(factor)
-    return image
+        return as_shown(file, at_least)
 
 
 @contextmanager
@@ -161,34 +135,3 @@ def _naming(name: str) -> Iterator[None]:
         raise InputError(f"{name}: its file was closed before its pixels were read") from error
     except _DAMAGE as error:
         raise InputError(f"{name}: {getattr(error, 'strerror', None) or error}") from error
-
-
-def _orientation(image: Image.Image) -> int:
-    """Only this tag is read. Pillow's exif_transpose writes all the others back, and fails on any that is malformed."""
-    try:
-        value = image.getexif().get(ExifTags.Base.Orientation, 1)
-        return value[0] if isinstance(value, bytes | tuple) else int(value)
-    except (*_DAMAGE, IndexError, ArithmeticError):
-        return 1
-
-
-def _eight_bits(image: Image.Image) -> Image.Image:
-    """Deep grey is scaled, where convert() would clip it to black or white."""
-    if not image.mode.startswith(("I", "F")):
-        return image
-    values = np.asarray(image)
-    if image.mode.startswith("I;16") or (image.mode == "I" and values.min() >= 0 and 255 < values.max() < 2**16):
-        return Image.fromarray((values >> 8).astype(np.uint8))
-    # The other kinds have no agreed white. The range is 0 to 1, widened to hold every value.
-    values = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
-    black = min(float(values.min()), 0)
-    white = max(float(values.max()), 255 if image.mode == "I" else 1)
-    scale = 255 / (white - black)
-    return Image.fromarray((values * scale - black * scale).round().astype(np.uint8))
-
-
-def _on_white(image: Image.Image) -> Image.Image:
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    return image.convert("RGB")

@@ -1,7 +1,4 @@
-"""SigLIP (Zhai et al., 2023): a photo tower and a text tower that share one space.
-
-Google's file is in transformers' layout. open_clip has the same network under other names, so we rename the weights.
-"""
+"""SigLIP's text tower (Zhai et al., 2023), and its weights from Google's file, which is in transformers' layout."""
 
 import string
 from collections.abc import Sequence
@@ -11,17 +8,46 @@ from typing import Any
 import sentencepiece
 import torch
 import torch.nn.functional as F
-from safetensors import safe_open
-from torch import Tensor
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file
+from torch import Tensor, nn
 
-from decap.images import regions
+from data import PINNED, SIGLIP, InputError, digest, root_cause
 
+REVISION = "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed"  # of Google's repository, which has the word pieces
 CONTEXT = 64  # the text tower reads its last position, so it needs exactly this many tokens, padding included
-SIDE = 14  # patches along each side of a photo
 END = 1  # the token that ends a text, and pads it
 
+
+class TextTower(nn.Module):
+    def __init__(self, net: Any, weights: str | None) -> None:
+        super().__init__()
+        self.net = net
+        file = Path(weights or "").parent / "spiece.model"
+        if not (weights and file.is_file()):
+            try:
+                file = Path(hf_hub_download(SIGLIP, file.name, revision=REVISION))
+            except Exception as error:
+                raise InputError(f"{SIGLIP}: its {file.name} was not downloaded ({root_cause(error)})") from error
+        self.pieces = sentencepiece.SentencePieceProcessor(model_file=str(file))
+
+    def tokenize(self, text: str) -> list[int]:
+        plain = text.lower().translate(str.maketrans("", "", string.punctuation))
+        ids = self.pieces.encode(" ".join(plain.split()))[: CONTEXT - 1]
+        return ids + [END] * (CONTEXT - len(ids))
+
+    @torch.no_grad()
+    def forward(self, texts: Sequence[str]) -> Tensor:
+        """Unit vectors (texts, C), on the CPU."""
+        ids = torch.tensor([self.tokenize(text) for text in texts], device=self.net.positional_embedding.device)
+        return F.normalize(self.net(ids).float(), dim=-1).cpu()
+
+
+# Google's file. No library reads it into open_clip's network
+
 PHOTO_NAMES = {  # transformers' name: open_clip's, replaced in this order
-    "vision_model.": "trunk.",
+    "vision_model.": "visual.trunk.",
     "embeddings.patch_embedding": "patch_embed.proj",
     "embeddings.position_embedding.weight": "pos_embed",
     "encoder.layers": "blocks",
@@ -36,7 +62,7 @@ PHOTO_NAMES = {  # transformers' name: open_clip's, replaced in this order
     "head.mlp": "attn_pool.mlp",
 }
 TEXT_NAMES = {
-    "text_model.": "",
+    "text_model.": "text.",
     "embeddings.position_embedding.weight": "positional_embedding",
     "embeddings.": "",
     "encoder.layers": "transformer.resblocks",
@@ -49,67 +75,36 @@ TEXT_NAMES = {
 }
 
 
-def _weights(file: str | Path, prefix: str, names: dict[str, str]) -> dict[str, Tensor]:
-    """One tower's weights, under open_clip's names."""
-    with safe_open(file, "pt") as stored:
-        state = {key: stored.get_tensor(key) for key in stored.keys() if key.startswith(prefix)}
-    for key in [key for key in state if "q_proj" in key]:  # queries, keys and values become one matrix
-        parts = [state.pop(key.replace("q_proj", f"{part}_proj")) for part in "qkv"]
-        state[key.replace("q_proj.", "in_proj_")] = torch.cat(parts)
-    for theirs, ours in names.items():
-        state = {key.replace(theirs, ours): value for key, value in state.items()}
-    return state
+def googles_file(weights: str | None) -> str | None:
+    """The user's file, if it has that layout. Without one, Google's own where the hub's cache has it and no other."""
+    if not weights:
+        repository, commit = PINNED[SIGLIP]
+        ours = try_to_load_from_cache(repository, "open_clip_model.safetensors", revision=commit)
+        theirs = try_to_load_from_cache(SIGLIP, "model.safetensors", revision=REVISION)
+        return theirs if isinstance(theirs, str) and not isinstance(ours, str) else None
+    try:
+        with safe_open(weights, "pt") as stored:
+            return weights if "vision_model.head.probe" in stored.keys() else None
+    except (OSError, SafetensorError):
+        return None
 
 
-def _empty_towers() -> Any:
-    import open_clip  # takes seconds, so only when needed
-
-    config = open_clip.get_model_config("ViT-B-16-SigLIP")
-    with torch.device("meta"):  # no time spent on random weights
-        return open_clip.CustomTextCLIP(config["embed_dim"], config["vision_cfg"], config["text_cfg"]).eval()
+def file_digest(file: str) -> str:
+    return digest(sorted(load_file(file).items()))
 
 
-def photo_tower(file: str | Path) -> Any:
-    state = _weights(file, "vision_model.", PHOTO_NAMES)
-    state["trunk.pos_embed"] = state["trunk.pos_embed"][None]
+def renamed(file: str) -> dict[str, Tensor]:
+    theirs = load_file(file)
+    for key in [key for key in theirs if "q_proj" in key]:  # queries, keys and values become one matrix
+        parts = [theirs.pop(key.replace("q_proj", f"{part}_proj")) for part in "qkv"]
+        theirs[key.replace("q_proj.", "in_proj_")] = torch.cat(parts)
+    state = {}
+    for key, weight in theirs.items():
+        for old, new in (TEXT_NAMES if key.startswith("text_model.") else PHOTO_NAMES).items():
+            key = key.replace(old, new)
+        state[key] = weight.squeeze() if key.startswith("logit_") else weight
+    state["visual.trunk.pos_embed"] = state["visual.trunk.pos_embed"][None]
+    head = "visual.trunk.attn_pool"
     for kind in "weight", "bias":
-        query, key, value = state.pop(f"trunk.attn_pool.qkv.{kind}").chunk(3)
-        state[f"trunk.attn_pool.q.{kind}"] = query
-        state[f"trunk.attn_pool.kv.{kind}"] = torch.cat([key, value])
-    tower = _empty_towers().visual
-    tower.load_state_dict(state, assign=True)
-    return tower.trunk
-
-
-def photo_tokens(tower: Any, pixels: Tensor, grid: int) -> tuple[Tensor, Tensor]:
-    """The photo's embedding (B, C), and those of its `grid` by `grid` regions (B, C, grid, grid).
-
-    The tower's own head pools each region, so regions can be compared with words too. Grid 0 keeps the raw patches.
-    """
-    patches = tower.forward_features(pixels)  # (B, 196, C)
-    if not 0 < grid < SIDE:
-        return tower.attn_pool(patches), patches.mT.unflatten(-1, (SIDE, SIDE))
-    head = tower.attn_pool
-    keys, values = head.kv(patches).chunk(2, -1)
-    x = head.proj(regions.attend(head.q(head.latent), keys, values, head.num_heads, regions.masks(SIDE, grid)))
-    return regions.whole_and_grid(x + head.mlp(head.norm(x)), grid)
-
-
-class TextTower:
-    def __init__(self, file: str | Path, pieces: str | Path, device: str, dtype: torch.dtype) -> None:
-        self.net = _empty_towers().text
-        self.net.load_state_dict(_weights(file, "text_model.", TEXT_NAMES), assign=True)
-        self.net.to(device, dtype)
-        self.pieces = sentencepiece.SentencePieceProcessor(model_file=str(pieces))
-        self.device = device
-
-    def tokenize(self, text: str) -> list[int]:
-        plain = text.lower().translate(str.maketrans("", "", string.punctuation))
-        ids = self.pieces.encode(" ".join(plain.split()))[: CONTEXT - 1]
-        return ids + [END] * (CONTEXT - len(ids))
-
-    @torch.no_grad()
-    def __call__(self, texts: Sequence[str]) -> Tensor:
-        """Unit vectors (texts, C), on the CPU."""
-        ids = torch.tensor([self.tokenize(text) for text in texts], device=self.device)
-        return F.normalize(self.net(ids).float(), dim=-1).cpu()
+        state[f"{head}.q.{kind}"], state[f"{head}.kv.{kind}"] = state.pop(f"{head}.qkv.{kind}").split([768, 2 * 768])
+    return state

@@ -1,146 +1,67 @@
-"""A photo becomes visual tokens, through a frozen backbone. CLIP and SigLIP can also put text in the same space.
+"""data.py's Backbone, with more networks (timm's, DINOv2), the regions of a joint CLIP, and the text towers.
 
-photos.py opens the photo, backbones.py holds the networks, and cache.py keeps what they have computed.
+photos.py opens a photo in any form, and cache.py keeps what the networks have computed.
 """
 
+import inspect
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 from tqdm import tqdm
 
+import data
+from data import CLIP as CLIP
+from data import SIGLIP as SIGLIP
+from data import has_bf16, root_cause
 from decap.cli import InputError, chunks, warn
-from decap.images import cache
-from decap.images.backbones import has_text_tower as has_text_tower
-from decap.images.backbones import kind_of
-from decap.images.backbones import proper_name as proper_name
-from decap.images.dino import is_dinov2 as is_dinov2
+from decap.images import cache, clip, dino, siglip
+from decap.images.dino import DINO as DINO
 from decap.images.photos import open_photo
-from decap.images.pinned import CLIP as CLIP
-from decap.images.pinned import DINO as DINO
-from decap.images.pinned import OPENAI_MEAN, loading, root_cause
-from decap.images.pinned import PINNED as PINNED
-from decap.images.pinned import SIGLIP as SIGLIP
 
-CPU_PHOTOS = 4  # at a time. More are slower, as their activations outgrow the memory that the allocator keeps at hand
+_JOINT_MODELS = r"ViT-[BLH][-/](14|16|32)(-336)?(-quickgelu)?(:.+)?"  # laid out as OpenAI's ViTs are
+_OWN_WEIGHTS = "hf-hub:", "local-dir:"  # open_clip's names for a model that brings its weights
 
 
-def has_bf16(device: str | torch.device) -> bool:
-    """Whether the hardware itself multiplies in bf16. A CPU that emulates it can be a hundred times slower."""
-    kind = torch.device(device).type
-    if kind == "cuda":
-        return torch.cuda.get_device_capability(device)[0] >= 8
-    if hasattr(torch.cpu, "get_capabilities"):
-        return kind == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
-    return kind == "cpu" and torch.cpu._is_avx512_bf16_supported()  # all that an older torch offers
+def has_text_tower(name: str) -> bool:
+    """Whether the backbone can be `joint`. Nothing is loaded to find out."""
+    return data.proper_name(name) == SIGLIP or bool(re.fullmatch(_JOINT_MODELS, name))
 
 
-def autocast(device: str | torch.device) -> AbstractContextManager:
-    """Half precision on a GPU. Anywhere else, it changes nothing."""
-    if torch.device(device).type != "cuda":
-        return nullcontext()
-    return torch.autocast("cuda", torch.bfloat16 if has_bf16(device) else torch.float16)
-
-
-class Backbone:
-    """Frozen. Gives a token for the whole photo, then its patch tokens, pooled to `grid` by `grid` unless that is 0.
-
-    With `joint`, the tokens lie in the space that the backbone shares with text. SigLIP's always do. A region is then
-    an embedding like that of the whole, so a grid of 1 is the first token alone.
-    """
-
+class Backbone(data.Backbone):
     def __init__(
-        self, name: str, grid: int, weights: str | None = None, device: str = "cpu", joint: bool = False
+        self, name: str, grid: int, weights: Any = None, device: str = "cpu", joint: bool = False, facts: Any = None
     ) -> None:
-        self._start(proper_name(name, weights), grid, weights and str(weights), device, joint)
-
-    def _start(
-        self, name: str, grid: int, weights: str | None, device: str, joint: bool, may_pool: bool = True
-    ) -> None:
-        self.name = name
-        self.grid = grid
-        self.device = device
-        self._on_cpu = torch.device(device).type == "cpu"
+        if joint and not has_text_tower(name):
+            raise InputError(f"the backbone {name} has no text tower. {CLIP} and {SIGLIP} have one")
+        if weights and not os.path.isfile(weights):
+            raise InputError(f"no weights for {name} ({weights}: no such file). Pass a file with --backbone-weights")
         self._text_rows: dict[Path, cache.Rows] = {}
-        self._loading = partial(loading, name, weights)
-        with self._loading():
-            self._kind = kind_of(name, weights, joint)
-            self.size, mean, std = self._kind.wants()
-            sha256 = self._sha256()
-            self._pools = may_pool and self._kind.has_only_registers()
-        self.has_text = self._kind.has_text
-        self._normalise_by(mean, std)
-        # All that the features depend on. It names their cache.
-        self.spec: dict[str, Any] = dict(name=name, sha256=sha256, grid=grid, shape=self._shape(), resize="squash")
-        self.spec |= dict(size=self.size, mean=list(mean), std=list(std)) | self._kind.spec
-        if self._pools:
-            self.spec["whole"] = "mean"
-        self.stored = self.spec | dict(file=weights and os.path.abspath(weights))  # in a checkpoint
+        super().__init__(name, grid, weights, device, joint, facts)
 
-    @classmethod
-    def of(cls, spec: dict[str, Any], weights: str | None, device: str) -> "Backbone":
-        """The very backbone that a model was trained with."""
-        backbone = cls.__new__(cls)  # the name is taken as it stands: a stored `ViT-B/16` was trained with GELU
-        file = str(weights) if weights else spec["file"]
-        may_pool = "whole" in spec  # up to version 0.3, a model was trained on the first register
-        backbone._start(spec["name"], spec["grid"], file, device, spec.get("joint", False), may_pool)
-        if spec["file"] and spec["mean"] == OPENAI_MEAN:  # version 0.1 gave that to any open_clip file
-            backbone._normalise_by(spec["mean"], spec["std"])
-            for facts in backbone.spec, backbone.stored:
-                facts.update(mean=spec["mean"], std=spec["std"])
-        for key, value in backbone.spec.items():
-            if spec[key] != value:
-                raise InputError(f"{weights or spec['name']}: not this model's backbone (its {key} differs)")
-        return backbone
+    def open(self, photo: Any, at_least: int | None) -> Image.Image:
+        return open_photo(photo, at_least)
 
-    def pixels(self, path: Any) -> np.ndarray:
-        """Of whatever `open_photo` takes. Squashed, not cropped, so that the model sees all that a caption may name."""
-        photo = open_photo(path, at_least=2 * self.size if self._kind.takes_drafts else None)
-        return np.asarray(photo.resize((self.size, self.size), Image.Resampling.BICUBIC))
+    def tokens(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        if self.spec.get("joint") and self.grid != 1:
+            return clip.photo_tokens(self.visual, x.to(self.visual.proj), self.grid)
+        if not self._is_timms:
+            return super().tokens(x)
+        try:
+            whole, grid = _timm_tokens(self.visual, x)
+        except (AttributeError, TypeError, ValueError) as error:
+            raise InputError(f"--backbone {self.name}: it gives no grid of tokens ({root_cause(error)})") from error
+        return grid.mean((2, 3)) if "whole" in self.spec else whole, grid
 
-    @torch.no_grad()
-    def __call__(self, pixels: Sequence[np.ndarray]) -> Tensor:
-        """Tokens (B, V, C), on the CPU and in float16, as the cache holds them."""
-        x = torch.from_numpy(np.stack(pixels)).to(self.device)
-        x = x.permute(0, 3, 1, 2) / 255  # (B, 3, size, size)
-        x = (x - self.mean) / self.std
-        with autocast(self.device):
-            whole, grid = self.tokens(x.to(self._dtype))
-        if self._pools:
-            whole = grid.mean((2, 3))
-        whole = whole[:, None].float().cpu()  # (B, 1, C)
-        if self.has_text and self.grid == 1:
-            return whole.half()
-        grid = grid.float().cpu()  # (B, C, rows, columns)
-        if 0 < self.grid < grid.shape[-1]:
-            grid = F.adaptive_avg_pool2d(grid, self.grid)
-        return torch.cat([whole, grid.flatten(2).mT], 1).half()
-
-    def features(self, paths: list[Path], problems: dict[Path, str] | None = None) -> Iterator[tuple[Path, Tensor]]:
-        """The tokens (V, C) of each photo that opens. The others are named in `problems`, or else in a warning."""
-        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-            for chunk in chunks(paths, CPU_PHOTOS if self._on_cpu else 64):
-                opening = {path: pool.submit(self.pixels, path) for path in chunk}
-                opened = {}
-                for path, job in opening.items():
-                    try:
-                        opened[path] = job.result()
-                    except InputError as error:
-                        if problems is None:
-                            warn(error)
-                        else:
-                            problems[path] = str(error)
-                if opened:
-                    yield from zip(opened, self(list(opened.values())), strict=True)
+    # Text
 
     def embed(self, texts: Sequence[str], cache_dir: Path | None = None) -> Tensor:
         """Unit vectors (texts, C) in the photos' space. They pass through float16, so cached and live ones agree."""
@@ -153,7 +74,7 @@ class Backbone:
         def compute(missing: list[bytes]) -> Iterator[tuple[bytes, np.ndarray]]:
             missing = sorted(missing, key=lambda key: len(text_of[key]))
             with tqdm(desc="texts", total=len(missing), disable=len(missing) < 500, mininterval=1) as bar:
-                for chunk in chunks(missing, 16 if self._on_cpu else 256):
+                for chunk in chunks(missing, 16 if str(self.device) == "cpu" else 256):
                     batch = [text_of[key].encode(errors="replace").decode() for key in chunk]  # no lone surrogates
                     yield from zip(chunk, self._text_tower(batch).half().numpy(), strict=True)
                     bar.update(len(chunk))
@@ -171,46 +92,99 @@ class Backbone:
         """Where `embed` keeps its rows. They don't depend on the grid."""
         return cache.file_for([self.name, self.spec["sha256"]], cache_dir, ".texts")
 
-    # The networks, each loaded when it is first needed.
-
-    @cached_property
-    def tokens(self) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
-        """From normalised pixels to the whole photo (B, C) and its grid (B, C, rows, columns)."""
-        with self._loading():
-            self._kind.net.eval().to(self.device, self._dtype)
-        return partial(self._kind.tokens, grid=self.grid)
-
     @cached_property
     def _text_tower(self) -> Callable[[Sequence[str]], Tensor]:
-        with self._loading():
-            return self._kind.text_tower(self.device, torch.bfloat16 if has_bf16(self.device) else torch.float32)
+        tower = siglip.TextTower(self.towers.text, self.weights) if self.name == SIGLIP else clip.TextTower(self.towers)
+        return tower.to(self.device, torch.bfloat16 if has_bf16(self.device) else torch.float32)
 
-    @property
-    def _dtype(self) -> torch.dtype:
-        """Of the photo tower's weights."""
-        return torch.bfloat16 if self._kind.takes_bf16 and self._on_cpu and has_bf16("cpu") else torch.float32
+    # The networks
 
-    # What the spec is made of.
+    @cached_property
+    def _is_timms(self) -> bool:
+        if self.name == "pixels" or ":" in self.name or has_text_tower(self.name):
+            return False
+        import timm  # takes seconds, so only when needed
 
-    def _normalise_by(self, mean: Sequence[float], std: Sequence[float]) -> None:
-        self.mean = torch.tensor(mean, device=self.device)[:, None, None]
-        self.std = torch.tensor(std, device=self.device)[:, None, None]
+        return self.name == DINO or timm.is_model(self.name.removeprefix("timm/"))
 
-    def _sha256(self) -> str:
-        kind = self._kind
-        if kind.weights:
-            return cache.remembered_digest(" ".join([self.name, *kind.spec]), Path(kind.weights), kind.sha256)
-        return kind.pinned.sha256 if kind.pinned else kind.sha256()
+    def load(self) -> Any:
+        if self.name == DINO:
+            return SimpleNamespace(visual=dino.dinov2(self.weights))
+        if self._is_timms:
+            import timm
 
-    def _shape(self) -> list[int]:
-        pinned = self._kind.pinned
-        if pinned:
-            side = self.grid if 0 < self.grid < pinned.patches else pinned.patches
-            return [1 if self.has_text and side == 1 else 1 + side**2, pinned.width]
+            local = dict(file=self.weights) if self.weights else None
+            net = timm.create_model(self.name.removeprefix("timm/"), True, pretrained_cfg_overlay=local)
+            return SimpleNamespace(visual=net)
         try:
-            return list(self([np.zeros((self.size, self.size, 3), np.uint8)]).shape[1:])
-        except Exception as error:
-            raise InputError(f"--backbone {self.name}: it gives no grid of tokens ({root_cause(error)})") from error
+            return super().load()
+        except data.NeedsPackage:
+            return _without_a_tag(self.name, self.weights)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        file = self._googles_file()
+        return siglip.renamed(file) if file else super().state_dict()
+
+    def _googles_file(self) -> str | None:
+        return siglip.googles_file(self.weights) if self.name == SIGLIP else None
+
+    def facts(self) -> dict[str, Any]:
+        if self.name == SIGLIP:  # so that work which is cached loads no network
+            side = self.grid if 0 < self.grid < 14 else 14
+            return dict(shape=[1 if side == 1 else 1 + side**2, 768], size=224, mean=[0.5] * 3, std=[0.5] * 3)
+        if self.name == DINO:
+            return dino.FACTS
+        if not self._is_timms:
+            return super().facts() | (dict(joint=True) if self.has_text else {})
+        net = self.towers.visual
+        config = net.pretrained_cfg
+        facts = dict(size=config["input_size"][-1], mean=list(config["mean"]), std=list(config["std"]))
+        net = getattr(net, "embeds", net)  # where NaFlexViT keeps its tokens
+        if getattr(net, "reg_token", None) is not None and getattr(net, "cls_token", None) is None:
+            facts["whole"] = "mean"  # its first token is a register, which says little of the photo
+        return facts
+
+    def sha256(self) -> str:
+        if not self.weights:
+            return dino.DIGEST if self.name == DINO else super().sha256()
+        name = f"{self.name} joint" if self.has_text and self.name != SIGLIP else self.name
+        compute = partial(siglip.file_digest, self.weights) if self._googles_file() else super().sha256
+        return cache.remembered_digest(name, Path(self.weights), compute)
+
+
+def _timm_tokens(net: Any, x: Tensor) -> tuple[Tensor, Tensor]:
+    """The last layer. Where it has no class token (a ResNet, CaiT), its mean stands for the whole photo."""
+    last_layer = partial(net.forward_intermediates, x, indices=1, norm=True, intermediates_only=True)
+    offers_prefix = "return_prefix_tokens" in inspect.signature(net.forward_intermediates).parameters
+    if offers_prefix and getattr(net, "num_prefix_tokens", 0) > 0:
+        grid, prefix = last_layer(return_prefix_tokens=True)[0]
+        return prefix[:, 0], grid
+    grid = last_layer()[0]
+    return grid.mean((2, 3)), grid
+
+
+def _without_a_tag(name: str, weights: str | None) -> Any:
+    """An open_clip model that has no tag to say how its weights want their pixels."""
+    import open_clip
+
+    if name.startswith(_OWN_WEIGHTS):
+        if weights:  # open_clip would pass over the file
+            raise InputError(f"--backbone {name}: it brings its own weights, so leave out --backbone-weights")
+        return open_clip.create_model(name, require_pretrained=True).eval()
+    model, _, tag = name.replace("/", "-").partition(":")
+    if open_clip.get_model_config(model) is None:
+        raise InputError(f"--backbone {model}: no such backbone. Use {SIGLIP}, one of timm's, or open_clip's NAME:TAG")
+    tags = open_clip.list_pretrained_tags_by_model(model)
+    if tag or not weights:
+        choices = f"use {model}:TAG, with one of {', '.join(tags)}" if tags else "pass a file with --backbone-weights"
+        raise InputError(f"--backbone {model}: it has no weights tagged {tag or 'openai'}; {choices}")
+    net = open_clip.create_model(model, weights, require_pretrained=True)
+    configs = [open_clip.get_pretrained_cfg(model, each) for each in tags]
+    if configs:
+        net.visual.preprocess_cfg = configs[0]
+    if any(other["mean"] != configs[0]["mean"] for other in configs):
+        warn(f"{weights} is taken to want its pixels as {model}:{tags[0]} does. If it doesn't, name its tag")
+    return net.eval()
 
 
 def cached(backbone: Backbone, paths: Sequence[Path], cache_dir: Path) -> dict[Path, np.ndarray]:

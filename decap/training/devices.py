@@ -3,8 +3,8 @@
 import os
 import shutil
 
+from data import has_bf16
 from decap.cli import InputError, warn
-from decap.images.vision import has_bf16
 from decap.settings import Settings
 from train import WORKERS
 

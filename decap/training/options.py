@@ -5,8 +5,9 @@ from dataclasses import asdict
 from typing import Any
 
 import data
+from data import CLIP, proper_name
 from decap.cli import InputError
-from decap.images.vision import CLIP, Backbone, has_text_tower, proper_name
+from decap.images.vision import Backbone, has_text_tower
 from decap.recipe.network import OurDECap
 from decap.settings import PAPER, RECIPES, Settings
 from model import DATASETS, SIZES
