@@ -1,6 +1,6 @@
 """The data (paper, section 4.1): the named sets and the toys, captions as words, and photos as CLIP's features.
 
-    python data.py coco_ee    # what to download
+    python data.py coco_ee    # downloads it
 
 The few helpers that all the scripts share come last. torch is imported only where it is needed, as scoring a file of
 captions does without it.
@@ -16,10 +16,12 @@ import os
 import random
 import re
 import shutil
+import socket
 import sys
 import threading
 import unicodedata
 import warnings
+import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -29,6 +31,7 @@ from functools import cached_property, lru_cache, partial, wraps
 from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from timeit import timeit
 from typing import Any, NamedTuple, NoReturn
 
@@ -883,17 +886,49 @@ def hand_over(module: str) -> None:
         sys.exit(0)
 
 
+def download(url: str, folder: Path) -> None:
+    """Fetch a file unless it is there, and unpack an archive. Any file that is there already stays as it is."""
+    from torch.hub import download_url_to_file
+
+    path = folder / url.rpartition("/")[2]
+    part = path.with_name(f"{path.name}.decap-part")
+    is_archive = path.suffix == ".zip"
+    done = path.with_suffix(".unpacked") if is_archive else path
+    if done.exists():
+        return
+    if not zipfile.is_zipfile(path):
+        download_url_to_file(url, str(part))
+    if not is_archive:
+        json.loads(part.read_bytes())  # it may be cut short, or be a network's sign-in page
+        part.replace(path)
+        return
+    with TemporaryDirectory(prefix=".unpacking", dir=folder) as scratch:  # so that a kill leaves no half photo
+        shutil.unpack_archive(path if zipfile.is_zipfile(path) else part, scratch, "zip")
+        for file in Path(scratch).rglob("*"):
+            target = folder / file.relative_to(scratch)
+            if file.is_file() and not os.path.lexists(target):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(file, target)
+    done.touch()
+    part.unlink(missing_ok=True)
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Say where to get a data set.")
+    parser = argparse.ArgumentParser(description="Download a data set. COCO needs 27 GB free, and keeps 20.")
     parser.add_argument("name", choices=SETS)
     parser.add_argument("--data-dir", type=Path, help="default: data/NAME")
-    args = parsed(parser)
-    warn(f"Download these into {args.data_dir or Path('data') / args.name}, and unzip the archives:")
-    print("\n".join(SETS[args.name][1]))
+    args = parser.parse_args()
+    folder = args.data_dir or Path("data") / args.name
+    folder.mkdir(parents=True, exist_ok=True)
     if args.name.startswith("flickr"):
-        warn("Flickr's photos come by request form or from Kaggle. Put them anywhere under that folder")
+        warn(f"Flickr's photos come by request form or from Kaggle. Put them anywhere under {folder}")
+    socket.setdefaulttimeout(60)
+    for url in SETS[args.name][1]:
+        try:
+            download(url, folder)
+        except Exception as error:  # of the network, the disk or the archive
+            raise InputError(f"{url}: {root_cause(error)}. Run this again, or put the file in {folder}") from error
 
 
 if __name__ == "__main__":
-    hand_over("download")
     run(main)

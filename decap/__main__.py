@@ -31,7 +31,11 @@ def launch() -> None:
 
     cli.launched = True
     sys.argv[0] = f"decap {command}"
-    cli.run(import_module(f"decap.commands.{'download' if command == 'data' else command}").main)
+    cli.run(
+        import_module(
+            ("decap.data" if INSTALLED else "data") if command == "data" else f"decap.commands.{command}"
+        ).main
+    )
 
 
 if __name__ == "__main__":

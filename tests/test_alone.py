@@ -42,7 +42,6 @@ def test_it_writes_corrects_holds_control_words_and_shows_its_trace(alone):
     [
         "train.py --dataset shapes --recipe default",
         f"sample.py --image {PICTURE} --checkpoint {ROOT / 'assets' / 'flickr8k.pt'}",
-        "data.py coco --html x.html",
     ],
 )
 def test_what_needs_the_package_gets_one_line_that_says_so(alone, line):

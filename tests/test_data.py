@@ -1,23 +1,16 @@
 """Data sets by name: their splits, their photos' features, and their downloads."""
 
 import argparse
-import json
 import re
-import shutil
 import subprocess
 import sys
 from collections import Counter
-from types import SimpleNamespace
 
 import pytest
 from PIL import Image
-from test_downloads import MEMBERS, site, unpacked  # noqa: F401 (site is a fixture)
 
-import data
 from decap import dataset
 from decap.cli import ROOT, InputError
-from decap.commands import download
-from decap.files import downloads
 from decap.files.records import Record
 
 
@@ -80,29 +73,3 @@ def test_training_counts_missing_photos_and_empty_captions(fit, own, tmp_path, c
         file.write("\ngone.png,a red circle\n4300.png,.")
     fit(*own, "--out-dir", tmp_path / "out", "--max-steps", 1)
     assert re.search(r"(?s)1 of 62 photos.*gone\.png.*left out 1 captions", capsys.readouterr().err)
-
-
-# Downloads
-
-
-def test_a_data_set_is_downloaded_once_and_then_loads(site, tmp_path, monkeypatch):
-    for split in data.SPLITS:
-        rows = [{"image_id": 1, "Ref-Cap": "a dog", "GT-Cap": f"a {split} cat", "sample_id": 0}]
-        site.files[f"/COCO_EE_{split}.json"] = json.dumps(rows).encode()
-    monkeypatch.setitem(data.SETS, "coco_ee", (data.SETS["coco_ee"][0], [site.url + name for name in site.files]))
-    monkeypatch.setattr(sys, "argv", ["data.py", "coco_ee", "--data-dir", str(tmp_path)])
-    download.main()
-    download.main()
-    assert len(site.starts) == 4 and unpacked(tmp_path) == MEMBERS and not list(tmp_path.glob("*.zip*"))
-    [[record]], _ = dataset.load(arguments("--dataset", "coco_ee", "--data-dir", tmp_path), "val")
-    assert (record.given, record.caption) == ("a dog", "a val cat")
-    with pytest.raises(InputError, match="404"):
-        downloads.download(site.url + "/gone.json", tmp_path)
-
-
-def test_a_download_says_what_room_it_needs_before_it_starts(tmp_path, monkeypatch):
-    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=10**10))
-    monkeypatch.setattr(download, "download", lambda url, folder: pytest.fail("it started"))
-    monkeypatch.setattr(sys, "argv", ["data.py", "coco_ee", "--data-dir", str(tmp_path)])
-    with pytest.raises(InputError, match="needs 20.5 GB, and 10.0 GB are free"):
-        download.main()

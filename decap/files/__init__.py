@@ -1,1 +1,1 @@
-"""Caption files as people keep them, and downloads."""
+"""Caption files as people keep them."""
