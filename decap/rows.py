@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice, repeat
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -20,9 +20,6 @@ from decap.images.cache import Lookup, has_bytes
 from decap.images.photos import InMemory, name_of, open_photo, source_of
 from decap.result import FAILED, UNJUDGED, Result
 
-if TYPE_CHECKING:
-    from decap.images.vision import Backbone
-
 BATCH = 32  # rows: the most that a stopped run loses, and the step of its progress bar
 _GPU_BATCH = 256
 # The options that decide a row's result. Each is a keyword of `many` and `Checker`, and a flag of the same name.
@@ -30,20 +27,6 @@ OPTIONS = "steps", "caution", "quick", "seed", "prefix", "skip_existing", *DECOD
 SEVERAL = "holds a list, not text. A row takes one caption, so make a row for each caption"
 
 _Photo = Path | InMemory
-
-
-class Model(Protocol):
-    """What the loop needs of a Captioner."""
-
-    backbone: "Backbone"
-
-    def run(self, *args: Any, **options: Any) -> list[Result]: ...
-
-    def reads(self, *args: Any, **options: Any) -> bool: ...
-
-    def unknown(self, *args: Any, **options: Any) -> list[str]: ...
-
-    def hours(self, rows: int, words: int) -> float: ...
 
 
 @dataclass
@@ -71,7 +54,7 @@ class Outcome:
 class Runner:
     """The `options` are those of `Captioner.run`. With `skip_existing`, only missing captions are written."""
 
-    def __init__(self, captioner: Model, prefix: str = "", skip_existing: bool = False, **options: Any) -> None:
+    def __init__(self, captioner: Any, prefix: str = "", skip_existing: bool = False, **options: Any) -> None:
         self.captioner = captioner
         self.prefix = prefix
         self.skip_existing = skip_existing
@@ -168,11 +151,7 @@ def as_given(cell: Any) -> Any:
 
 
 def many(
-    captioner: Model,
-    photos: Iterable[Any],
-    captions: Iterable[Any] | None = None,
-    control: Sequence[str] = (),
-    **options: Any,
+    captioner: Any, photos: Iterable, captions: Iterable | None = None, control: Sequence[str] = (), **options: Any
 ) -> list[Result]:
     """A Result for each photo, in order. Without `captions`, each gets one written. The options are `Runner`'s."""
     for name, column in ("photos", photos), ("captions", [] if captions is None else captions):

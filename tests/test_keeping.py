@@ -130,6 +130,13 @@ def test_a_photo_under_another_suffix_decides_nothing_unless_all_were_converted(
     assert Path("converted.csv").read_text() == "image,caption\na.jpg,A dog runs.\n"
 
 
+def test_our_own_sheet_among_the_photos_is_not_taken_for_their_captions(run):
+    photos("set", "ab")
+    assert run("--input set --output set/captions.csv")[2] == 0
+    Path("set/captions.csv").write_text("edited since")
+    assert run("--input set --write-back set")[2] == 0 and Path("set/a.txt").read_text() == "a dog runs\n"
+
+
 def test_a_mended_row_that_is_still_suspect_is_dropped(run, opinion):
     opinion("A cat runs.", remaining=0.95)
     run("--input in.csv --write-back fixed.csv --drop-above 0.9")

@@ -222,6 +222,25 @@ def test_results_that_took_a_txts_lines_for_one_row_are_made_again(run, expected
     assert read_members("fixed/a.tar")["a.txt"][0].decode().splitlines() == [captions[1]] * 2
 
 
+def test_a_dropped_line_leaves_its_photo_and_the_count_of_samples(run, monkeypatch):
+    from decap import rows
+    from decap.result import Result
+
+    def over(self, jobs):
+        return (rows.Outcome(job, Result([], [], job.given, 0.99 if "train" in job.given else 0.1)) for job in jobs)
+
+    monkeypatch.setattr(rows.Runner, "over", over)
+    members = {"a.png": PHOTO, "a.txt": b"A cat.\nA train.\nA pet.\n", "b.png": PHOTO, "b.txt": b"A train."}
+    write_members("shards/x.tar", members)
+    Path("shards/x_stats.json").write_text('{"successes": 2}')
+    Path("shards/sizes.json").write_text('{"x.tar": 2}')
+    assert run("--write-back fixed --drop-above 0.9")[1] == 0 and summary()["dropped"] == 2
+    left = {name: content for name, (content, _) in read_members("fixed/x.tar").items()}
+    assert left == {"a.png": PHOTO, "a.txt": b"A cat.\nA pet.\n"}
+    assert Path("fixed/x_stats.json").read_text() == '{"successes": 1}'
+    assert Path("fixed/sizes.json").read_text() == '{"x.tar": 1}'
+
+
 def test_a_stopped_run_keeps_its_finished_shards_and_no_half_file(run, two, monkeypatch):
     from decap.pipeline.parquet import Parquet
 

@@ -5,7 +5,7 @@ python sample.py --input shards/ --output-dir results/ --write-back fixed/ --dro
 
 import json
 from argparse import Namespace
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -33,7 +33,7 @@ if TYPE_CHECKING:  # it needs pyarrow, whose absence gets a message first
 @dataclass
 class _Totals:
     summary: Summary = field(default_factory=Summary)
-    done: dict[Shard, int] = field(default_factory=dict)  # each with the rows that were dropped from it
+    done: dict[Shard, int] = field(default_factory=dict)  # each with the samples that were dropped from it
     broken: dict[str, str] = field(default_factory=dict)  # a shard's name: the cause
     skipped: int = 0
     not_downloaded: int = 0
@@ -45,7 +45,7 @@ class _Totals:
             warn(f"{shown}: {report.broken}")
             return
         footer = report.footer
-        self.done[report.shard] = report.fates[Fate.DROPPED]
+        self.done[report.shard] = report.gone
         self.summary.merge(footer["counts"])
         self.skipped += report.skipped
         self.not_downloaded += footer.get("not_downloaded", 0)
@@ -65,16 +65,18 @@ def main(args: Namespace) -> None:
     from decap.pipeline import folders
     from decap.pipeline.worker import Worker
 
-    targets = folders.targets(found, args.output_dir, args.write_back)
+    targets = [args.output_dir / folders.SUMMARY, *(shard.results_in(args.output_dir) for shard in found.shards)]
+    targets += folders.copied(found, args.write_back)
     _check_outputs(args, found, targets)
     worker = Worker(args)
-    folders.check_ours(found, worker, args.output_dir, args.write_back)
+    unclear = folders.check_ours(found, worker, args.output_dir, args.write_back)
     for folder in _folders(args):
         guards.make_folder(folder, found.files)
     guards.check_outputs([args.output_dir / folders.SUMMARY, *filter(None, [args.html])], [])
 
     with folders.held(list(filter(None, [args.output_dir, args.write_back])), targets):
-        folders.keep_unclear_results(found, args.output_dir)
+        for file in unclear:
+            warn(f"{file}: is made again. What it held is kept as {guards.back_up(file)}")
         _conclude(args, found, worker, _run(args, found, worker))
 
 
@@ -98,7 +100,7 @@ def _run(args: Namespace, found: Found, worker: "Worker") -> _Totals:
         warn(f"stopped after {len(totals.done)} of {count} shards. The same command goes on from there")
         raise
     if args.write_back:
-        _write_sizes(totals.done, args.write_back)
+        counts.write_sizes(totals.done, args.write_back)
     return totals
 
 
@@ -114,15 +116,6 @@ def _reports(args: Namespace, worker: "Worker", found: list[Shard]) -> Generator
     with cluster.connected(args.ray):
         for shard, report in cluster.spread(worker, found, args.device):
             yield Report(shard, f"its worker died each time ({report})") if isinstance(report, cluster.Lost) else report
-
-
-def _write_sizes(done: dict[Shard, int], write_back: Path) -> None:
-    dropped: dict[tuple[Path, Path], dict[str, int]] = defaultdict(dict)
-    for shard, count in done.items():
-        if shard.sizes:
-            dropped[shard.sizes, write_back / shard.name.parent][shard.path.name] = count
-    for (source, folder), by_name in dropped.items():
-        counts.write_sizes(source, folder, by_name)
 
 
 # What was found

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from decap.files.formats import refusal
-from decap.files.guards import is_ours
+from decap.files.guards import was_ours
 from decap.files.photo_ids import SIDECARS, is_photo_name, masks_among, walk
 
 _METADATA = "metadata.jsonl", "metadata.csv"
 _LITTER = re.compile(r"(?i)thumbs\.db|desktop\.ini|.*\.bak\d*")
 _TEXT_SUFFIX = re.compile(r"(?i)\.(cap\w*|te?xt|tags|prompt|md|json)")
-_TABLE = re.compile(r"(?i).*(metadata|caption|annotation).*\.([ct]sv|jsonl?|txt|parquet|xlsx?)")
+_TABLE = re.compile(r"(?i).*\.([ct]sv|jsonl|parquet|xlsx?)|(?!.*decisions).*(metadata|caption|annot).*\.(json|txt)")
 _LETTERS = re.compile(rb"[A-Za-z\x80-\xff]{2}")
 _CAPTION_KEY = re.compile(rb'(?i)(caption\w{0,20}|"text|"description|"prompt)"\s*:\s*(\[\s*)?"[^"]')  # with some text
 
@@ -90,20 +90,27 @@ def passed_over(folder: Path, entries: Listing) -> str:
     return f"passed over {counts.total()} of its files: {kinds}{advice}" if counts else ""
 
 
+class Strays:
+    """Files that are not read, but may hold the caption of a photo that has none. It is then not known to be blank."""
+
+    def __init__(self, files: list[Path]) -> None:
+        self.tables = [file for file in files if _TABLE.fullmatch(file.name)]
+        self._by_stem = defaultdict(list)
+        for file in files:
+            name = _folded(file.name) if _TEXT_SUFFIX.fullmatch(file.suffix) else ""
+            while name := name.rpartition(".")[0]:  # captions/A.en.txt may be for a.en.jpg or for a.jpg
+                self._by_stem[name].append(file)
+
+    def named(self, stem: str) -> list[Path]:
+        return self._by_stem.get(_folded(stem), [])
+
+
 def strays(folder: Path, entries: Listing) -> dict[Path, list[Path]]:
-    """For each photo without a sidecar, any unread files that may hold its caption. So it is not known to be blank."""
+    """Those of each photo without a sidecar. A table counts only where no photo has one, and if it isn't our output."""
     bare = [photo for file, photo in entries if photo and not file.exists()]
-    unread = list(_unread(folder, entries)) if bare else []
-    named = defaultdict(list)
-    for file in unread:
-        name = _folded(file.name) if _TEXT_SUFFIX.fullmatch(file.suffix) else ""
-        while name := name.rpartition(".")[0]:  # captions/A.en.txt may be for a.en.jpg or for a.jpg
-            named[name].append(file)
-    tables = [file for file in unread if _TABLE.fullmatch(file.name) and not is_ours(file, folder)]
-    if len(bare) < len(entries):  # the sidecars are the captions
-        tables = []
-    found = {photo: [*filter(_has_text, named[_folded(photo.stem)]), *tables] for photo in bare}
-    return {photo: files for photo, files in found.items() if files}
+    found = Strays(list(_unread(folder, entries)) if bare else [])
+    tables = [file for file in found.tables if len(bare) == len(entries) and not was_ours(file)]
+    return {photo: [*filter(_has_text, found.named(photo.stem)), *tables] for photo in bare}
 
 
 def _has_text(file: Path) -> bool:

@@ -104,12 +104,14 @@ def is_ours(path: Path, source: Path | None = None) -> bool:
         return False
 
 
+def was_ours(path: Path) -> bool:
+    """Whether we made a file of this name, whatever has become of it."""
+    return os.path.isfile(NOTES / _name_of(path))
+
+
 def was_changed(path: Path) -> bool:
-    """Whether we made a file of this name, and it now has other bytes."""
-    try:
-        return not (NOTES / _name_of(path)).read_text().startswith(file_sha256(path))
-    except (OSError, ValueError):
-        return False
+    """Whether it now has other bytes than we gave it."""
+    return was_ours(path) and path.is_file() and file_sha256(path) not in (NOTES / _name_of(path)).read_text()
 
 
 def _name_of(path: Path) -> str:

@@ -42,7 +42,7 @@ class Checker:
         self.image = image
         self.caption = caption
         self.options = options
-        self._load = _absolute(checkpoint), device, _absolute(backbone_weights)
+        self._load = absolute(checkpoint), device, absolute(backbone_weights)
         # `datasets` reuses an earlier result if the Checker pickles the same. So it must differ where the model does.
         file = Path(checkpoint or cli.BUNDLED)
         self._stamp = photo_stamp(file) if file.exists() else b""
@@ -110,13 +110,13 @@ def _stored_cells(batch: Any, name: str) -> Any:
     return cells
 
 
-def _absolute(path: str | Path | None) -> str | None:
+def absolute(path: str | Path | None) -> Any:
     """A worker's current folder may be another."""
-    return os.path.abspath(path) if path else None
+    return Path(os.path.abspath(path)) if path else None
 
 
 @lru_cache(4)
-def _captioner(checkpoint: str | None, device: str | None, backbone_weights: str | None, stamp: bytes) -> "Captioner":
+def _captioner(checkpoint: Path | None, device: str | None, backbone_weights: Any, stamp: bytes) -> "Captioner":
     import sample
 
     return sample.load(checkpoint, device, backbone_weights)

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from decap.files import guards
-
-SIZES = "sizes.json"
+from decap.pipeline.shards import SIZES, Shard
 
 
 def read(path: Path) -> dict[str, Any]:
@@ -29,15 +28,17 @@ def write_stats(source: Path, folder: Path, dropped: int) -> None:
     _write(source, folder, stats)
 
 
-def write_sizes(source: Path, folder: Path, dropped: dict[str, int]) -> None:
+def write_sizes(dropped: dict[Shard, int], write_back: Path) -> None:
     """`dropped` has each shard that this run wrote. Another stays listed only if an earlier run wrote it."""
-    earlier, sizes = read(folder / SIZES), {}
-    for name, size in read(source).items():
-        if name in dropped:
-            sizes[name] = size - dropped[name] if isinstance(size, int) else size
-        elif name in earlier and (folder / name).exists():
-            sizes[name] = earlier[name]
-    _write(source, folder, sizes)
+    counts = {shard.path: count for shard, count in dropped.items()}
+    for source, folder in {shard.sizes: write_back / shard.name.parent for shard in dropped if shard.sizes}.items():
+        earlier, sizes = read(folder / SIZES), {}
+        for name, size in read(source).items():
+            if source.parent / name in counts:
+                sizes[name] = size - counts[source.parent / name] if isinstance(size, int) else size
+            elif name in earlier and (folder / name).exists():
+                sizes[name] = earlier[name]
+        _write(source, folder, sizes)
 
 
 def _write(source: Path, folder: Path, content: dict[str, Any]) -> None:

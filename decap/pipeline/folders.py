@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from decap.cli import InputError, warn
+from decap.cli import InputError
 from decap.files import guards
 from decap.pipeline import counts, results, shards
 from decap.pipeline.shards import Broken, Found, Shard
@@ -20,18 +20,12 @@ SUMMARY = "summary.json"
 _LOCK = ".decap.lock"
 
 
-def targets(found: Found, output_dir: Path, write_back: Path | None) -> list[Path]:
-    """Every file that the run writes into its two folders."""
-    paths = [output_dir / SUMMARY, *(shard.results_in(output_dir) for shard in found.shards)]
-    return paths + (list(copied(found, write_back)) if write_back else [])
-
-
-def copied(found: Found, write_back: Path) -> dict[Path, Path]:
+def copied(found: Found, write_back: Path | None) -> dict[Path, Path]:
     """The source of each file that is written back."""
     sources = {}
     for shard in found.shards:
         for file in *shard.files, shard.stats, shard.sizes:
-            if file:
+            if file and write_back:
                 sources[write_back / shard.name.with_name(file.name)] = file
     return sources
 
@@ -39,15 +33,19 @@ def copied(found: Found, write_back: Path) -> dict[Path, Path]:
 # Before any work
 
 
-def check_ours(found: Found, worker: Worker, output_dir: Path, write_back: Path | None) -> None:
+def check_ours(found: Found, worker: Worker, output_dir: Path, write_back: Path | None) -> list[Path]:
+    """Refuses what is another's. Gives the results that may be: a damaged file, or release 0.3's of other bytes."""
+    unclear = []
     for shard in found.shards:
-        _check_result(shard, shard.results_in(output_dir))
+        if not _may_replace(shard, shard.results_in(output_dir)):
+            unclear.append(shard.results_in(output_dir))
         if write_back:
             _check_copies(shard, write_back / shard.name.parent, worker)
-    for target, source in copied(found, write_back).items() if write_back else ():
+    for target, source in copied(found, write_back).items():
         if source.suffix == ".json" and _is_unknown(target, source.parent) and not _counts_ours(target, source):
             raise _refusal(target, f"made from {source}", "--write-back")
     _check_summary(found, output_dir)
+    return unclear
 
 
 def _check_summary(found: Found, output_dir: Path) -> None:
@@ -72,20 +70,23 @@ def _is_unknown(path: Path, source: Path) -> bool:
     return os.path.lexists(path) and not guards.is_ours(path, source)
 
 
-def _check_result(shard: Shard, file: Path) -> None:
+def _may_replace(shard: Shard, file: Path) -> bool:
     if not _is_unknown(file, shard.path.parent):
-        return
+        return True
     footer = results.footer(file)
     if footer == {} or not file.is_file():
         raise _refusal(file, "a result file", "--output-dir")
-    if footer and "folder" in footer and not _is_from(footer, shard):
-        raise _refusal(file, f"about {shard.path} but a shard in {footer['folder']}", "--output-dir")
-
-
-def _is_from(footer: dict, shard: Shard) -> bool:
+    if footer is None:  # it is damaged
+        with file.open("rb") as content:
+            size = content.seek(0, os.SEEK_END)
+            content.seek(max(0, size - 2**20))
+            return not size or b'"first_problem"' in content.read()
     if footer.get("folder") == os.path.realpath(shard.path.parent):
         return True
-    return shard.path.is_file() and footer["shard"]["sha256"] == guards.file_sha256(shard.path)
+    is_same = shard.path.is_file() and footer["shard"]["sha256"] == guards.file_sha256(shard.path)
+    if "folder" in footer and not is_same:
+        raise _refusal(file, f"about {shard.path} but a shard in {footer['folder']}", "--output-dir")
+    return is_same
 
 
 def _check_copies(shard: Shard, folder: Path, worker: Worker) -> None:
@@ -107,31 +108,13 @@ def _counts_ours(target: Path, source: Path) -> bool:
     """Whether it has the source's keys, beside the copy of a shard that it counts. That copy has passed already."""
     names = counts.read(target).keys()
     stem = target.name.removesuffix("_stats.json")
-    counted = names if target.name == counts.SIZES else [stem + suffix for suffix in shards.SUFFIXES]
+    counted = names if target.name == shards.SIZES else [stem + suffix for suffix in shards.SUFFIXES]
     is_beside = any((target.parent / name).exists() for name in counted)
     return is_beside and bool(names) and names <= counts.read(source).keys()
 
 
 def _refusal(path: Path, what: str, flag: str) -> InputError:
     return InputError(f"{path}: is not {what}, and would be overwritten. Move it, or name another {flag}")
-
-
-def keep_unclear_results(found: Found, output_dir: Path) -> None:
-    """Back up what is about to be replaced and may not be ours: a damaged file, or release 0.3's of other bytes."""
-    for shard in found.shards:
-        file = shard.results_in(output_dir)
-        if not _is_unknown(file, shard.path.parent):
-            continue
-        footer = results.footer(file)
-        if not (_is_from(footer, shard) if footer else _was_a_result(file)):
-            warn(f"{file}: is made again. What it held is kept as {guards.back_up(file)}")
-
-
-def _was_a_result(file: Path) -> bool:
-    with file.open("rb") as content:
-        size = content.seek(0, os.SEEK_END)
-        content.seek(max(0, size - 2**20))
-        return not size or b'"first_problem"' in content.read()
 
 
 # During the run

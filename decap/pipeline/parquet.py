@@ -47,7 +47,9 @@ class Parquet:
             raise Broken(f"only lists the photos in {shard.path.with_suffix('')}. Give that as --input, with --output")
         self.folder = columns.images or shard.path.parent
         schema = schema_of(shard.path)
-        self.image, self.caption = _image_column(schema, columns), _caption_column(schema, columns)
+        with reading("Parquet"):
+            found = headers.meaning(tuple(schema.names), columns.image, columns.caption)
+        self.image, self.caption = _image_column(schema, found, columns), _caption_column(schema, found.given, columns)
         self.key = next((name for name in headers.KEYS if name in schema.names), None)
         self.error = "error_message" if {"url", "status", "error_message"} <= set(schema.names) else None  # img2dataset
         used = [name for name in (self.image, self.caption, self.key, self.error) if name]
@@ -102,16 +104,8 @@ def _holds_photos(kind: Any) -> bool:
     return str(_value_type(kind)) in ("binary", "large_binary", "binary_view")
 
 
-def _meaning(schema: Any, columns: Columns) -> headers.Meaning:
-    try:
-        return headers.meaning(tuple(schema.names), columns.image, columns.caption)
-    except ValueError as error:
-        raise Broken(str(error)) from error
-
-
-def _image_column(schema: Any, columns: Columns) -> str:
+def _image_column(schema: Any, found: headers.Meaning, columns: Columns) -> str:
     """The one that is named; or else one that holds photos, before one that holds their paths."""
-    found = _meaning(schema, columns)
     kinds = {field.name: field.type for field in schema}
     named = [] if found.vague else list(found.photos)
     inside = [field.name for field in schema if _holds_photos(field.type)]
@@ -126,8 +120,7 @@ def _image_column(schema: Any, columns: Columns) -> str:
     raise Broken(f"which of {some(schema.names, 12)} holds the photos, or their paths? Name it with --image-column")
 
 
-def _caption_column(schema: Any, columns: Columns) -> str | None:
-    name = _meaning(schema, columns).given
+def _caption_column(schema: Any, name: str | None, columns: Columns) -> str | None:
     if name is None and columns.caption == headers.NO_CAPTIONS:
         return None
     if name is None and not columns.caption and "txt" in schema.names:

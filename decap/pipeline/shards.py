@@ -10,9 +10,9 @@ from pathlib import Path
 from decap.cli import InputError, printable
 from decap.files.guards import same
 from decap.files.photo_ids import walk
-from decap.pipeline.counts import SIZES
 
 SUFFIXES = ".tar", ".parquet"
+SIZES = "sizes.json"
 UNREAD = "is not read. Unpack or convert it to a plain .tar or .parquet"
 NOT_DOWNLOADED = "not downloaded"  # starts the `problem` of a row whose photo img2dataset couldn't get
 _OTHER_KINDS = re.compile(
@@ -37,19 +37,19 @@ class Shard:
     @property
     def metadata(self) -> Path | None:
         """The Parquet file that img2dataset writes beside a tar."""
-        beside = self.path.with_suffix(".parquet")
-        return beside if self.is_tar and beside.is_file() else None
+        return self._beside(f"{self.path.stem}.parquet") if self.is_tar else None
 
     @property
     def stats(self) -> Path | None:
         """The counts that img2dataset and DataComp keep beside it."""
-        beside = self.path.with_name(f"{self.path.stem}_stats.json")
-        return beside if beside.is_file() else None
+        return self._beside(f"{self.path.stem}_stats.json")
 
     @property
     def sizes(self) -> Path | None:
-        beside = self.path.with_name(SIZES)
-        return beside if beside.is_file() else None
+        return self._beside(SIZES)
+
+    def _beside(self, name: str) -> Path | None:
+        return self.path.with_name(name) if self.path.with_name(name).is_file() else None
 
     @property
     def files(self) -> list[Path]:

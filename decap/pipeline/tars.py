@@ -4,10 +4,8 @@ A caption is in a .txt, in the .json or in the tar's metadata. A sample counts a
 caption. Any other that can't be understood fails, with the cause.
 """
 
-import posixpath
 import re
 import tarfile
-import unicodedata
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -20,6 +18,7 @@ import pyarrow as pa
 
 from decap.cli import printable, some
 from decap.files import headers
+from decap.files.folders import Strays
 from decap.files.json_layouts import Document
 from decap.files.photo_ids import is_photo_name
 from decap.files.records import CaptionFile, elsewhere, parse_sidecar
@@ -35,7 +34,6 @@ NO_LINKS = "Pack it again with tar --dereference --hard-dereference"
 _BOOKKEEPING = {"url", "key", "uid", "status", "error_message", "exif", "md5", "sha256", "sha512"}  # img2dataset's
 _TEXT_NAME = re.compile(r"(?i)cap|te?xt|descr|prompt|sentence|title|\balt")
 _PHRASE = re.compile(r"[^\W\d]\W*\s\W*[^\W\d]|[^\x00-\u024f]")  # two words, or a script that may have no spaces
-_TABLE = re.compile(r"(?i)\.(csv|tsv|jsonl|parquet)$|(^|/)[^/]*(metadata|caption|annotation)[^/]*\.(json|txt)$")
 
 
 class _Unclear(Exception):
@@ -64,7 +62,7 @@ class Tar:
         self.keys: list[str] = []
         self.links: dict[str, str] = {}  # a member's path: the name of one that links to it
         self.several: dict[int, CaptionFile] = {}  # by a sample's number, its .txt if that has more than one caption
-        self._strays: dict[str, str] = {}  # the files of no photo that may hold captions, by `_folded` or as "table"
+        unread = []
         with reading("a tar"), tarfile.open(shard.path, "r:") as tar:
             samples.check_whole(shard.path)
             for member, sample in samples.owned(tar, columns):
@@ -73,8 +71,9 @@ class Tar:
                 if sample and sample.number > len(self.keys):
                     self.keys.append(sample.key)
                     self._note_lines(tar, sample)
-                if not (sample and self._photo(sample)):
-                    self._note_stray(member)
+                if member.stem and not (sample and self._photo(sample)):
+                    unread.append(Path(member.name))
+        self._strays = Strays(unread)
 
     def __len__(self) -> int:
         return len(self.keys) + sum(len(file.records) - 1 for file in self.several.values())
@@ -86,12 +85,6 @@ class Tar:
                 file = slot and parse_sidecar(Path(member.name), slot.caption.encode(errors="replace"), sample.key)
                 if file and len(file.records) > 1:
                     self.several[sample.number] = file
-
-    def _note_stray(self, member: Member) -> None:
-        if member.name.lower().rpartition(".")[2] in (*CAPTIONS, "json"):
-            self._strays[_folded(member.name.rpartition(".")[0])] = member.name
-        if _TABLE.search(member.name) and member.stem:
-            self._strays["table"] = member.name
 
     def rows(self) -> Iterator[Job]:
         with reading("a tar"), tarfile.open(self.shard.path, "r:") as tar:
@@ -189,9 +182,9 @@ class Tar:
         if place:
             advice = f"Name it with --caption-column, or give --caption-column {headers.NO_CAPTIONS} to write one"
             raise _Unclear(f"its caption may be in {place}. {advice}")
-        stray = None if has_slot else self._strays.get(_folded(sample.key)) or self._strays.get("table")
-        if stray:
-            raise _Unclear(elsewhere(f"{stray}. Unpack the tar"))
+        strays = self._strays.named(Path(sample.key).name) or self._strays.tables
+        if strays and not has_slot:
+            raise _Unclear(elsewhere(f"{strays[0].as_posix()}. Unpack the tar"))
         return ""
 
     def _check_its_own(self, sample: Sample) -> None:
@@ -268,9 +261,3 @@ def _is_blank(cell: Any) -> bool:
 
 def _extension(column: str) -> str:
     return column.lower().lstrip(".")
-
-
-def _folded(path: str) -> str:
-    """The same for images/A and captions/a.jpg."""
-    name = unicodedata.normalize("NFC", posixpath.basename(path)).lower()
-    return "/" + (name.rpartition(".")[0] if is_photo_name(name) else name)

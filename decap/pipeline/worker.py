@@ -21,6 +21,7 @@ from decap.files import guards
 from decap.images import cache
 from decap.images.bundled import checkpoint_for
 from decap.pipeline import counts, parquet_copies, results, tar_copies
+from decap.pipeline.checker import absolute
 from decap.pipeline.copies import Copy, Verdict, Verdicts
 from decap.pipeline.parquet import Parquet
 from decap.pipeline.results import Cells
@@ -42,26 +43,26 @@ class Report:
     skipped: bool = False  # its results were there already
     footer: dict[str, Any] = field(default_factory=dict)  # of its result file
     fates: Counter[Fate] = field(default_factory=Counter)  # of its rows, in the copy
+    gone: int = 0  # the samples that the copy lacks. One may have several rows
 
 
 class Worker:
     """It loads the model at the first shard that needs it, so it is cheap to copy to another process until then."""
 
     def __init__(self, args: Namespace) -> None:
-        self.load = _absolute(args.checkpoint), args.device, _absolute(args.backbone_weights)
+        self.load = absolute(args.checkpoint), args.device, absolute(args.backbone_weights)
         self.compile = args.compile
-        self.cache_dir = _absolute(args.cache_dir)
+        self.cache_dir = absolute(args.cache_dir)
         self.output_dir = args.output_dir.absolute()
-        self.write_back = _absolute(args.write_back)
+        self.write_back = absolute(args.write_back)
         self.drop_above = args.drop_above
         self.ahead = 0  # the shards that this process has still to do, until it has said how long they may take
         self.pause = 60 if args.ray else 2  # seconds between reports of progress. Ray shows every worker's
-        self.columns = Columns(args.image_column, args.caption_column, _absolute(args.images))
+        self.columns = Columns(args.image_column, args.caption_column, absolute(args.images))
         self.options = {name: getattr(args, name) for name in OPTIONS}
         # All that a shard's results depend on, other than its rows.
-        self.settings = self.options | dict(
-            model=guards.file_sha256(checkpoint_for(args.checkpoint, args.backbone_weights))
-        )
+        model = guards.file_sha256(checkpoint_for(args.checkpoint, args.backbone_weights))
+        self.settings = self.options | dict(model=model)
         self.settings |= {name: value and str(value) for name, value in vars(self.columns).items()}
 
     def __call__(self, shard: Shard) -> Report:
@@ -73,7 +74,7 @@ class Worker:
             report.skipped = self._check(shard, file, stamps)
             guards.remember(file, shard.path.parent)
             if self.write_back:
-                report.fates = self._write_back(shard, self.write_back, stamps)
+                self._write_back(report, self.write_back, stamps)
         except Broken as error:
             return Report(shard, broken=str(error))
         except pa.ArrowException as error:  # a type that it can read, and not write
@@ -199,9 +200,11 @@ class Worker:
             return tar_copies.copies(reader, verdicts), fates
         return parquet_copies.copies(reader, verdicts), fates
 
-    def _write_back(self, shard: Shard, folder: Path, stamps: list[bytes]) -> Counter[Fate]:
+    def _write_back(self, report: Report, folder: Path, stamps: list[bytes]) -> None:
         """A tar and its metadata take their names only once both have passed their checks."""
-        copies, fates = self.copies(shard, self.drop_above)
+        shard = report.shard
+        copies, report.fates = self.copies(shard, self.drop_above)
+        report.gone = sum(verdict.drops for verdict in copies[0].verdicts.values())
         folder /= shard.name.parent
         guards.make_folder(folder, shard.files)
         with ExitStack() as stack:
@@ -212,8 +215,7 @@ class Worker:
         for copy in copies:
             guards.remember(folder / copy.source.name, shard.path.parent)
         if shard.stats:
-            counts.write_stats(shard.stats, folder, fates[Fate.DROPPED])
-        return fates
+            counts.write_stats(shard.stats, folder, report.gone)
 
 
 def _outdated(reader: Reader, file: Path) -> set[int] | None:
@@ -240,7 +242,3 @@ def _photo_digest(row: Job) -> str | None:
 def _stamps(shard: Shard) -> list[bytes]:
     with reading("a shard"):
         return [cache.photo_stamp(file) for file in shard.files]
-
-
-def _absolute(path: str | Path | None) -> Any:
-    return Path(os.path.abspath(path)) if path else None
