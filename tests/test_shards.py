@@ -212,10 +212,13 @@ def test_a_second_run_does_only_what_has_changed(run, two, shapes, monkeypatch):
 
 
 def test_results_that_took_a_txts_lines_for_one_row_are_made_again(run, expected, monkeypatch):
+    from decap.pipeline import results
+
     captions = [f"{caption.capitalize()}." for caption in (WRONG, expected[0].caption)]
     write_members("shards/a.tar", {"a.png": PHOTO, "a.txt": "\n".join(captions).encode()})
     with monkeypatch.context() as release_0_4:
         release_0_4.setattr("decap.pipeline.tars.Tar._note_lines", lambda *args: None)
+        release_0_4.delitem(results._COLUMNS, "writer")
         run()
     assert summary()["rows"] == 1
     assert run("--write-back fixed")[1] == 0 and summary()["rows"] == 2

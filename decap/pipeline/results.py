@@ -114,9 +114,10 @@ def footer(path: Path) -> dict[str, Any] | None:
         return None
 
 
-def has_line_breaks(path: Path) -> bool:
-    """Up to release 0.4, a tar's .txt was one row, even with a caption on each line."""
-    return any(len(cells["original"].splitlines()) > 1 for cells in parquet.cells(path, ["original"]))
+def may_be_misread(path: Path) -> bool:
+    """Up to release 0.4, a tar's .txt was one row even with several captions, and more samples counted as blank."""
+    is_old = "writer" not in parquet.schema_of(path).names
+    return is_old and any(len(cells["original"].splitlines()) != 1 for cells in parquet.cells(path, ["original"]))
 
 
 def is_intact(path: Path) -> bool:

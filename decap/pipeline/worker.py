@@ -108,7 +108,7 @@ class Worker:
         if is_same and results.is_intact(file):
             guards.make_private(shard.files, file)
             is_settled = old.get("has_paths") is False and old["metadata"] == metadata  # no other file changed a row
-            if is_settled and not (shard.is_tar and results.has_line_breaks(file)):
+            if is_settled and not (shard.is_tar and results.may_be_misread(file)):
                 return True
             outdated = _outdated(self.reader(shard), file)
             if outdated == set():
