@@ -40,7 +40,7 @@ from filelock import FileLock
 from PIL import ExifTags, Image, ImageDraw, ImageOps, PngImagePlugin
 from tqdm import tqdm
 
-from noise import ratio
+from noise import MASK, ratio
 
 
 @dataclass(slots=True)
@@ -302,7 +302,7 @@ def toy(name: str, folder: Path) -> list[Row]:
 # Captions as words
 
 MAX_WORDS = 100
-SPECIALS = ["<pad>", "[START]", "<random>", "<unk>"]  # only decap/ uses <random>
+SPECIALS = ["<pad>", "[START]", MASK, "<unk>"]
 PAD, START, RANDOM, UNKNOWN = range(len(SPECIALS))
 GLUE = {*SPECIALS, *"a an the and or is are in on of with at to by his her its their".split()}  # words without content
 
@@ -320,6 +320,20 @@ def words(text: str) -> list[str]:
     """The words as the model reads them: in lower case, without the punctuation around them."""
     typed = " ".join(WORD.findall(text))
     return unicodedata.normalize("NFC", typed).lower().replace("’", "'").split()
+
+
+def slots_of(control: Sequence[str]) -> list[tuple[int, str]]:
+    """Each control word's slot, or 0 for any, and the word."""
+    found = []
+    earliest = 1
+    for text in control:
+        number, word = re.findall(r"(?s)\A(?:(\d{1,9}):)?(.*)", text)[0]
+        slot = int(number) if number else earliest
+        if len(words(word)) != 1 or not earliest <= slot < MAX_WORDS:
+            raise InputError(f"the control {text!r} must be one word, with any slot from {earliest} to {MAX_WORDS - 1}")
+        found.append((slot if number else 0, word.strip()))
+        earliest = slot + 1
+    return found
 
 
 class Vocabulary:
@@ -788,6 +802,12 @@ def door(module: str) -> Callable[[Callable], Callable]:
         return getattr(import_module(module), own.__name__)(*args, **keywords)
 
     return lambda own: wraps(own)(partial(either, own))
+
+
+def parser(description: str, usage: str, command: str) -> argparse.ArgumentParser:
+    more = f"With the package beside it, it takes more: python -m decap {command} --help"
+    layout = partial(argparse.HelpFormatter, max_help_position=30)
+    return argparse.ArgumentParser(None, f"%(prog)s {usage} [options]", description, more, formatter_class=layout)
 
 
 def parsed(parser: argparse.ArgumentParser, flags: list[str] | None = None) -> argparse.Namespace:

@@ -32,6 +32,7 @@ EFFECTS = {  # the model's head, the sampler and the trace all follow this table
     REPLACE: Effect(old=None, new=0),
 }
 OPS = tuple(EFFECTS)
+MASK = "<random>"  # ours: a random word that the model is told is one. A trace shows it as _
 
 
 class Edit(NamedTuple):
@@ -182,7 +183,7 @@ ANSI = {REPLACE: 34, DELETE: 31, INSERT: 35}  # blue, red and purple, as in the 
 
 def marked(x: Sequence[str], edits: Sequence[Edit]) -> str:
     """A caption with its edits, as in: a [cat>dog] [-sleeps] runs [+fast]."""
-    shown = ["", *x]
+    shown = ["", *("_" if word == MASK else word for word in x)]
     for op, at, new, _ in edits:
         old = shown[at]
         marks = {REPLACE: f"[{old}>{new}]", DELETE: f"[-{old}]", INSERT: f"[+{new}]"}

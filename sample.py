@@ -4,22 +4,17 @@
     python sample.py --image x.jpg --steps 6 --caption "a cat runs on the grass"
     python sample.py --image x.jpg --control red 7:mountain
 
-From Python: sample.load()("x.jpg", "a cat runs").caption
+From Python: sample.load()("x.jpg", "a cat runs", steps=6).caption
 
 Shapes: B captions, L positions, D the width, N positions that are edited, W words in the vocabulary.
 """
 
-import data
-
-if __name__ == "__main__":
-    data.hand_over("sample")  # first, as not all that the package does has to wait for torch
-
 import argparse
 import math
 import random
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -27,31 +22,32 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from data import MAX_WORDS, PAD, SPECIALS, START, InputError, Vocabulary
-from model import DECap, Settings, best_device, load_checkpoint, padded
-from noise import EFFECTS, KEEP, OPS, REPLACE, Edit, Trace, apply, shown
+import data
+from data import MAX_WORDS, PAD, SPECIALS, InputError
+from model import DECap, Settings, best_device, load_checkpoint
+from noise import EFFECTS, INSERT, KEEP, MASK, OPS, REPLACE, Edit, Trace, apply, shown
 
 BATCH = 64
+BUNDLED = data.ROOT / "assets" / "everyday.pt"
 STAYING = [op for op in OPS if EFFECTS[op].old == 0]  # the operations that leave a word where it is
+GOING = [op for op in OPS if EFFECTS[op].old is None]  # and those that take it away
 
 
 @dataclass(frozen=True)
-class Options:
-    """How to sample. As they stand, they give the paper's literal loop."""
+class Decoding:
+    """How to sample. As it stands, it is the paper's literal loop."""
 
     length: int = 10  # the random words that writing starts from
     paced: bool = False  # apply the surest edits first
     sure: float = 1.0  # and at once those that are more confident than this
     repeat: float = 0.0  # the penalty on writing a word again
     temperature: float = 0.0  # sample the words. At 0, the likeliest one is taken
+    drafts: int = 1  # for decap/, which can write from several lengths and keep the surest caption
 
     @classmethod
-    def of(cls, s: Settings) -> "Options":
+    def of(cls, s: Settings) -> "Decoding":
         """A checkpoint's own."""
         return cls(s.length, bool(s.paced), s.sure, s.repeat)
-
-    def adjust(self, logits: Tensor, wanted: "list[tuple[Any, Edit]]", vocabulary: Vocabulary) -> None:
-        """A subclass may change the word logits (N, W) of these drafts' edits, in place."""
 
 
 @dataclass
@@ -61,81 +57,74 @@ class Draft:
     words: list[str]
     pinned: set[int] = field(default_factory=set)  # the positions, from 1, of words that must stay
     rng: random.Random = field(default_factory=lambda: random.Random(0))  # its own, so no other caption sways it
+    typed: str = ""  # the same words, with their capitals and punctuation
 
     def __post_init__(self) -> None:
         self.start = self.words
         self.edits: Trace = []
-        self.finished = False  # a subclass may stop early
 
     @property
     def caption(self) -> str:
-        return " ".join(self.words)
-
-    def visible(self) -> list[str]:
-        """The words that the model is shown."""
-        return self.words
+        return retyped(self.typed, self.edits) if self.typed else " ".join(self.words)
 
     def operations(self, at: int) -> Sequence[str]:
         """Those that a position may take. Position 0 is [START]."""
-        return STAYING if at == 0 or at in self.pinned else OPS
+        if at == 0 or at in self.pinned:
+            return STAYING
+        if self.words[at - 1] == MASK:  # it must go, and the first one for a word, or nothing might be left
+            return GOING if at > 1 or self.pinned else [REPLACE]
+        return OPS
 
     def apply(self, edits: list[Edit]) -> None:
         """From x_t to x_{t-1}."""
         edits = [edit for edit in edits if edit.op != REPLACE or edit.word != self.words[edit.at - 1]]
         if not 0 < len(apply(self.words, edits)) <= MAX_WORDS:
-            edits = [edit for edit in edits if edit.op == REPLACE]
-        moves = self.moves(edits)
-        self.pinned = {moves[at] for at in self.pinned}
+            edits = [edit for edit in edits if edit.op == REPLACE or self.words[edit.at - 1] == MASK]
+        sources = apply(range(1, len(self.words) + 1), [Edit(edit.op, edit.at) for edit in edits])
+        self.pinned = {at for at, source in enumerate(sources, 1) if source in self.pinned}
         self.words = apply(self.words, edits)
         self.edits.append(edits)
-
-    def moves(self, edits: list[Edit]) -> dict[int, int]:
-        """Each position that outlasts the edits, and where it is after them."""
-        sources = apply(range(1, len(self.words) + 1), [Edit(edit.op, edit.at) for edit in edits])
-        return {source: at for at, source in enumerate([0, *sources]) if source is not None}
 
 
 # One step
 
 
-def predict(model: DECap, photos: Tensor, xs: Sequence[Draft], t: int, options: Options) -> list[list[Edit]]:
+def predict(model: DECap, photos: Tensor, xs: Sequence[Draft], t: int, options: Decoding) -> list[list[Edit]]:
     """Figure 3: the edits of each x_t. Edit-FC gives their operations E_t, and Language-FC their words C_t."""
-    ids = padded([[START, *model.vocabulary.encode(x.visible())] for x in xs], PAD).to(photos.device)  # (B, L)
+    ids = model.ids_of([x.words for x in xs])  # (B, L)
     h = model.encode(photos, ids, ids.new_tensor([t]))  # (B, L, D)
 
     # E_t: the likeliest operation at each position.
     op_chances = model.edit_fc(h).float().softmax(-1).tolist()  # (B, L, 4)
-    rows, wanted = [], []
+    edits: list[list[Edit]] = [[] for _ in xs]
+    rows, wanted = [], []  # the edits that need a word, and the caption of each
     for b, x in enumerate(xs):
         for at in range(len(x.words) + 1):
             chance = dict(zip(OPS, op_chances[b][at], strict=True))
             op = max(x.operations(at), key=chance.__getitem__)
-            if op != KEEP:
+            if EFFECTS[op].new is not None:
                 rows.append(b)
-                wanted.append((x, Edit(op, at, confidence=chance[op])))
-    edits: list[list[Edit]] = [[] for _ in xs]
+                wanted.append(Edit(op, at, confidence=chance[op]))
+            elif op != KEEP:
+                edits[b].append(Edit(op, at, confidence=chance[op]))
     if not wanted:
         return edits
 
-    # C_t: the likeliest word for each of those edits.
-    owners = ids.new_tensor(rows)  # (N)
-    places = ids.new_tensor([edit.at for _, edit in wanted])
-    logits = model.word_logits(h[owners, places], photos, owners * len(photos) // len(xs)).float()  # (N, W)
-    options.adjust(logits, wanted, model.vocabulary)
+    # C_t: the likeliest word for each INSERT and REPLACE.
+    places = [edit.at for edit in wanted]
+    logits = model.word_logits(h[rows, places], model.word_evidence(photos)[rows]).float()  # (N, W)
     if options.repeat:
-        penalise_repeats(logits, ids[owners], [edit for _, edit in wanted], model.content, options.repeat)
+        penalise_repeats(logits, ids[rows], wanted, model.content, options.repeat)
     logits[:, : len(SPECIALS)] = -math.inf  # <pad>, <unk> and their like are never written
     if options.temperature:
-        new_words = sampled(logits / options.temperature, [x.rng.random() for x, _ in wanted])
+        new_words = sampled(logits / options.temperature, [xs[b].rng.random() for b in rows])
     else:
         new_words = logits.argmax(-1)  # (N)
     word_chances = logits.softmax(-1).gather(1, new_words[:, None])[:, 0]
 
-    for b, (_, edit), word, word_chance in zip(rows, wanted, new_words.tolist(), word_chances.tolist(), strict=True):
-        if EFFECTS[edit.op].new is not None:  # only INSERT and REPLACE use their word
-            edit = Edit(edit.op, edit.at, model.vocabulary.words[word], edit.confidence * word_chance)
-        edits[b].append(edit)
-    return edits
+    for b, edit, word, word_chance in zip(rows, wanted, new_words.tolist(), word_chances.tolist(), strict=True):
+        edits[b].append(Edit(edit.op, edit.at, model.vocabulary.words[word], edit.confidence * word_chance))
+    return [sorted(own, key=lambda edit: edit.at) for own in edits]
 
 
 def sampled(logits: Tensor, uniform: list[float]) -> Tensor:
@@ -178,70 +167,83 @@ def surest_first(edits: list[Edit], steps_left: int, sure: float) -> list[Edit]:
 # The loop
 
 
-def denoise(model: DECap, photos: Tensor, xs: Sequence[Draft], steps: int, first_t: int, options: Options) -> None:
+def denoise(model: DECap, photos: Tensor, xs: Sequence[Draft], steps: int, first_t: int, options: Decoding) -> None:
     """Equation 6: edit the drafts so many times, as t falls evenly from `first_t` to 1."""
     for steps_left in range(steps, 0, -1):
         t = first_t if steps == 1 else 1 + round((first_t - 1) * (steps_left - 1) / (steps - 1))
-        for x, edits in zip(xs, predict(model, photos, xs, t, options), strict=True):
-            if options.paced:
-                edits = surest_first(edits, steps_left, options.sure)
-            x.apply(edits)
-        if all(x.finished for x in xs):
+        predicted = predict(model, photos, xs, t, options)
+        for x, edits in zip(xs, predicted, strict=True):
+            x.apply(surest_first(edits, steps_left, options.sure) if options.paced else edits)
+        if not model.settings.timed:  # then a caption that needed no edit would never get one
+            going = [b for b, edits in enumerate(predicted) if edits]
+            photos, xs = photos[going], [xs[b] for b in going]
+        if not xs:
             break
 
 
-def write(model: DECap, photos: Tensor, xs: Sequence[Draft], steps: int | None, options: Options) -> None:
+def write(model: DECap, photos: Tensor, xs: Sequence[Draft], steps: int | None, options: Decoding) -> None:
     """Section 4.3: denoise random words, from t = T."""
     T = model.settings.T
     denoise(model, photos, xs, steps or T, T, options)
 
 
-def edit(model: DECap, photos: Tensor, xs: Sequence[Draft], steps: int | None, options: Options) -> None:
+def edit(model: DECap, photos: Tensor, xs: Sequence[Draft], steps: int | None, options: Decoding) -> None:
     """Section 4.2: denoise given captions, from t = steps. Six are the paper's best."""
     T = model.settings.T
     steps = steps or min(6, T)
     denoise(model, photos, xs, steps, min(steps, T), options)
 
 
-# Where it starts
+# Where it starts, and what it ends with
 
 
 def random_words(model: DECap, count: int, rng: random.Random) -> list[str]:
     """x_T, drawn as in training."""
+    if model.settings.told:  # ours: the model need not guess which words are random
+        return [MASK] * count
     counts = model.vocabulary.counts
     return rng.choices(list(counts), list(counts.values()) if model.settings.frequent else None, k=count)
 
 
-def start(model: DECap, given: str, control: Sequence[str], seed: int, options: Options) -> Draft:
+def start(model: DECap, given: str, control: Sequence[str], seed: int, options: Decoding) -> Draft:
     """The given caption, or else random words. Section 4.4's control words, as [SLOT:]WORD, are pinned among them."""
     rng = random.Random(seed)
-    x = data.words(given)
-    controls = [_control(each) for each in control]
-    if not x:
-        length = max([options.length, *(slot + 1 for slot, _ in controls)])
-        x = random_words(model, max(1, length - len(controls)), rng)
+    controls = data.slots_of(control)
+    x, typed = data.words(given), given
+    is_given = bool(x)
+    if not is_given:
+        length = max([options.length, *(slot + 1 - len(controls) for slot, _ in controls)])
+        x = random_words(model, length, rng)
+        typed = " ".join(word.strip("<>") for word in x)
 
     pinned = set()
     at = 0
-    for i, (slot, word) in enumerate(controls):
-        if word in x[at:] and slot in (0, x.index(word, at) + 1) and data.words(given):
-            at = x.index(word, at) + 1  # the caption has it already
+    for i, (slot, text) in enumerate(controls):
+        [word] = data.words(text)
+        if is_given and word in x[at:] and (not slot or x[slot - 1 : slot] == [word]):
+            at = x.index(word, max(at, slot - 1)) + 1  # the caption has it already
         else:
+            usual = len(x) + 1 if is_given else at + (len(x) - at) // (len(controls) - i + 1) + 1  # spread evenly
             room = [later - j for j, (later, _) in enumerate(controls[i:]) if later]  # for the slots still to come
-            at = max(at + 1, min([slot or at + 3, len(x) + 1, *room]))
+            at = max(at + 1, min([slot or usual, len(x) + 1, *room]))
             x.insert(at - 1, word)
+            typed = retyped(typed, [[Edit(INSERT, at - 1, text)]])
         pinned.add(at)
     if len(x) > MAX_WORDS:
-        raise InputError(f"the caption is over the limit of {MAX_WORDS} words")
-    return Draft(x, pinned, rng)
+        data.needs_package(f"a caption of over {MAX_WORDS} words")
+    return Draft(x, pinned, rng, typed)
 
 
-def _control(text: str) -> tuple[int, str]:
-    """Its slot, or 0 for any, and its word."""
-    slot, word = re.findall(r"(?s)\A(?:(\d{1,2}):)?(.*)", text)[0]
-    if len(data.words(word)) != 1:
-        raise InputError(f"--control {text}: must be one word, as in red or 7:mountain")
-    return int(slot or 0), data.words(word)[0]
+def retyped(text: str, trace: Trace) -> str:
+    """The text after the edits. A word that is kept keeps its spelling, and the punctuation before it."""
+    lead, *pieces, ending = data.WORD.split(text)
+    words = pieces[::2]
+    gaps = [" ", *pieces[1::2]]  # before each word
+    for edits in trace:
+        words = apply(words, edits)
+        gaps = apply(gaps, [edit._replace(word=gaps[edit.at - 1] if edit.op == REPLACE else " ") for edit in edits])
+    gaps[0] = lead
+    return "".join(gap + word for gap, word in zip(gaps, words, strict=True)) + ending
 
 
 # A trained model, ready to use
@@ -252,7 +254,7 @@ def captions_for(
     model: DECap,
     rows: Sequence[data.Row],
     tokens: data.Tokens,
-    options: Options,
+    options: Decoding,
     steps: int | None = None,
     seed: int = 0,
 ) -> list[str]:
@@ -271,7 +273,14 @@ def captions_for(
 @dataclass
 class Captioner:
     model: DECap
-    backbone: data.Backbone
+    backbone: Any
+
+    @classmethod
+    def of(cls, path: Path, device: str | None = None, backbone_weights: str | None = None) -> "Captioner":
+        model, _ = load_checkpoint(path)
+        device = best_device(device)
+        backbone = data.Backbone.of(model.backbone, backbone_weights, device, bool(model.settings.regions))
+        return cls(model.to(device), backbone)
 
     @torch.inference_mode()
     def __call__(
@@ -281,36 +290,23 @@ class Captioner:
         control: Sequence[str] = (),
         steps: int | None = None,
         seed: int = 0,
-        options: Options | None = None,
-    ) -> Draft:
-        """Edit the caption or, without one, write one."""
-        options = options or Options.of(self.model.settings)
-        features = self.backbone([self.backbone.pixels(photo)]).to(self.backbone.device)
+        options: Decoding | None = None,
+    ) -> Any:
+        """Edit the caption or, without one, write one. Gives the Draft."""
+        options = options or Decoding.of(self.model.settings)
         x = start(self.model, caption, control, seed, options)
+        features = self.backbone([self.backbone.pixels(photo)]).to(self.backbone.device)
         work = edit if data.words(caption) else write
         work(self.model, self.model.see(features), [x], steps, options)
         return x
 
 
 def load(checkpoint: str | Path | None = None, device: str | None = None, backbone_weights: str | None = None) -> Any:
-    """A Captioner: by default, of out/best.pt. Beside the package it is the package's, and of the bundled model."""
-    ours = data.package("captioner")
-    if ours:
-        return ours.load(checkpoint, device, backbone_weights)
-    path = Path(checkpoint or "out/best.pt")
-    if not path.exists():
-        raise InputError(f"{path}: no such checkpoint. Run train.py, or name one with --checkpoint")
-    model, _ = load_checkpoint(path)
-    device = best_device(device)
-    return Captioner(model.to(device), data.Backbone.of(model.backbone, backbone_weights, device))
-
-
-def __getattr__(name: str) -> Any:
-    """sample.Decoding is the package's subclass of Options."""
-    ours = data.package("recipe.decoding") if name == "Decoding" else None
-    if not ours:
-        raise AttributeError(f"module 'sample' has no attribute {name!r}")
-    return ours.Decoding
+    """A Captioner; by default, of the bundled model. Beside the package it is its subclass, which can do more."""
+    if data.HAS_PACKAGE:
+        return import_module("decap.captioner").load(checkpoint, device, backbone_weights)
+    path = Path(checkpoint or BUNDLED)
+    return Captioner.of(path if checkpoint or path.exists() else checkpoint_for(None), device, backbone_weights)
 
 
 # The command
@@ -319,8 +315,8 @@ def __getattr__(name: str) -> Any:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Those that evaluate.py takes too."""
     add = parser.add_argument
-    add("--checkpoint", metavar="FILE", type=Path, help="default: out/best.pt")
-    add("--steps", metavar="N", type=int, help="default: T to write, and 6 to edit")
+    add("--checkpoint", metavar="FILE", type=Path, help="default: out/best.pt, or else the bundled model")
+    add("--steps", metavar="N", type=int, help="denoising steps; default: T to write")
     add("--paced", type=int, choices=[0, 1], help="1: the surest edits first; 0: all at once")
     add("--repeat", metavar="X", type=float, help="the penalty on writing a word again; 0: none")
     add("--temperature", metavar="X", type=float, help="sample the words; default: 0, the likeliest")
@@ -330,33 +326,65 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--backbone-weights", metavar="FILE", help="a local copy of the backbone's weights")
 
 
-def options_for(args: argparse.Namespace, s: Settings) -> Options:
-    """The checkpoint's, but for the flags that are given."""
-    for name, least in dict(steps=1, samples=1, repeat=0, temperature=0).items():
-        if getattr(args, name) is not None and not least <= getattr(args, name) <= 1000:
-            raise InputError(f"--{name} must be from {least} to 1000")
-    flags = dict(paced=args.paced, repeat=args.repeat, temperature=args.temperature)
-    return replace(Options.of(s), **{name: value for name, value in flags.items() if value is not None})
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description="Write a caption for a photo, or correct one.")
-    parser.add_argument("--image", metavar="FILE", type=Path, help="the photo")
-    parser.add_argument("--caption", metavar="TEXT", default="", help="correct this, instead of writing from scratch")
-    parser.add_argument("--control", metavar="[SLOT:]WORD", nargs="+", default=[], help="words to hold, in this order")
-    parser.add_argument("--trace", action="store_true", help="print each step's edits")
+def parser() -> argparse.ArgumentParser:
+    parser = data.parser("Write a caption for a photo, or correct one.", "--image FILE", "sample")
+    add = parser.add_argument
+    add("--image", metavar="PATH", type=Path, nargs="+", help="the photo")
+    add("--caption", metavar="TEXT", default="", help="correct this, instead of writing from scratch")
+    add("--control", metavar="[SLOT:]WORD", nargs="+", default=[], help="words to hold, in this order")
+    add("--trace", action="store_true", help="print each step's edits")
     add_arguments(parser)
-    args = data.parsed(parser)
-    if not args.image:
-        parser.error("--image is required")
+    return parser
 
-    captioner = load(args.checkpoint, args.device, args.backbone_weights)
-    options = options_for(args, captioner.model.settings)
-    for seed in range(args.seed, args.seed + args.samples):
-        x = captioner(args.image, args.caption, args.control, args.steps, seed, options)
+
+def checkpoint_for(path: Path | None) -> Path:
+    """The one that was named; or else the model that was last trained here; or else the bundled one."""
+    for candidate in [path] if path else [Path("out/best.pt"), BUNDLED]:
+        if candidate.exists():
+            return candidate
+    raise InputError(f"{path or 'out/best.pt'}: no such checkpoint. Run train.py, or name one with --checkpoint")
+
+
+def name_of(path: Path) -> str:
+    return "the bundled one" if path == BUNDLED else str(path)
+
+
+def decoding_for(args: argparse.Namespace, s: Settings) -> Decoding:
+    """The checkpoint's, but for the fields that a flag of the same name gives."""
+    for name, least in dict(steps=1, samples=1, repeat=0, temperature=0).items():
+        if getattr(args, name, None) is not None and not least <= getattr(args, name) <= 1000:
+            raise InputError(f"--{name} must be from {least} to 1000")
+    given = {name: getattr(args, name, None) for name in vars(Decoding())}
+    return replace(Decoding.of(s), **{name: value for name, value in given.items() if value is not None})
+
+
+@data.door("decap.commands.sample")
+def main() -> None:
+    args = data.parsed(parser())
+    if not args.image:
+        parser().error("--image is required")
+    if len(args.image) > 1 or args.image[0].is_dir():
+        data.needs_package("captioning several photos")
+    if args.caption and not args.steps:
+        data.needs_package("--caption without --steps is the careful edit, which")
+
+    path = checkpoint_for(args.checkpoint)
+    captioner = Captioner.of(path, args.device, args.backbone_weights)
+    options = decoding_for(args, captioner.model.settings)
+    seeds = range(args.seed, args.seed + args.samples)
+    xs = [captioner(args.image[0], args.caption, args.control, args.steps, seed, options) for seed in seeds]
+
+    if not args.checkpoint:
+        data.warn(f"model: {name_of(path)}")
+    unknown = [word for word in xs[0].start if word not in captioner.model.vocabulary.ids]
+    if unknown:
+        data.warn(f"the model doesn't know: {', '.join(dict.fromkeys(unknown))}")
+    if len({x.caption for x in xs}) == 1 < len(xs) and not options.temperature:
+        data.warn("the samples are all the same: add --temperature 1")
+    for x in xs:
         if args.trace:
             print(shown(x.start, x.edits))
-        print(x.caption)
+        print(data.printable(x.caption, but="\n"))
 
 
 if __name__ == "__main__":

@@ -19,12 +19,13 @@ import data
 import evaluate
 import sample
 import train
-from data import PAD, START, Vocabulary
+from data import PAD, RANDOM, START, Vocabulary
 from model import SIZES, DECap, Settings, load_checkpoint, padded
 from noise import (
     DELETE,
     INSERT,
     KEEP,
+    MASK,
     OPS,
     REPLACE,
     Edit,
@@ -38,7 +39,7 @@ from noise import (
     spell,
     targets,
 )
-from sample import Draft, Options, denoise, surest_first
+from sample import Decoding, Draft, denoise, surest_first
 from train import IGNORE, Batches, Trainer, learning_rate, losses
 
 X0 = "a brown dog runs after a red ball on grass".split()
@@ -182,6 +183,16 @@ def test_an_examples_targets_give_a_word_only_to_insert_and_replace():
     assert {OPS[op] for example in examples for op in example.ops} == set(OPS)
 
 
+def test_masks_are_the_random_words_and_condition_dropout_blanks_the_photo():
+    s = Settings(told=1, blind=0.5, alpha=1, beta=1, gamma=1)
+    batches = Batches(["a big dog runs fast".split()], [np.ones((1, 8))], VOCABULARY, s)
+    examples = [batches.example(0, random.Random(seed)) for seed in range(400)]
+    for example in examples:
+        assert [OPS[op] in (DELETE, REPLACE) for op in example.ops] == [word == RANDOM for word in example.ids]
+    assert any(RANDOM in example.ids for example in examples)
+    assert np.mean([example.photo for example in examples]) == pytest.approx(0.5, abs=0.07)
+
+
 # The sampler, with a model that follows a script
 
 
@@ -189,9 +200,12 @@ class Scripted:
     """For a caption in its script, it predicts those edits with their confidence. Elsewhere it predicts KEEP."""
 
     vocabulary = VOCABULARY
+    segment = torch.zeros(0)
+    ids_of = DECap.ids_of
     content = torch.tensor([word not in ("a", "the") for word in VOCABULARY.words])
 
-    def __init__(self, script):
+    def __init__(self, script, **settings):
+        self.settings = Settings(**settings)
         self.script = script
         self.times = []
 
@@ -211,12 +225,15 @@ class Scripted:
     def edit_fc(self, h):
         return h[..., : len(OPS)]
 
-    def word_logits(self, h, photos, owners):
+    def word_evidence(self, photos):
+        return photos
+
+    def word_logits(self, h, evidence):
         return h[..., len(OPS) :].clone()
 
     def sample(self, caption, steps=3, pinned=(), seed=0, **options):
         x = Draft(caption.split(), set(pinned), random.Random(seed))
-        denoise(self, torch.zeros(1, 1, 1), [x], steps, 9, Options(**options))
+        denoise(self, torch.zeros(1, 1), [x], steps, 9, Decoding(**options))
         assert replay(x.start, x.edits) == x.words
         return x
 
@@ -269,13 +286,30 @@ def test_words_are_sampled_by_their_chances_at_that_temperature(temperature):
     assert captions["a cat"] / 500 == pytest.approx(expected, abs=0.04)
 
 
+def test_a_mask_must_go_and_a_caption_is_never_left_empty():
+    script = {f"{MASK} {MASK}": [Edit(DELETE, 1, "dog"), Edit(DELETE, 2)]}
+    assert Scripted(script).sample(f"{MASK} {MASK}").caption == "dog"
+
+
+def test_a_model_without_a_time_embedding_stops_once_it_finds_no_edit():
+    model = Scripted({"a cat": [Edit(REPLACE, 2, "dog")]}, timed=0)
+    assert model.sample("a cat").caption == "a dog" and model.times == [9, 5]
+
+
+def test_kept_words_keep_their_spelling_and_punctuation():
+    typed = "“A Cat, a DOG and McRae's bird!”"
+    assert sample.retyped(typed, [[]]) == typed
+    trace = [[Edit(REPLACE, 3, "one"), Edit(DELETE, 6)], [Edit(INSERT, 6, "too")]]
+    assert sample.retyped(typed, trace) == "“A Cat, one DOG and bird too!”"
+
+
 @pytest.mark.parametrize(
     "given, control, slots",
-    [("", "red 7:cat", [3, 7]), ("", "red 2:cat", [1, 2]), ("", "20:cat", [20]), ("a red dog", "red cat", [2, 4])],
+    [("", "red 7:cat", [4, 7]), ("", "red 2:cat", [1, 2]), ("", "20:cat", [20]), ("a red dog", "red cat", [2, 4])],
 )
 def test_control_words_are_pinned_in_order_and_in_their_slots(given, control, slots):
     model = DECap(Settings(**SIZES["tiny"]), VOCABULARY, dict(shape=[1, 8]))
-    x = sample.start(model, given, control.split(), 0, Options())
+    x = sample.start(model, given, control.split(), 0, Decoding())
     assert sorted(x.pinned) == slots
     assert [x.words[at - 1] for at in slots] == [each.split(":")[-1] for each in control.split()]
 
@@ -331,7 +365,7 @@ def trained(tmp_path_factory):
 
 def share_right(trained, asked, **options):
     model, rows, tokens = trained
-    captions = sample.captions_for(model, asked, tokens, replace(Options.of(model.settings), **options))
+    captions = sample.captions_for(model, asked, tokens, replace(Decoding.of(model.settings), **options))
     return np.mean([caption == row.caption for caption, row in zip(captions, rows, strict=True)])
 
 
@@ -361,7 +395,7 @@ def test_padding_and_batch_neighbours_change_no_hidden_state(trained):
 
 def test_a_sampled_caption_depends_on_the_seed_and_not_on_the_rows_beside_it(trained):
     model, rows, tokens = trained
-    options = replace(Options.of(model.settings), temperature=3)
+    options = replace(Decoding.of(model.settings), temperature=3)
     together = sample.captions_for(model, rows[:10], tokens, options)
     assert together == [sample.captions_for(model, [row], tokens, options)[0] for row in rows[:10]]
     assert together != sample.captions_for(model, rows[:10], tokens, options, seed=1)

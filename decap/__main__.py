@@ -1,6 +1,7 @@
 """The command `decap`, or `python -m decap`: `decap sample ...` is `python sample.py ...`."""
 
 import argparse
+import runpy
 import sys
 from importlib import import_module
 
@@ -31,11 +32,10 @@ def launch() -> None:
 
     cli.launched = True
     sys.argv[0] = f"decap {command}"
-    cli.run(
-        import_module(
-            ("decap.data" if INSTALLED else "data") if command == "data" else f"decap.commands.{command}"
-        ).main
-    )
+    if command != "data" and {"-h", "--help"} & set(sys.argv):  # with the flags that the package adds
+        module = import_module(f"decap.commands.{command}")
+        module.arguments() if command == "train" else module.main()
+    runpy.run_module(f"decap.{command}" if INSTALLED else command, run_name="__main__")
 
 
 if __name__ == "__main__":

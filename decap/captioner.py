@@ -1,7 +1,7 @@
 """A trained model with its backbone, ready to use: what `sample.load` gives beside the package."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-import data
-from data import Tokens, words
+import sample
+from data import MAX_WORDS, Tokens, words
 from decap import cli
 from decap.checking import careful
 from decap.checking.reader import Reader
@@ -21,17 +21,13 @@ from decap.english.claims import marks
 from decap.english.starts import Row
 from decap.files.records import Record
 from decap.images import vision
-from decap.images.bundled import checkpoint_for
 from decap.images.photos import name_of, source_of
 from decap.recipe import sampling
-from decap.recipe.decoding import Decoding
 from decap.recipe.evidence import Embed
-from decap.recipe.network import OurDECap
-from decap.recipe.texts import embed_for
 from decap.result import Result
 from decap.rows import many
-from model import best_device, load_checkpoint
-from sample import BATCH
+from model import DECap, best_device, load_checkpoint
+from sample import BATCH, Decoding
 
 ROW_SECONDS, WORD_SECONDS = 2.2, 0.04  # on one core: docs/performance.md
 GPU_CORES = 100  # that a GPU stands for. A guess
@@ -39,7 +35,7 @@ GPU_CORES = 100  # that a GPU stands for. A guess
 
 @torch.inference_mode()
 def run_rows(
-    model: OurDECap,
+    model: DECap,
     rows: Sequence[Row],
     tokens: Tokens,
     steps: int | None = None,
@@ -49,51 +45,52 @@ def run_rows(
     embed: Embed | None = None,
     second_look: careful.SecondLook | None = None,
     judge_writing: bool = False,
+    rules: bool = True,
 ) -> list[Result]:
     """Edit each row's given caption, or write one where it has none. Without `steps`, the edit is a careful one.
 
-    `options` default to the checkpoint's. A judge that has no `embed` loads the text tower of the model's backbone.
+    `options` default to the checkpoint's. A judge needs `embed`. Without `rules`, editing in steps is sample.py's own.
     """
     cli.check_options(steps, caution)
     device = model.segment.device
     options = options or Decoding.of(model.settings)
-    embed = embed or partial(embed_for, model)
+
+    is_plain = steps and not rules and all(len(words(row.given)) + len(row.control) <= MAX_WORDS for row in rows)
 
     results: dict[int, Result] = {}
     to_write, to_edit = [], []
     for i, row in enumerate(rows):
         if cli.is_missing(row.given):
             to_write.append(i)
-        elif screening.can_edit(model, row, steps):  # not a tag list, a question or another language
+        elif (is_plain and words(row.given)) or screening.can_edit(model, row, steps):
             to_edit.append(i)
         else:
-            results[i] = screening.left_unjudged(row, steps)
+            results[i] = screening.left_unjudged(row, steps)  # a tag list, a question or another language
 
     for batch in chunks(to_write, BATCH) + chunks(to_edit, BATCH):
         few = [rows[i] for i in batch]
         features = torch.from_numpy(np.stack([tokens[row.image_id] for row in few])).to(device)
-        with data.autocast(device):
-            photos = model.see(features)
-            seen = careful.Batch(model, features, photos, options, embed)
-            if cli.is_missing(few[0].given):
-                done = sampling.write(model, photos, few, steps, seed, options)
-                if judge_writing:
-                    careful.judge_written(seen, done)
-            elif steps:
-                done = sampling.edit(model, photos, few, steps, seed, options)
-            else:
-                done = careful.correct(seen, few, caution, second_look)
+        photos = model.see(features)
+        seen = careful.Batch(model, features, photos, options, embed)
+        if cli.is_missing(few[0].given):
+            done = sampling.write(model, photos, few, steps, seed, options)
+            if judge_writing:
+                careful.judge_written(seen, done)
+        elif steps:
+            edit = sampling.edit if is_plain else sampling.edit_by_the_rules
+            done = edit(model, photos, few, steps, seed, options)
+        else:
+            done = careful.correct(seen, few, caution, second_look)
         results.update(zip(batch, done, strict=True))
     return [results[i] for i in range(len(rows))]
 
 
-@dataclass
-class Captioner:
-    model: OurDECap
+class Captioner(sample.Captioner):
     backbone: vision.Backbone
-    compiled: bool = False
 
-    def __call__(self, photo: Any, caption: str = "", control: Sequence[str] = (), **options: Any) -> Result:
+    def __call__(  # type: ignore[override]
+        self, photo: Any, caption: str = "", control: Sequence[str] = (), **options: Any
+    ) -> Result:
         """One photo: a path, bytes, an open file or a PIL image. The options are those of `run`."""
         control = control.split() if isinstance(control, str) else control
         row = Record(name_of(photo), given=caption, control=tuple(control))
@@ -116,6 +113,7 @@ class Captioner:
         options: Decoding | None = None,
         quick: bool = False,
         photos: Mapping[Any, Any] | None = None,
+        rules: bool = True,
         **changes: Any,
     ) -> list[Result]:
         """Many rows, from their photos' features. What the text tower and the reader compute is kept under `cache_dir`.
@@ -127,11 +125,11 @@ class Captioner:
         cli.check_decoding(changes)
         options = options or Decoding.of(self.model.settings)
         options = replace(options, **{name: value for name, value in changes.items() if value is not None})
-        if self.compiled:
-            options = replace(options, compiled=True)
         embed = partial(self.backbone.embed, cache_dir=cache_dir)
         second_look = partial(self._seen, photos, cache_dir) if photos and self.reads(steps, quick) else None
-        return run_rows(self.model, rows, tokens, steps, caution, seed, options, embed, second_look, bool(photos))
+        return run_rows(
+            self.model, rows, tokens, steps, caution, seed, options, embed, second_look, bool(photos), rules
+        )
 
     def reads(self, steps: int | None = None, quick: bool = False, **others: Any) -> bool:
         """Whether a given caption gets the second look, under these options of a call."""
@@ -163,13 +161,13 @@ class Captioner:
         return [word for word in typed if word not in self.model.vocabulary.ids]
 
     def compile(self) -> None:
-        """Run the encoder as one graph from now on. That pays on a GPU, after a wait at each new batch shape."""
-        self.compiled = True
+        """Run the encoder as one graph from now on. That pays on a GPU, after a wait at first."""
+        self.model.encode = torch.compile(self.model.encode, dynamic=True)  # type: ignore[method-assign]
 
 
 def load(
     checkpoint: str | Path | None = None, device: str | None = None, backbone_weights: str | None = None
 ) -> Captioner:
-    model, _ = load_checkpoint(checkpoint_for(checkpoint, backbone_weights))
+    model, _ = load_checkpoint(checkpoint or sample.BUNDLED)
     device = best_device(device)
     return Captioner(model.to(device), vision.Backbone.of(model.backbone, backbone_weights, device))

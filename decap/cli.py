@@ -4,7 +4,6 @@ import argparse
 import string
 import unicodedata
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from data import InputError as InputError
@@ -40,23 +39,11 @@ def is_missing(caption: str) -> bool:
     return True
 
 
-def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """What the package adds to the flags that sample.py and evaluate.py share."""
     add = parser.add_argument
-    add("--checkpoint", metavar="FILE", type=Path, help="default: the bundled model")
-    add("--steps", metavar="N", type=int, help="passes; without it, T to write and a careful edit to correct")
     add("--caution", metavar="P", type=float, default=CAUTION, help=f"how sure a careful edit must be ({CAUTION})")
     add("--quick", action="store_true", help="a careful edit without the reader: faster, and finds less")
-    add("--seed", metavar="N", type=int, default=0, help="of the starting words, and of the sampling")
-    add("--device", help="default: the best one present")
-    add("--backbone-weights", metavar="FILE", help="a local copy of the backbone's weights")
-
-
-def add_decoding_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--temperature", metavar="X", type=float, help="sample the words; default: 0, the likeliest")
-    add("--samples", metavar="N", type=int, default=1, help="captions of each photo, from so many seeds")
-    add("--paced", metavar="0|1", type=int, help="1: the surest edits first; 0: all at once")
-    add("--repeat", metavar="X", type=float, help="the penalty on writing a word again; 0: none")
     add("--drafts", metavar="N", type=int, help="starting lengths to try; the surest wins")
 
 

@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     data.add_arguments(parser, ", or a caption file")
+    add_column_arguments(parser)
+
+
+def add_column_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--image-column", metavar="NAME", help="the column or key that names the photo")
     parser.add_argument("--caption-column", metavar="NAME", help="the column or key that holds the caption")
 

@@ -6,7 +6,6 @@
 Each gives a Figure, which opens no window and shows in a notebook.
 """
 
-import csv
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -20,10 +19,10 @@ from decap.files.guards import private_file
 from decap.images.photos import open_photo
 from decap.result import Result
 from noise import DELETE, INSERT, KEEP, REPLACE, Edit, apply
+from train import curves as curves
 
 Lines = dict[str, tuple[Sequence[float], Sequence[float]]]  # label: (x, y)
 
-COLUMNS = dict(edit_loss="edit loss, a caption", word_loss="word loss, a caption", val_cider="validation CIDEr")
 FILLS = {KEEP: "#f2f2f2", REPLACE: "#b9d5f7", DELETE: "#f7bcbc", INSERT: "#dcc3f0"}  # the paper's blue, red and purple
 OTHER_FILL = "#c3e8c3"  # an operation that a fork has added
 
@@ -47,7 +46,7 @@ def save(figure: Figure, path: Path, holds: Sequence[Path] = ()) -> None:
         figure.savefig(part, format=path.suffix[1:].lower())
 
 
-# Curves
+# Lines
 
 
 def plot(panels: dict[tuple[str, str], Lines]) -> Figure:
@@ -60,17 +59,6 @@ def plot(panels: dict[tuple[str, str], Lines]) -> Figure:
         if len(lines) > 1:
             axes.legend(drawn, [label.replace("$", r"\$") for label in lines])  # or $...$ would be read as maths
     return figure
-
-
-def curves(*logs: str | Path) -> Figure:
-    """The two losses and the validation CIDEr, with a line for each run's log.csv."""
-    panels: dict[tuple[str, str], Lines] = {("epoch", label): {} for label in COLUMNS.values()}
-    for log in map(Path, logs):
-        rows = list(csv.DictReader(log.read_text("utf-8").splitlines()))
-        epochs = [float(row["epoch"]) for row in rows]
-        for column, label in COLUMNS.items():
-            panels["epoch", label][str(log.parent)] = epochs, [float(row[column]) for row in rows]
-    return plot(panels)
 
 
 # A trace

@@ -1,13 +1,12 @@
 """Speed, each figure beside its peer in the same run. Run it on an idle machine; docs/performance.md has our figures.
 
-python -m experiments.bench --dataset coco --yardstick out/yardstick/best.pt
+python -m experiments.bench --dataset coco --baseline out/everyday/baseline/trained.pt
 
 No row changes the model's settings, so none changes the next. Outside peers need transformers and protobuf.
 """
 
 import argparse
 import json
-import math
 import random
 import re
 import subprocess
@@ -28,19 +27,18 @@ from PIL import Image
 import data
 import evaluate
 import sample
-from decap import cli, dataset, pictures
+from data import Vocabulary
+from decap import cli, dataset
 from decap.captioner import run_rows
 from decap.files import pairing
 from decap.files.records import Record, find_photos
 from decap.images import cache, vision
 from decap.recipe import corpus
-from decap.recipe.decoding import Decoding
-from decap.settings import Settings
-from decap.training.runs import new_model
-from experiments import gpu, wrong_captions, yardstick
+from experiments import baseline, gpu, wrong_captions
 from experiments.gpu import timed
 from experiments.judging import auc
-from model import SIZES, load_checkpoint
+from model import SIZES, DECap, Settings, load_checkpoint
+from sample import Decoding
 
 
 def python(*args: object) -> Callable[[], subprocess.CompletedProcess[bytes]]:
@@ -149,50 +147,25 @@ class Bench:
         yield f"  SmolVLM: {peer:.1f} s at CIDEr {self._cider(said[1]):.0f}: we are {peer / ours:.1f}x faster"
 
     def latency(self) -> Iterator[str]:
-        """One photo at a time, from its features. The peer is the yardstick at beam 3, with DECap's `repeat`."""
+        """Writing from features, for one photo at a time and for 64. The peer is the baseline at beam 3."""
         model = self.captioner.model
-        peer = load_checkpoint(self.args.yardstick)[0]
-        default = Decoding.of(model.settings)
+        peer = baseline.LeftToRight.of(load_checkpoint(self.args.baseline)[0])
+        options = Decoding.of(model.settings)
 
-        def by_yardstick(rows: list[Record], beam: int) -> list[str]:
-            return yardstick.captions_by(peer, [self.tokens[row.image_id] for row in rows], beam, default.repeat)
+        def by_baseline(rows: list[Any]) -> list[str]:
+            return baseline.captions_by(peer, [self.tokens[row.image_id] for row in rows])
 
-        def by_decap(rows: list[Record], steps: int, drafts: int) -> list[str]:
-            results = run_rows(model, rows, self.tokens, steps, options=replace(default, drafts=drafts))
-            return [result.caption for result in results]
+        def in_batches(captions: Callable[[list], list[str]], size: int) -> list[list[str]]:
+            return [captions(few) for few in cli.chunks(self.rows[:64], size)]
 
-        def against_beam_3(captions: Callable[[list[Record]], list[str]]) -> list[float]:
-            few = self.rows[:20]
-            works = [lambda: [captions([row]) for row in few], lambda: [by_yardstick([row], 3) for row in few]]
-            return [1000 * seconds / len(few) for seconds in timed(*works, rounds=3)]
-
-        ways = {("left to right", f"beam {beam}"): partial(by_yardstick, beam=beam) for beam in (1, 3)}
-        for drafts in dict.fromkeys([default.drafts, 3, 1]):
-            for steps in 2, 4, 6, 10:
-                ways[f"DECap, drafts {drafts}", f"{steps} steps"] = partial(by_decap, steps=steps, drafts=drafts)
-        lines: dict[str, Any] = {}
-        scored = {}
-        for (label, name), captions in ways.items():
-            ours, theirs = against_beam_3(captions)
-            cider = self._cider(captions(self.rows))
-            times, ciders = lines.setdefault(label, ([], []))
-            times.append(ours)
-            ciders.append(cider)
-            scored[label, name] = cider, ours / theirs
-            yield f"{label}, {name}: CIDEr {cider:.1f}, {ours:.1f} ms, beam 3 {theirs:.1f} ms: {ours / theirs:.2f}x"
-        pictures.save(pictures.plot({("ms for one photo", "validation CIDEr"): lines}), self.args.plot)
-
-        goal, _ = scored["left to right", "beam 3"]
-        as_good = [(ratio, way) for way, (cider, ratio) in scored.items() if cider >= goal and "DECap" in way[0]]
-        ratio, way = min(as_good, default=(math.nan, ("no setting",)))
-        yield f"the quickest with beam 3's CIDEr or more: {', '.join(way)}: {ratio:.2f}x"
-
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        for drafts in default.drafts, 1:
-            ours, theirs = against_beam_3(partial(by_decap, steps=10, drafts=drafts))
-            yield f"on one core, drafts {drafts}, 10 steps: {ours:.1f} ms, beam 3 {theirs:.1f} ms: {ours / theirs:.2f}x"
-        torch.set_num_threads(threads)
+        yield f"beam 3: CIDEr {self._cider(by_baseline(self.rows)):.1f}"
+        for steps in 10, 5:
+            by_decap = partial(sample.captions_for, model, tokens=self.tokens, options=options, steps=steps)
+            yield f"{steps} steps: CIDEr {self._cider(by_decap(self.rows)):.1f}"
+            for size in 1, 64:
+                ours, theirs = timed(*(partial(in_batches, way, size) for way in (by_decap, by_baseline)), rounds=3)
+                times = f"{1000 * ours / 64:.1f} ms a photo, beam 3 {1000 * theirs / 64:.1f}"
+                yield f"  in batches of {size}: {times}: {theirs / ours:.2f}x its speed"
 
     def cold(self) -> Iterator[str]:
         library = "timm" if self.captioner.backbone.name == vision.DINO else "open_clip"
@@ -224,7 +197,7 @@ class Bench:
     def base(self, device: str = "cpu") -> Iterator[str]:
         """What computing the photo's side once saves. Untrained weights never settle, so all ten passes run."""
         s = Settings(**SIZES["base"])
-        model = new_model(s, self.captions, dict(shape=gpu.CLIP_TOKENS), None).to(device).eval()
+        model = DECap(s, Vocabulary({}).grown(self.captions, 1), dict(shape=gpu.CLIP_TOKENS)).to(device).eval()
         photo = np.random.randn(*gpu.CLIP_TOKENS).astype(np.float16)
         encode = model.encode
 
@@ -320,8 +293,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     dataset.add_arguments(parser)
     parser.add_argument("--checkpoint", type=Path, default=cli.BUNDLED)
-    parser.add_argument("--yardstick", type=Path, default=Path("out/yardstick/best.pt"))
-    parser.add_argument("--plot", type=Path, default=Path("speed.png"))
+    parser.add_argument("--baseline", type=Path, default=Path("out/everyday/baseline/trained.pt"))
     parser.add_argument("--compile", action="store_true", help="in the training rows")
     parser.add_argument("--photos", type=int, default=100, help="in the checking row")
     parser.add_argument("--rows", type=int, default=3200, help="in rows_in_proportion")

@@ -11,7 +11,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -20,18 +20,13 @@ import torch
 
 import sample
 import train
-from data import PAD, has_bf16
+from data import PAD, Vocabulary, has_bf16
 from decap import cli, dataset
-from decap.captioner import run_rows
+from decap.captioner import Captioner, run_rows
 from decap.files.records import Record
-from decap.recipe.decoding import Decoding
-from decap.recipe.network import OurDECap
-from decap.settings import RECIPES, Settings
 from decap.training.batches import OurBatches
-from decap.training.devices import best_precision
-from decap.training.runs import new_model
-from model import SIZES, best_device, load_checkpoint
-from train import POOL, Trainer
+from model import SIZES, DECap, Settings, best_device, load_checkpoint
+from train import POOL, Trainer, best_precision
 
 CLIP_TOKENS = [197, 768]
 
@@ -49,7 +44,7 @@ def timed(*works: Callable[[], object], rounds: int = 5) -> list[float]:
     return [statistics.median(taken) for taken in times]
 
 
-def useful_flops(model: OurDECap, part: tuple[torch.Tensor, ...]) -> float:
+def useful_flops(model: DECap, part: tuple[torch.Tensor, ...]) -> float:
     """Of the forward and backward matrix products, without the padding."""
     s = model.settings
     features, ids, *_, wanted = part
@@ -71,10 +66,10 @@ def made_up_captions(count: int = 20_000) -> list[list[str]]:
 
 def training_speed(captions: list[list[str]], s: Settings, shape: list[int], device: str, compiled: bool) -> list[str]:
     cuda = device.startswith("cuda")
-    model = new_model(s, captions, dict(shape=shape), None)
+    model = DECap(s, Vocabulary({}).grown(captions, 1), dict(shape=shape))
     photo = np.random.randn(*shape).astype(np.float16)
     batches = OurBatches(captions, [photo] * len(captions), model.vocabulary, s)
-    loader, alone = batches.loader(cuda), iter(batches)
+    loader, alone = train.loader(batches, cuda), iter(batches)
     precision = best_precision(device, s)
     trainer = Trainer(model, device, compiled, precision)
     n = 8192 if cuda else 2048
@@ -98,21 +93,32 @@ def training_speed(captions: list[list[str]], s: Settings, shape: list[int], dev
     ]
 
 
-def sampling_speed(captions: list[list[str]], s: Settings, device: str) -> Iterator[str]:
-    """Ten steps for one photo, from its features. The model is told t, so all ten passes run."""
-    model = new_model(s, captions, dict(shape=CLIP_TOKENS), None).to(device).eval()
+def compiled_copy(model: DECap) -> DECap:
+    captioner = Captioner(deepcopy(model), None)
+    captioner.compile()
+    return captioner.model
+
+
+def sampling_speed(captions: list[list[str]], s: Settings, device: str, compiled: bool) -> str:
+    """Ten steps for one photo, from its features. The model has a time embedding, so all ten run."""
+    model = DECap(s, Vocabulary({}).grown(captions, 1), dict(shape=CLIP_TOKENS)).to(device).eval()
+    model = compiled_copy(model) if compiled else model
     tokens = {0: np.random.randn(*CLIP_TOKENS).astype(np.float16)}
-    for compiled in (False, True) if device.startswith("cuda") else (False,):
-        options = replace(Decoding.of(s), compiled=compiled)
-        [seconds] = timed(lambda: run_rows(model, [Record(0)], tokens, 10, options=options), rounds=15)  # noqa: B023
-        yield f"ten steps at {s.layers} layers and batch 1{', compiled' * compiled}: {1000 * seconds:.1f} ms"
+    [seconds] = timed(lambda: run_rows(model, [Record(0)], tokens, 10), rounds=15)
+    return f"ten steps at {s.layers} layers and batch 1: {1000 * seconds:.1f} ms"
 
 
-def checks(device: str, folder: Path, epochs: int) -> Iterator[tuple[str, bool]]:
+def checks(device: str, folder: Path, epochs: int, compiled: bool) -> Iterator[tuple[str, bool]]:
     """On `shapes`."""
 
-    def fit(name: str, *flags: str) -> tuple[OurDECap, dict[str, Any]]:
-        common = ["--dataset=shapes", f"--epochs={epochs}", f"--device={device}", f"--cache-dir={folder}"]
+    def fit(name: str, *flags: str) -> tuple[DECap, dict[str, Any]]:
+        common = [
+            "--dataset=shapes",
+            "--recipe=ours",
+            f"--epochs={epochs}",
+            f"--device={device}",
+            f"--cache-dir={folder}",
+        ]
         train.train(train.arguments([*common, f"--out-dir={folder / name}", *flags]))
         return load_checkpoint(folder / name / "last.pt")
 
@@ -129,12 +135,11 @@ def checks(device: str, folder: Path, epochs: int) -> Iterator[tuple[str, bool]]
     captioner = sample.load(folder / precision / "last.pt", "cpu")
     rows = [row for row in dataset.toy("shapes", folder / "shapes") if row.split == "test"]
     tokens = dataset.features_of(rows, folder / "shapes", captioner.backbone, folder)
+    rows = [Record(row.image_id) for row in rows]
     expected = run_rows(model, rows, tokens)
-    for compiled in (False, True) if device.startswith("cuda") else (False,):
-        options = replace(Decoding.of(model.settings), compiled=compiled)
-        found = run_rows(model.to(device), rows, tokens, options=options)
-        same = np.mean([a.caption == b.caption for a, b in zip(expected, found, strict=True)])
-        yield f"{same:.1%} of captions{', compiled,' * compiled} are the CPU's", bool(same >= 0.97)  # it rounds more
+    found = run_rows(compiled_copy(model.to(device)) if compiled else model.to(device), rows, tokens)
+    same = np.mean([a.caption == b.caption for a, b in zip(expected, found, strict=True)])
+    yield f"{same:.1%} of captions are the CPU's", bool(same >= 0.97)  # it rounds otherwise
 
 
 def main() -> None:
@@ -142,21 +147,20 @@ def main() -> None:
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--size", choices=SIZES, default="base", help="of the model that is timed")
     parser.add_argument("--epochs", type=int, default=10, help="of each check's run")
+    parser.add_argument("--compile", action="store_true", help="use torch.compile, which takes minutes to start")
     args = parser.parse_args()
     device = best_device(args.device)
 
     failed = 0
     with tempfile.TemporaryDirectory() as folder:
-        for line, passed in checks(device, Path(folder), args.epochs):
+        for line, passed in checks(device, Path(folder), args.epochs, args.compile):
             print("ok    " if passed else "FAILED", line, flush=True)
             failed += not passed
     captions = made_up_captions()
-    s = replace(Settings(**RECIPES["no-text"] | SIZES[args.size]), timed=1, dropout=0.1)
-    for line in sampling_speed(captions, s, device):
+    s = Settings(**SIZES[args.size])
+    print(sampling_speed(captions, s, device, args.compile), flush=True)
+    for line in training_speed(captions, s, CLIP_TOKENS, device, args.compile):
         print(line, flush=True)
-    for compiled in (False, True) if device.startswith("cuda") else (False,):
-        for line in training_speed(captions, s, CLIP_TOKENS, device, compiled):
-            print(line + ", compiled" * compiled, flush=True)
     if failed:
         raise SystemExit(f"error: {failed} checks failed")
 

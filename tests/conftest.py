@@ -61,7 +61,7 @@ def shapes(tmp_path_factory, fit):
     """
     folder = Path(os.environ.get("DECAP_TEST_SHAPES") or tmp_path_factory.mktemp("shapes")).resolve()
     if not (folder / "ready").exists():
-        fit("--dataset", "shapes", "--epochs", 10, "--out-dir", folder, "--cache-dir", folder, "--resume")
+        fit("--dataset=shapes", "--recipe=ours", "--epochs", 10, "--out-dir", folder, "--cache-dir", folder, "--resume")
         (folder / "ready").touch()
     return folder
 

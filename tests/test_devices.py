@@ -2,7 +2,9 @@
 
 import pickle
 import shutil
+from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from types import SimpleNamespace
 
@@ -12,16 +14,12 @@ import torch
 
 import train
 from data import Vocabulary
-from decap.captioner import run_rows
+from decap.captioner import Captioner, run_rows
 from decap.cli import InputError
 from decap.files.records import Record
-from decap.recipe import shortlist
-from decap.recipe.decoding import Decoding
-from decap.recipe.network import OurDECap
-from decap.settings import RECIPES, Settings
+from decap.settings import RECIPES
 from decap.training.batches import OurBatches
-from decap.training.devices import workers_for
-from model import SIZES, best_device, load_checkpoint
+from model import SIZES, DECap, Settings, best_device, load_checkpoint
 from train import Trainer
 
 CAPTIONS = [["a", "red", "square"], ["a", "blue", "circle", "above"]] * 8
@@ -31,26 +29,19 @@ VOCABULARY = Vocabulary({}).grown(CAPTIONS, 1)
 def small(**changes):
     s = Settings(**SIZES["tiny"], batch_size=8, **changes)
     photos = [np.ones((2, 8), np.float16)] * len(CAPTIONS)
-    return OurDECap(s, VOCABULARY, dict(shape=[2, 8])), OurBatches(CAPTIONS, photos, VOCABULARY, s)
+    return DECap(s, VOCABULARY, dict(shape=[2, 8])), OurBatches(CAPTIONS, photos, VOCABULARY, s)
 
 
-def test_compiled_sampling_gives_the_same_captions_from_one_graph(unseen, monkeypatch):
+def test_compiled_sampling_gives_the_same_captions(unseen, monkeypatch):
     model, rows, tokens = unseen
-    graphs = []
-    compiled = torch.compile(OurDECap.encode, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
-    monkeypatch.setattr(shortlist, "_compiled", lambda: compiled)
-    rows = [Record(row.image_id) for row in rows[:4]]
-    found = run_rows(model, rows, tokens, options=replace(Decoding.of(model.settings), compiled=True))
-    assert [result.caption for result in found] == [result.caption for result in run_rows(model, rows, tokens)]
-    assert len(graphs) == 1
-
-
-def test_drafts_share_one_copy_of_their_photo(unseen, monkeypatch):
-    model, rows, tokens = unseen
-    encode, sizes = model.encode, set()
-    monkeypatch.setattr(model, "encode", lambda p, ids, t: sizes.add((len(p), len(ids))) or encode(p, ids, t))
-    run_rows(model, rows[:2], tokens, options=replace(Decoding.of(model.settings), drafts=3))
-    assert sizes == {(2, 6)}
+    graphs, rows = [], [Record(row.image_id) for row in rows[:4]]
+    monkeypatch.setattr(
+        torch, "compile", partial(torch.compile, backend=lambda graph, _: graphs.append(graph) or graph)
+    )
+    captioner = Captioner(deepcopy(model), None)
+    captioner.compile()
+    found, expected = (run_rows(each, rows, tokens) for each in (captioner.model, model))
+    assert [result.caption for result in found] == [result.caption for result in expected] and graphs
 
 
 def test_a_process_noises_only_its_own_share(monkeypatch):
@@ -63,9 +54,8 @@ def test_a_process_noises_only_its_own_share(monkeypatch):
 def test_too_little_shared_memory_is_said_instead_of_hanging(monkeypatch, capsys):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=100))
     monkeypatch.setattr("os.path.isdir", lambda path: True)
-    assert workers_for(None, 1000, cuda=True) == 0 and "--shm-size" in capsys.readouterr().err
-    with pytest.raises(InputError, match="--workers"):
-        workers_for(2, 1000, cuda=True)
+    monkeypatch.setattr(train, "DataLoader", lambda *args, num_workers, **_: [num_workers])
+    assert list(train.loader(small()[1], cuda=True)) == [0] and "--shm-size" in capsys.readouterr().err
 
 
 def test_choosing_a_gpu_opens_none(monkeypatch):
@@ -105,7 +95,7 @@ def test_where_there_is_no_fork_workers_are_sent_their_batches(monkeypatch, reci
     monkeypatch.delattr("os.fork")
     batches = small(**RECIPES[recipe])[1]
     monkeypatch.setattr(train, "DataLoader", lambda *args, multiprocessing_context, **_: [multiprocessing_context])
-    assert list(batches.loader(cuda=False, workers=1)) == [None]
+    assert list(train.loader(batches, cuda=False, workers=1)) == [None]
     [here], [there] = next(iter(batches)), next(iter(pickle.loads(pickle.dumps(batches))))
     assert all(map(torch.equal, here, there))
 
@@ -119,3 +109,22 @@ def test_no_mps_device_is_asked_for_foreach_clipping(monkeypatch):
     for trainer.device in "cpu", "mps", "mps:0":
         trainer.step([], 1e-3)
     assert asked == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    "device, distributed, cause",
+    [("cpu", False, "without torchrun"), ("mps", True, "without torchrun"), ("cuda", True, "--nproc-per-node 1")],
+)
+def test_processes_that_cannot_work_together_get_one_line(device, distributed, cause, monkeypatch):
+    monkeypatch.setattr(train, "best_device", str)
+    monkeypatch.setattr(torch.distributed, "is_available", lambda: distributed)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(InputError, match=cause):
+        train.own_place(device)
+
+
+def test_one_process_trains_without_torch_distributed_and_takes_a_launchers_flag(fit, own, tmp_path, monkeypatch):
+    monkeypatch.setattr(train, "dist", SimpleNamespace(is_available=lambda: False))
+    fit(*own, "--out-dir", tmp_path / "out", "--max-steps", 1, "--local-rank=0")
+    assert load_checkpoint(tmp_path / "out" / "last.pt")[1]["step"] == 1

@@ -6,21 +6,19 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 
 import data
-import sample
-from data import PAD, RANDOM, START, words
+from data import words
 from decap.captioner import run_rows
 from decap.files.records import Record
 from decap.recipe.borrowing import Lender
-from decap.recipe.decoding import Decoding, OurDraft
+from decap.recipe.masks import with_spare_masks
 from decap.recipe.plausible import plausible_words
-from decap.settings import Settings
 from decap.training.batches import OurBatches
-from model import padded
-from noise import DELETE, INSERT, OPS, REPLACE, Edit
-from test_decap import VOCABULARY, Scripted, replay
+from model import Settings
+from noise import DELETE, MASK, OPS, REPLACE, targets
+from sample import Decoding
+from test_decap import VOCABULARY, replay
 
 # Noise
 
@@ -37,52 +35,22 @@ def test_borrowed_noise_is_another_caption_with_the_shared_words_as_originals():
     assert lender.borrow("no word in common".split(), random.Random(0)) is None
 
 
-def test_flagged_words_are_the_random_ones():
-    s = Settings(told=1, alpha=1, beta=1, gamma=1)
-    batches = OurBatches(["a big dog runs fast".split()], [np.ones((1, 8))], VOCABULARY, s)
+def test_spare_masks_are_deleted_at_the_end_and_between_words():
+    noised = [with_spare_masks([0, MASK, 2], random.Random(seed)) for seed in range(200)]
+    assert {len(x) - x.index(2) - 1 for x in noised} == set(range(7)) and any(x[0] == MASK for x in noised)
+    for x in noised:
+        assert Counter(edit.op for edit in targets(x, 3)) == Counter({REPLACE: 1, DELETE: len(x) - 3})
+
+
+def test_a_slip_is_a_word_among_masks_that_must_go():
+    batches = OurBatches(["a big dog runs fast".split()], [np.ones((1, 8))], VOCABULARY, Settings(told=1, slips=1))
+    mask = VOCABULARY.ids[MASK]
     examples = [batches.example(0, random.Random(seed)) for seed in range(200)]
-    for example in examples:
-        assert [OPS[op] in (DELETE, REPLACE) for op in example.ops] == [word == RANDOM for word in example.ids]
-    assert any(RANDOM in example.ids for example in examples)
-
-
-# Drafts, with a model that follows a script
-
-
-def denoised(model, caption, pinned=(), flagged=None, timed=True):
-    x = OurDraft(caption.split(), set(pinned), flagged=flagged or {}, timed=timed)
-    sample.denoise(model, torch.zeros(1, 1, 1), [x], 3, 9, Decoding())
-    return x.caption, x.edits
-
-
-def test_a_flagged_word_is_hidden_and_must_go_wherever_it_has_moved():
-    script = {"cat <random>": [Edit(DELETE, 1), Edit(DELETE, 2)]}
-    assert denoised(Scripted(script), "cat runs", pinned=[1], flagged={2: 0.0})[0] == "cat"
-    x = OurDraft(["cat", "runs"], flagged={2: 1.5})
-    x.apply([Edit(INSERT, 0, "a")])
-    assert x.flagged == {3: 1.5} and x.visible() == ["a", "cat", "<random>"]
-
-
-def test_a_doubted_word_is_favoured_and_coming_back_is_no_edit():
-    model = Scripted({"a <random>": [Edit(REPLACE, 2, "dog cat")], "a cat": [Edit(DELETE, 2)]})
-    assert denoised(model, "a cat", flagged={2: 1.0})[0] == "a dog"
-    assert denoised(model, "a cat", flagged={2: 3.0}) == ("a cat", [[], [], []])
-
-
-def test_a_model_that_is_not_told_the_step_stops_once_it_finds_no_edit():
-    model = Scripted({"a cat": [Edit(REPLACE, 2, "dog")]})
-    assert denoised(model, "a cat", timed=False)[0] == "a dog" and model.times == [9, 5]
+    slips = [sum(i != mask and OPS[op] in (DELETE, REPLACE) for i, op in zip(each.ids, each.ops)) for each in examples]
+    assert set(slips) == {0, 1} and np.mean(slips) > 0.2
 
 
 # A trained model
-
-
-def test_padding_and_batch_neighbours_change_no_hidden_state(unseen):
-    model, features = unseen[0], torch.randn(2, *unseen[0].backbone["shape"])
-    ids, one = padded([[START, 5, 6], [START, 7, 8, 9, 10, 11]], PAD), torch.ones(2, dtype=torch.long)
-    together = model.encode(model.see(features), ids, one)
-    alone = model.encode(model.see(features[:1]), ids[:1, :3], one[:1])
-    assert torch.allclose(together[0, :3], alone[0], atol=1e-4)
 
 
 @pytest.mark.parametrize("steps", [None, 4])

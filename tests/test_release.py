@@ -55,6 +55,13 @@ def is_within(stored, found):
 def test_a_checkpoint_keeps_all_that_it_holds(file):
     stored = torch.load(file, weights_only=True)
     model, training = load_checkpoint(file)
+    stored["settings"].pop("drafts", None)  # now only a flag
+    if not stored["settings"].get("gist"):  # then the last rows of this matrix were never read
+        stored["settings"].pop("gist", None)
+        used = slice(-model.settings.width)
+        stored["weights"]["visual_kv.weight"] = stored["weights"]["visual_kv.weight"][used]
+        for moments in [stored["training"]["optimizer"]["state"][2]] if "optimizer" in training else []:
+            moments.update(exp_avg=moments["exp_avg"][used], exp_avg_sq=moments["exp_avg_sq"][used])
     found = dict(settings=asdict(model.settings), vocabulary=model.vocabulary.counts, backbone=model.backbone)
     found |= dict(format=stored["format"], weights=model.state_dict(), judge=model.judge, training=training)
     for part in stored:
@@ -163,14 +170,13 @@ def test_a_users_own_judge_gives_the_same_suspicions(file, tmp_path, monkeypatch
     assert_same_outcomes(sample.load(file, "cpu"), file.parent.name, "judged", tmp_path, None)
 
 
-def test_dinov2s_weights_without_a_checkpoint_still_load_the_model_of_0_1():
+def test_the_model_of_0_1_takes_a_local_file_of_dinov2s_weights():
     from huggingface_hub import hf_hub_download
 
     from decap.images.dino import DINO, REVISION
 
-    captioner = sample.load(
-        device="cpu", backbone_weights=hf_hub_download(DINO, "model.safetensors", revision=REVISION)
-    )
+    weights = hf_hub_download(DINO, "model.safetensors", revision=REVISION)
+    captioner = sample.load(ASSETS / "flickr8k.pt", "cpu", backbone_weights=weights)
     assert captioner(ASSETS / "example.jpg").caption == "a man in a black shirt holding a video camera"
 
 

@@ -1,4 +1,4 @@
-"""Phrases, the edits that one wrong word takes, a draft's flaws, and planted mistakes. No model is needed."""
+"""Phrases, the edits that one wrong word takes, and planted mistakes. No model is needed."""
 
 import json
 import random
@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 from data import Vocabulary
 from decap.english.changes import merged, passes, replaced, slips, taken_out, typed
-from decap.english.flaws import flaws
 from decap.english.phrases import nouns, phrases
 from decap.english.starts import from_caption
 from decap.english.text import MARKUP, words
@@ -236,21 +235,6 @@ def test_any_removal_replays_and_leaves_a_caption_without_its_noun(parts):
 
 def tags(text):
     return [found[0] for found in MARKUP.finditer(text)]
-
-
-@pytest.mark.parametrize(
-    ("text", "kinds"),
-    [
-        ("a red and white bus in the middle of two streets", []),
-        ("a plate with a large mushrooms", ["a wrong number"]),
-        ("a train on the side of a", ["ends too soon"]),
-        ("a kitchen with a stove and a wooden", ["an adjective without a noun"]),
-        ("a truck drives down the on a street", ["an article without a noun"]),
-        ("a vase with flowers and two vases", ["names a thing twice"]),
-    ],
-)
-def test_a_draft_that_does_not_read_has_a_flaw(text, kinds):
-    assert list(flaws(words(text))) == kinds
 
 
 def test_a_planted_mistake_names_a_thing_that_no_caption_of_the_photo_does():

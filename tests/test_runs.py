@@ -2,10 +2,13 @@
 
 import errno
 import functools
+import json
+import shutil
 import socket
 import subprocess
 import sys
 import time
+from dataclasses import make_dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -14,12 +17,10 @@ import torch
 
 import train
 from decap.cli import ROOT, InputError
-from decap.settings import PAPER, RECIPES, Settings
+from decap.settings import RECIPES
 from decap.training.batches import OurBatches
-from decap.training.options import settings_for
-from decap.training.runs import new_model
-from experiments.average import averaged
-from model import FORMAT, SIZES, load_checkpoint, save_checkpoint
+from decap.training.options import recipe_for, settings_for
+from model import FORMAT, SIZES, DECap, Settings, load_checkpoint, save_checkpoint
 
 
 def same_weights(a, b):
@@ -55,7 +56,7 @@ def test_batches_resume_from_any_step_and_are_the_same_from_workers(unseen):
     whole = [parts[0][1].tolist() for parts in islice(make(), 80)]
     for first in 5, 16, 21, 34, 51:
         assert [parts[0][1].tolist() for parts in islice(make(first), 80 - first)] == whole[first:]
-    assert [parts[0][1].tolist() for parts in islice(make(5).loader(cuda=True), 75)] == whole[5:]
+    assert [parts[0][1].tolist() for parts in islice(train.loader(make(5), cuda=True), 75)] == whole[5:]
 
 
 def test_an_earlier_run_is_never_overwritten_or_resumed_differently(fit, own, tmp_path):
@@ -124,7 +125,7 @@ def test_a_training_pass_compiles_whole_and_reads_no_value_back(unseen):
     """Meta tensors have no values, so whatever would make a GPU's host wait fails on them."""
     _, rows, tokens = unseen
     captions, s = [row.caption.split() for row in rows], Settings(**SIZES["tiny"])
-    model = new_model(s, captions, unseen[0].backbone, None).to("meta")
+    model = DECap(s, unseen[0].vocabulary, unseen[0].backbone).to("meta")
     [part] = next(iter(OurBatches(captions, [*tokens.values()], model.vocabulary, s)))
     edit, word = torch.compile(model, backend="eager", fullgraph=True)(*(x.to("meta") for x in part[:4]))
     (edit.sum() + word.sum()).backward()
@@ -183,13 +184,13 @@ def test_a_setting_from_a_fork_is_named(unseen, tmp_path):
 
 
 def test_fine_tuning_keeps_the_noise_and_obeys_the_recipe():
-    earlier = Settings(**PAPER, alpha=0.5, beta=0.3, gamma=0.2)
+    earlier = Settings(alpha=0.5, beta=0.3, gamma=0.2)
     kept, changed = (
-        settings_for(train.arguments(["--dataset", "x.csv", *flags]), earlier, False)
-        for flags in ([], ["--recipe", "default"])
+        settings_for(train.arguments(["--dataset=x.csv", "--init=x.pt", *flags]), "ours", earlier)
+        for flags in ([], ["--recipe", "ours"])
     )
     assert (kept.alpha, kept.beta, kept.gamma) == (changed.alpha, changed.beta, changed.gamma) == (0.5, 0.3, 0.2)
-    assert (kept.told, changed.told) == (0, RECIPES["default"]["told"])
+    assert (kept.told, changed.told) == (0, RECIPES["ours"]["told"])
 
 
 def test_processes_that_would_go_on_from_different_steps_are_refused(fit, own, tmp_path, monkeypatch):
@@ -209,7 +210,7 @@ def test_the_setting_local_has_a_name_that_torchrun_passes_on():
     from torch.distributed.run import get_args_parser
 
     flags = get_args_parser().parse_args(["train.py", "--dataset", "shapes", "--nearby", "0"]).training_script_args
-    assert settings_for(train.arguments(flags), None, False).local == 0
+    assert train.arguments(flags).local == 0
 
 
 def test_the_papers_recipe_says_when_it_is_smaller_than_the_papers_model(fit, own, tmp_path, capsys):
@@ -218,21 +219,92 @@ def test_the_papers_recipe_says_when_it_is_smaller_than_the_papers_model(fit, ow
 
 
 @pytest.mark.parametrize(
-    "flags, recipe",
+    "flags, has_text, recipe",
     [
-        ("--dataset coco_ee", "default"),
-        ("--dataset coco_ee --recipe paper", "paper"),
-        ("--dataset coco_ee --recipe no-text", "no-text"),
-        ("--dataset coco_ee --backbone facebook/dinov2-small", "no-text"),
+        ("--dataset coco_ee", True, "paper"),
+        ("--dataset scenes", False, "paper"),
+        ("--dataset coco_ee --recipe ours", True, "ours"),
+        ("--dataset mine.csv", True, "ours"),
+        ("--dataset mine.csv", False, "no-text"),
     ],
 )
-def test_a_backbone_with_a_text_tower_gets_our_best_recipe(flags, recipe):
-    expected = Settings(**SIZES["base"] | RECIPES[recipe] | dict(dropout=0 if recipe == "paper" else 0.1))
-    assert settings_for(train.arguments(flags.split()), None, False) == expected
+def test_the_named_sets_get_the_papers_recipe_and_ones_own_file_ours(flags, has_text, recipe):
+    assert recipe_for(train.arguments(flags.split()), has_text) == recipe
 
 
-def test_the_mean_of_checkpoints_has_their_mean_weights(shapes):
-    models = [load_checkpoint(shapes / "best.pt")[0] for _ in range(2)]
-    weight = models[0].edit_fc.weight.detach().clone()
-    models[0].edit_fc.weight.data.zero_()
-    assert torch.allclose(averaged(models).edit_fc.weight, weight / 2)
+def test_a_second_run_on_one_folder_is_refused_before_the_first_has_saved(fit, own, tmp_path, monkeypatch):
+    step, refusals = train.Trainer.step, []
+
+    def start_another(*args):
+        for flags in own, [*own, "--resume"], ["--dataset", "shapes", "--cache-dir", own[3].parent]:
+            with pytest.raises(InputError, match="another run is writing there") as refusal:
+                fit(*flags, "--out-dir", tmp_path / "out")
+            refusals.append(refusal)
+        return step(*args)
+
+    monkeypatch.setattr(train.Trainer, "step", start_another)
+    fit(*own, "--out-dir", tmp_path / "out", "--max-steps", 1)
+    assert len(refusals) == 3 and load_checkpoint(tmp_path / "out" / "best.pt")[1]["step"] == 1
+
+
+def test_a_finished_run_says_so(fit, own, tmp_path, capsys):
+    for _ in range(2):
+        capsys.readouterr()
+        fit(*own, "--out-dir", tmp_path / "out", "--epochs", 1, "--resume")
+    said = capsys.readouterr().err
+    assert "finished at step 7: to go on, raise --epochs" in said and "100%" not in said
+
+
+def test_validation_shows_each_edit_beside_its_input_and_copying_beside_the_score(unseen, monkeypatch, capsys):
+    model, rows, tokens = unseen
+    rows = [replace(row, given=row.caption) for row in rows[:20]]
+    monkeypatch.setattr("sample.captions_for", lambda model, rows, *_: ["a thing"] * len(rows))
+    assert train.validation(model, rows, tokens, editing=True) < 10
+    said = capsys.readouterr().err
+    assert f"{rows[0].given} -> a thing" in said and "copying the given captions scores 1000.00" in said
+    assert "only 1 of 20 captions differ" in said
+
+
+def test_weights_that_do_not_fit_a_fork_are_named(unseen, tmp_path):
+    save_checkpoint(tmp_path / "x.pt", unseen[0])
+    state = torch.load(tmp_path / "x.pt", weights_only=True)
+    del state["weights"]["blocks.0.up.weight"]
+    torch.save(state, tmp_path / "x.pt")
+    with pytest.raises(InputError, match=r"doesn't fit this model.py.*blocks\.0\.up\.weight"):
+        load_checkpoint(tmp_path / "x.pt")
+
+
+def test_a_forks_settings_of_any_type_are_flags(monkeypatch):
+    fork = make_dataclass("Fork", [("schedule", str, "even"), ("remask", bool, True)], bases=(Settings,))
+    monkeypatch.setattr(train, "Settings", fork)
+    s = train.settings_for(train.arguments("--dataset shapes --schedule cosine --remask 0".split()), None)
+    assert (s.schedule, s.remask) == ("cosine", False) and "--dataset" in train.parser().format_help()
+
+
+def test_the_papers_size_on_a_cpu_says_how_long_it_takes_and_names_a_size_that_would_do(capsys):
+    train.announce("paper", Settings(**SIZES["base"]), 97_567 * 1000, [197, 768], "cpu", 1, {})
+    recipe, wait, advice = capsys.readouterr().err.splitlines()
+    assert recipe == "the paper's recipe" and "days" in wait and advice.startswith("--size small would take")
+
+
+def test_checkpoints_are_as_private_as_a_named_sets_folder(fit, shapes, tmp_path):
+    folder = tmp_path / "private"
+    folder.mkdir(0o700)
+    rows = [{"image_id": f"{i}.png", "Ref-Cap": "a shape", "GT-Cap": "a red shape"} for i in range(4)]
+    for split in "train", "val":
+        (folder / f"COCO_EE_{split}.json").write_text(json.dumps(rows))
+    flags = "--data-dir", folder, "--images", shapes / "shapes", "--cache-dir", tmp_path / "cache"
+    fit(*"--dataset coco_ee --backbone pixels --size tiny --max-steps 1".split(), *flags, "--out-dir", tmp_path / "out")
+    assert [file.stat().st_mode & 0o077 for file in train.outputs(tmp_path / "out")] == [0] * 4
+
+
+def test_added_captions_of_held_out_photos_are_left_out_and_counted(fit, own, unseen, shapes, tmp_path, capsys):
+    (tmp_path / "more").mkdir()
+    lines = ["image,caption"]
+    for number, row in enumerate(unseen[1][:60]):  # the same photos, under other names
+        shutil.copy(shapes / "shapes" / row.image_id, tmp_path / "more" / f"copy{number}.png")
+        lines.append(f"copy{number}.png,{row.caption} again")
+    (tmp_path / "more" / "more.csv").write_text("\n".join(lines))
+    fit(*own, "--add-dataset", tmp_path / "more" / "more.csv", "--max-steps", 1, "--out-dir", tmp_path / "out")
+    said = capsys.readouterr().err
+    assert "left out 6 added captions" in said and "108 captions" in said

@@ -21,6 +21,7 @@ import train
 from decap.cli import ROOT, InputError
 from decap.images import vision
 from decap.recipe import corpus
+from decap.recipe.evidence import centred_texts
 from decap.recipe.standin import ridge_regression
 from model import load_checkpoint
 
@@ -135,7 +136,7 @@ def test_fine_tuning_embeds_only_the_new_words_and_fits_its_own_judge(shop, trai
     old, new = (load_checkpoint(folder / "best.pt")[0] for folder in (trained, tmp_path))
     assert new.vocabulary.words == [*old.vocabulary.words, "teapot"]
     assert torch.equal(new.evidence.codes[:-1], old.evidence.codes)
-    assert new.evidence.vectors[-1] @ new.evidence.centred_texts(vector("a photo of teapot")) > 0.99
+    assert new.evidence.vectors[-1] @ centred_texts(new.evidence, vector("a photo of teapot")) > 0.99
     assert len(new.judge["typical"]) == len(new.vocabulary.words)
     assert not torch.equal(new.judge["words.linear"], old.judge["words.linear"])
 

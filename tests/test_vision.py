@@ -216,14 +216,12 @@ def test_a_local_copy_of_pinned_weights_is_the_same_backbone(name):
     local = Backbone(name, 0, file)
     assert local.spec == Backbone(name, 0).spec
     assert list(local([local.pixels(PHOTO)]).shape[1:]) == local.spec["shape"]
-    assert dino.is_dinov2(file) == (name == DINO)
 
 
 def test_another_networks_file_is_refused_at_load(tmp_path):
     for file in hub_file(DINO), PHOTO, tmp_path / "gone":
         with pytest.raises(InputError, match="no weights for google/siglip.*--backbone-weights"):
             Backbone(SIGLIP, 3, str(file))
-    assert not any(map(dino.is_dinov2, [PHOTO, tmp_path / "gone", tmp_path]))
 
 
 @pytest.mark.parametrize("name", [SIGLIP, CLIP])

@@ -14,16 +14,16 @@ from data import SIGLIP
 from decap.checking import judge, rounds, rule, second
 from decap.checking.looks import MISMATCHES, Look, sigmoid
 from decap.checking.reader import Reader
+from decap.checking.rereading import blank_photo
 from decap.checking.vlm import Prompt
 from decap.english import screening
 from decap.english.starts import Row, Start, from_caption
 from decap.files.records import Record
 from decap.recipe import sampling
-from decap.recipe.decoding import Decoding
 from decap.recipe.evidence import Embed
-from decap.recipe.network import OurDECap
-from decap.recipe.rereading import blank_photo
 from decap.result import CHANGED, MISMATCH, Result
+from model import DECap
+from sample import Decoding
 
 # For a written caption, on SigLIP. They were chosen on validation photos.
 NONSENSE = 0.033  # the cosine with its photo, under which it is more likely wrong than not
@@ -37,7 +37,7 @@ SecondLook = Callable[[Sequence[Row]], tuple[Reader, list[Prompt]]]  # the reade
 class Batch:
     """Some rows' photos, and all that is needed to look at their captions."""
 
-    model: OurDECap
+    model: DECap
     features: Tensor  # (B, V, C), from the backbone
     photos: Tensor  # as the model sees them
     options: Decoding

@@ -21,9 +21,9 @@ from decap.english.forms import COLOURS, COUNTS
 from decap.english.phrases import LOOKS, MATERIALS, nouns, pauses_of
 from decap.english.text import sentences, typed_words, words
 from decap.recipe.corpus import Corpus
-from decap.recipe.network import OurDECap
 from decap.recipe.planting import SAME_MEANING, planter_for
 from decap.recipe.plausible import sample_of
+from model import DECap
 
 MOST_SENTENCES = 3000  # for the scorer `words`, which needs no text tower
 SLIPS = 2  # made of each
@@ -156,7 +156,7 @@ def _replaced(right: _Twin, at: int, word: str) -> _Twin:
     return _Twin([*right.x[: at - 1], word, *right.x[at:]], right.pauses, at, right.x[at - 1])
 
 
-def _misdescribed(model: OurDECap, right: _Twin, true: set[str], rng: random.Random) -> list[_Twin]:
+def _misdescribed(model: DECap, right: _Twin, true: set[str], rng: random.Random) -> list[_Twin]:
     """With another colour, material or count, if it gives any. Common ones are drawn most."""
     counts = model.vocabulary.counts
     twins = []
@@ -206,7 +206,7 @@ def cases_of(texts: Corpus, witness: Witness, rng: random.Random) -> list[list[C
     return groups
 
 
-def _question(model: OurDECap, features: Tensor, twin: _Twin, rng: random.Random) -> Question:
+def _question(model: DECap, features: Tensor, twin: _Twin, rng: random.Random) -> Question:
     # Rare words are at times treated as unknown, so that the judge learns to weigh words outside the vocabulary.
     hidden = {word for word in twin.x if rng.random() < 20 / (20 + model.vocabulary.counts.get(word, 0))}
     return Question(features, twin.x, sorted({*places_to_weigh(twin.x), twin.at} - {0}), hidden, twin.pauses)

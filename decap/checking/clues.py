@@ -16,14 +16,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from data import GLUE, PAD, START, UNKNOWN
+from decap.checking.rereading import blank_photo, reread_all, usage_vectors
 from decap.cli import chunks
 from decap.english.claims import unseen
 from decap.english.forms import COUNTS
 from decap.english.phrases import LOOKS, nouns
-from decap.recipe.evidence import SCALE, Embed, Evidence, prompt
-from decap.recipe.network import OurDECap
-from decap.recipe.rereading import blank_photo, reread_all, usage_vectors
-from model import padded
+from decap.recipe.evidence import Embed, centred_texts, prompt
+from model import DECap, Evidence, padded
 from noise import DELETE, OPS, REPLACE
 
 CANDIDATES = 12  # for each word. The last of them stands for "wrong, and nothing belongs there"
@@ -103,7 +102,7 @@ class Witness:
     `peak` (W) is its evidence in the few photos that suit it best.
     """
 
-    def __init__(self, model: OurDECap, typical: Tensor, embed: Embed, peak: Tensor | None = None) -> None:
+    def __init__(self, model: DECap, typical: Tensor, embed: Embed, peak: Tensor | None = None) -> None:
         assert model.evidence is not None
         self.model = model
         self.evidence: Evidence = model.evidence
@@ -128,7 +127,7 @@ class Witness:
         return [found[i] for i in range(len(questions))]
 
     def _sight(self, features: Tensor) -> _Sight:
-        [regions] = self.evidence.centred_photos(features[None].float())
+        [regions] = self.evidence.centred(features[None].float())
         by_region = self.evidence(regions).float()  # (V, W)
         return _Sight(self.model.see(features[None])[0], regions, by_region[0].clone(), by_region.amax(0))
 
@@ -145,14 +144,14 @@ class Witness:
 
         # What the backbone says of the given words, which the vocabulary may lack.
         vectors = self._vectors([question.x[at - 1] for question in questions for at in question.places])  # (N, C)
-        given_by_region = SCALE * (regions @ vectors[:, :, None])[..., 0].float()  # (N, V)
+        given_by_region = Evidence.SCALE * (regions @ vectors[:, :, None])[..., 0].float()  # (N, V)
         given_whole, given_best = given_by_region[:, :1], given_by_region.amax(1, keepdim=True)
 
         # What the edit model expects.
         h, seen_ops = reread_all(model, photos, captions, owner, places)
-        seen = model.logits_given(h, whole).float().log_softmax(-1)  # (N, W)
+        seen = model.word_logits(h, whole).float().log_softmax(-1)  # (N, W)
         h, blind_ops = reread_all(model, self.blank, captions, owner, places)
-        blind = model.logits_given(h, whole.new_zeros(1)).float().log_softmax(-1)
+        blind = model.word_logits(h, whole.new_zeros(1)).float().log_softmax(-1)
 
         likeness = self.embeddings[given] @ self.embeddings.T  # (N, W)
         promise = seen + 6 * likeness + best  # a rough score, that only picks the candidates
@@ -184,8 +183,8 @@ class Witness:
         roles = [role for question in questions for role in _roles(question)]
         things = self._vectors([role.thing for role in roles])
         spot = (FOCUS * (regions @ things[:, :, None])).softmax(1).mT @ regions  # (N, 1, C)
-        given_there = SCALE * (spot @ vectors[:, :, None])[:, 0].float()  # (N, 1)
-        others_there = SCALE * (spot @ their_vectors.mT)[:, 0].float()  # (N, K - 1)
+        given_there = Evidence.SCALE * (spot @ vectors[:, :, None])[:, 0].float()  # (N, 1)
+        others_there = Evidence.SCALE * (spot @ their_vectors.mT)[:, 0].float()  # (N, K - 1)
         more_about_place = [
             seen_ops[:, OPS.index(DELETE)],
             blind_ops[:, OPS.index(DELETE)],
@@ -205,7 +204,7 @@ class Witness:
 
     def by_region(self, features: Tensor, words: list[str]) -> Tensor:
         """The evidence (V, words) for these words, in the whole photo and in each region."""
-        return SCALE * self.evidence.centred_photos(features[None].float())[0] @ self._vectors(words).T
+        return Evidence.SCALE * self.evidence.centred(features[None].float())[0] @ self._vectors(words).T
 
     def _ids(self, question: Question) -> list[int]:
         known = self.model.vocabulary.ids
@@ -218,7 +217,7 @@ class Witness:
         strange = [i for i, word_id in enumerate(ids) if word_id == UNKNOWN]
         new = [word for word in dict.fromkeys(words[i] for i in strange) if word not in self.outside]
         if new:
-            embedded = self.evidence.centred_texts(self.embed([prompt(word) for word in new]))
+            embedded = centred_texts(self.evidence, self.embed([prompt(word) for word in new]))
             self.outside.update(zip(new, embedded, strict=True))
         for i in strange:
             vectors[i] = self.outside[words[i]]

@@ -30,8 +30,7 @@ from decap.files.records import read
 from decap.images.vision import Backbone
 from decap.recipe import corpus
 from decap.recipe.evidence import Embed
-from decap.recipe.network import OurDECap
-from model import best_device, load_checkpoint, save_checkpoint
+from model import DECap, best_device, load_checkpoint, save_checkpoint
 
 FEWEST_SENTENCES = 10
 HIDDEN = 16  # the width of the hidden layer of the scorer `words`
@@ -41,14 +40,14 @@ ALARMED_SHARE = 0.025
 FALSE_MISMATCHES = 0.02  # of sentences with one mistake, that may be called a mismatch
 
 
-def _best_regions(model: OurDECap, photos: list[np.ndarray]) -> Tensor:
+def _best_regions(model: DECap, photos: list[np.ndarray]) -> Tensor:
     """(photos, W): each word's evidence where it is strongest."""
     assert model.evidence is not None
     features = torch.from_numpy(np.stack(photos)).to(model.evidence.vectors)
-    return model.evidence(model.evidence.centred_photos(features)).amax(1).cpu()
+    return model.evidence(model.evidence.centred(features)).amax(1).cpu()
 
 
-def _peak_evidence(model: OurDECap, texts: corpus.Corpus, earlier: Tensor | None) -> Tensor:
+def _peak_evidence(model: DECap, texts: corpus.Corpus, earlier: Tensor | None) -> Tensor:
     """(W): each word's evidence in the few training photos that suit it best. A few hundred photos can't tell."""
     photos = list(dict(zip(texts.owners, texts.photos, strict=False)).values())
     if earlier is not None and len(photos) < 5 / PEAK:
@@ -57,7 +56,7 @@ def _peak_evidence(model: OurDECap, texts: corpus.Corpus, earlier: Tensor | None
     return best.topk(math.ceil(PEAK * len(best)), dim=0).values[-1].clone()
 
 
-def typical_evidence(model: OurDECap, texts: corpus.Corpus, earlier: Tensor | None) -> Tensor:
+def typical_evidence(model: DECap, texts: corpus.Corpus, earlier: Tensor | None) -> Tensor:
     """(W, 2): each word's mean evidence in the training photos that it describes, and in all of them."""
     described: dict[Hashable, set[int]] = defaultdict(set)
     photos = {}
@@ -186,7 +185,7 @@ def _weigh(cases: list[Case]) -> None:
             case.weight /= total
 
 
-def fitted(model: OurDECap, texts: corpus.Corpus, embed: Embed) -> Weights | None:
+def fitted(model: DECap, texts: corpus.Corpus, embed: Embed) -> Weights | None:
     """A judge for this model. Any judge that it has already is the starting point."""
     assert model.evidence is not None
     earlier = model.judge or {}

@@ -19,8 +19,8 @@ from decap.english.forms import COUNTS, agreeing, stem
 from decap.english.phrases import pauses_of
 from decap.english.starts import Start
 from decap.english.text import sentences, typed_words
-from decap.recipe.evidence import SCALE, Embed, Evidence
-from decap.recipe.network import OurDECap
+from decap.recipe.evidence import Embed, centred_texts
+from model import DECap, Evidence
 from noise import DELETE, REPLACE, Edit
 
 MAY_MISMATCH = -3.0  # the log-odds of a mismatch by a caption's first sentence, from which the others are read too
@@ -41,8 +41,8 @@ def photo_clues(evidence: Evidence, features: Tensor, texts: Tensor, word_eviden
     features = features.float()
     whole = F.normalize(texts.mean(0), dim=0)
     plain = whole.to(features.device) @ F.normalize(features[0], dim=0)
-    [by_region] = evidence.centred_texts(whole[None]) @ evidence.centred_photos(features[None])[0].T
-    fit = SCALE * torch.stack([plain, by_region[0], by_region.max()]).float().cpu()
+    [by_region] = centred_texts(evidence, whole[None]) @ evidence.centred(features[None])[0].T
+    fit = Evidence.SCALE * torch.stack([plain, by_region[0], by_region.max()]).float().cpu()
     best_third = word_evidence.topk(math.ceil(len(word_evidence) / 3)).values
     return torch.cat([fit, word_evidence.mean()[None], best_third.mean()[None]])
 
@@ -54,7 +54,7 @@ class _Sentence:
     clues: Clues
 
 
-def looks(model: OurDECap, features: Tensor, starts: Sequence[Start], embed: Embed) -> list[Look]:
+def looks(model: DECap, features: Tensor, starts: Sequence[Start], embed: Embed) -> list[Look]:
     """Judge captions beside their photos' features (captions, V, C). All their sentences go through together."""
     assert model.judge is not None
     witness = Witness(model, model.judge["typical"], embed, model.judge.get("peak"))
@@ -80,7 +80,7 @@ def _questions(features: Tensor, start: Start) -> list[tuple[Question, list[int]
     return found
 
 
-def _mismatches(model: OurDECap, captions: list[list[_Sentence]], embed: Embed) -> list[float]:
+def _mismatches(model: DECap, captions: list[list[_Sentence]], embed: Embed) -> list[float]:
     """A first sentence that suits the photo spares the text tower the others."""
     assert model.judge is not None and model.evidence is not None
     found = [-math.inf] * len(captions)
@@ -105,7 +105,7 @@ def _names_several_things(caption: list[_Sentence]) -> bool:
     return len(said - COUNTS) > 1
 
 
-def _look(model: OurDECap, start: Start, caption: list[_Sentence], mismatch: float) -> Look:
+def _look(model: DECap, start: Start, caption: list[_Sentence], mismatch: float) -> Look:
     assert model.judge is not None
     known = model.vocabulary.ids
     prior = float(model.judge.get("prior", ONE_IN_TEN))

@@ -11,18 +11,17 @@ from torch import Tensor
 
 from data import MAX_WORDS
 from decap.checking.looks import Look, Suspect, logit
+from decap.checking.rereading import reread, usage_vectors
 from decap.english.claims import unseen
 from decap.english.forms import agreeing
 from decap.english.starts import Start, spans
-from decap.recipe.decoding import Decoding
-from decap.recipe.network import OurDECap
-from decap.recipe.rereading import reread, usage_vectors
 from decap.recipe.sampling import draft_of
+from model import DECap
 from noise import INSERT, REPLACE, Edit, apply
-from sample import predict
+from sample import Decoding, predict
 
 
-def replacements(model: OurDECap, photo: Tensor, blank: Tensor, start: Start) -> list[Edit]:
+def replacements(model: DECap, photo: Tensor, blank: Tensor, start: Start) -> list[Edit]:
     """Flag each content word of one caption in turn, all in one batch, and ask what belongs there.
 
     By Bayes, the odds that the given word w is a slip for v are p(v) / p(w) times the chance of slipping from v to w.
@@ -34,9 +33,9 @@ def replacements(model: OurDECap, photo: Tensor, blank: Tensor, start: Start) ->
     rows = torch.arange(len(places), device=places.device)
     given = ids[places]
     h, edit_fc_says = reread(model, photo, ids, places.tolist())
-    seen = model.logits_given(h, model.word_evidence(photo)).float().log_softmax(-1)  # (N, W)
+    seen = model.word_logits(h, model.word_evidence(photo)).float().log_softmax(-1)  # (N, W)
     h, _ = reread(model, blank, ids, places.tolist())
-    blind = model.logits_given(h, model.word_evidence(blank)).float().log_softmax(-1)
+    blind = model.word_logits(h, model.word_evidence(blank)).float().log_softmax(-1)
     embeddings = usage_vectors(model)
     likeness = embeddings[given] @ embeddings.T  # (N, W)
 
@@ -50,10 +49,10 @@ def replacements(model: OurDECap, photo: Tensor, blank: Tensor, start: Start) ->
     return [Edit(REPLACE, at, model.vocabulary.words[i], chance) for at, i, chance in found]
 
 
-def candidates(model: OurDECap, photo: Tensor, blank: Tensor, start: Start, options: Decoding) -> list[Edit]:
+def candidates(model: DECap, photo: Tensor, blank: Tensor, start: Start, options: Decoding) -> list[Edit]:
     """Every single edit that is worth a thought."""
-    [edits] = predict(model, photo, [draft_of(model, start)], 1, options)
-    if options.doubt:
+    [edits] = predict(model, photo, [draft_of(start)], 1, options)
+    if model.settings.told and (model.settings.blind or model.settings.borrowed):
         edits += replacements(model, photo, blank, start)
 
     worth = []
@@ -68,14 +67,14 @@ def candidates(model: OurDECap, photo: Tensor, blank: Tensor, start: Start, opti
     return worth
 
 
-def look(model: OurDECap, photo: Tensor, blank: Tensor, start: Start, options: Decoding) -> Look:
+def look(model: DECap, photo: Tensor, blank: Tensor, start: Start, options: Decoding) -> Look:
     """A word is as suspect as its best candidate is confident. Words outside the vocabulary are passed over."""
     plain, places = start.without_markup()
     unknown = {at for at, word in enumerate(plain.words, 1) if word not in model.vocabulary.ids}
     held = plain.held | unseen(plain.words)
     fixed = replace(plain, pinned=plain.pinned | unknown | held, held=held)
     suspects = {}
-    for span in spans(fixed, options.apart):
+    for span in spans(fixed, bool(model.evidence)):
         found = candidates(model, photo, blank, fixed.part(span), options)
         for edit in sorted(found, key=lambda edit: edit.confidence):  # a word's best comes last, and stays
             at = [0, *places][span.start + edit.at]

@@ -126,6 +126,7 @@ def _from_model(args: Namespace, rows: list[Record], paths: dict[Any, Path]) -> 
     if args.compile:
         captioner.compile()
     options = {name: getattr(args, name) for name in OPTIONS if name != "seed"}
+    options |= dict(options=sample.decoding_for(args, captioner.model.settings), rules=bool(args.input))
     seeds = range(args.seed, args.seed + args.samples)
     runners = [Runner(captioner, seed=seed, cache_dir=cache_dir, **options) for seed in seeds]
     given = [row.given for row in rows if not cli.is_missing(row.given)]

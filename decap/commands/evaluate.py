@@ -9,6 +9,7 @@ import numpy as np
 
 import data
 import evaluate
+import sample
 from decap import cli, dataset
 from decap.cli import InputError, some, warn
 from decap.english.text import lacks_spaces
@@ -44,8 +45,8 @@ def arguments() -> argparse.Namespace:
     dataset.add_arguments(parser)
     add = parser.add_argument
     add("--split", choices=[*data.SPLITS, "dev"], help="default: test, or the whole of a caption file")
-    cli.add_model_arguments(parser)
-    cli.add_decoding_arguments(parser)
+    sample.add_arguments(parser)
+    cli.add_arguments(parser)
     add("--save-predictions", metavar="FILE", type=Path, help="write what was scored, as COCO results")
     add("--save-scores", metavar="FILE", type=Path, help="write a CSV of each item's scores, worst first")
     args = parser.parse_args()
@@ -134,8 +135,6 @@ def _from_task(args: argparse.Namespace) -> list[list[Item]]:
     rows, references = items(records, task)
     if task == "copy":
         return [[Item(row, row.given, many) for row, many in zip(rows, references, strict=True)]]
-
-    import sample  # needs torch, which scoring a file doesn't
 
     captioner = sample.load(args.checkpoint, args.device, args.backbone_weights)
     tokens = dataset.features_of(rows, folder, captioner.backbone, args.cache_dir)

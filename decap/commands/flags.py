@@ -1,30 +1,22 @@
-"""The flags of sample.py, and which of them call for the tool. Nothing here needs torch, so refusals are quick."""
+"""The flags that the package adds to sample.py's, and which of them call for the tool."""
 
-import argparse
 from argparse import Namespace
 from pathlib import Path
 
+import sample
 from decap import cli
 from decap.cli import InputError
 
 
 def sample_arguments() -> Namespace:
-    parser = argparse.ArgumentParser(
-        usage="%(prog)s (--image PATH [PATH ...] | --input PATH) [options]",
-        description="Write a caption for a photo, or correct one; or check a whole data set.",
-        formatter_class=lambda prog: argparse.HelpFormatter(prog, max_help_position=28),
-    )
-    source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("--image", metavar="PATH", type=Path, nargs="+", help="photos, or folders of them")
-    source.add_argument("--input", metavar="PATH", type=Path, help="a caption file, or a folder with captions")
+    parser = sample.parser()
+    parser.usage = "%(prog)s (--image PATH [PATH ...] | --input PATH) [options]"
+    parser.epilog = "--caption without --steps is a careful edit. That and --input default to the bundled model."
     add = parser.add_argument
-    add("--caption", metavar="TEXT", default="", help="correct this, instead of writing from scratch")
-    add("--control", metavar="[SLOT:]WORD", nargs="+", default=[], help="words to hold, in this order")
+    add("--input", metavar="PATH", type=Path, help="a data set: a caption file, or a folder with captions")
     add("--prefix", metavar="TEXT", default="", help="put before written captions, and never edited")
-    cli.add_model_arguments(parser)
-    cli.add_decoding_arguments(parser)
+    cli.add_arguments(parser)
     add("--compile", action="store_true", help="compile the sampler first, for a long run on a GPU")
-    add("--trace", action="store_true", help="print each pass's edits, and the doubts")
     add("--picture", metavar="FILE", type=Path, help="draw one photo's trace, as .png, .pdf or .svg")
     add("--json", action="store_true", help="print a line of JSON for each row")
     add("--output", metavar="FILE", type=Path, help="write COCO results, or a sheet if it ends in .csv")
@@ -46,6 +38,8 @@ def sample_arguments() -> Namespace:
     cli.check_options(args.steps, args.caution)
     cli.check_decoding(vars(args))
 
+    if bool(args.image) == bool(args.input):
+        parser.error("give either --image or --input")
     if args.input and (args.caption or args.control):
         parser.error("with --input, captions and control words come from its rows")
     for name in "image_column", "caption_column", "skip_existing", "reviewed", "write_back":

@@ -1,7 +1,8 @@
-"""sample.py beside the package: one photo, a data set, or shards. Each imports only what it needs."""
+"""What sample.py passes on: the careful edit, more outputs, a data set, or shards. Each imports what it needs."""
 
 from argparse import Namespace
 
+import sample
 from decap import cli
 from decap.cli import warn
 from decap.commands import flags, terminal
@@ -10,6 +11,9 @@ from decap.result import Result
 
 def main() -> None:
     args = flags.sample_arguments()
+    if args.image and not args.checkpoint and (args.steps or not args.caption):  # as in the script
+        args.checkpoint = sample.checkpoint_for(None)
+        warn(f"model: {sample.name_of(args.checkpoint)}")
     if flags.is_for_shards(args):
         from decap.commands import shards
 
@@ -29,9 +33,11 @@ def _one_photo(args: Namespace) -> None:
 
     captioner = load(args.checkpoint, args.device, args.backbone_weights)
     unknown = captioner.unknown(args.caption, args.control, **cli.call_options(args))
+    decoding = sample.decoding_for(args, captioner.model.settings)
     captions = set()
     for seed in range(args.seed, args.seed + args.samples):
-        result = captioner(args.image[0], args.caption, args.control, **cli.call_options(args) | dict(seed=seed))
+        options = cli.call_options(args) | dict(seed=seed, rules=False, options=decoding)
+        result = captioner(args.image[0], args.caption, args.control, **options)
         terminal.report(result, args, unknown)
         captions.add(result.caption)
     if len(captions) == 1 < args.samples and not args.temperature:

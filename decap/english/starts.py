@@ -1,10 +1,9 @@
 """A caption as sampling starts from it: its words, the control words (paper, section 4.4), and what must stay."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from data import MAX_WORDS
+from data import MAX_WORDS, slots_of
 from decap.cli import InputError
 from decap.english.claims import marks
 from decap.english.forms import with_apostrophes
@@ -75,17 +74,10 @@ def controls(row: Row) -> list[tuple[int, str]]:
         raise InputError(f"{row.image_id}: the caption is over the limit of {MAX_CAPTION} words")
     if max(map(len, sentences(row.given)), default=0) + len(row.control) > MAX_WORDS:
         raise InputError(f"{row.image_id}: with its control words, a sentence is over the limit of {MAX_WORDS} words")
-    parsed = []
-    earliest = 1
-    for control in row.control:
-        number, word = re.findall(r"(?s)\A(?:(\d{1,9}):)?(.*)", control)[0]
-        slot = int(number) if number else earliest
-        if len(words(word)) != 1 or not earliest <= slot <= MAX_WORDS:
-            limits = f"one word, with any slot from {earliest} to {MAX_WORDS}"
-            raise InputError(f"{row.image_id}: {control!r} must be {limits}")
-        parsed.append((slot if number else 0, word.strip()))
-        earliest = slot + 1
-    return parsed
+    try:
+        return slots_of(row.control)
+    except InputError as error:
+        raise InputError(f"{row.image_id}: {error}") from error
 
 
 def spans(start: Start, apart: bool) -> list[range]:

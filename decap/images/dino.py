@@ -1,11 +1,9 @@
 """DINOv2-small (Oquab et al., 2023). Meta's file is in transformers' layout, and timm has the same network."""
 
-from pathlib import Path
 from typing import Any
 
 import torch
 from huggingface_hub import hf_hub_download
-from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 
 DINO = "facebook/dinov2-small"
@@ -24,15 +22,6 @@ _DINO_NAMES = {  # transformers' name: timm's, replaced in this order
     "lambda1": "gamma",
     "layernorm": "norm",
 }
-
-
-def is_dinov2(file: str | Path) -> bool:
-    """Whether a file holds DINOv2's weights, by the names in its header."""
-    try:
-        with safe_open(file, "pt") as stored:
-            return {"embeddings.mask_token", "encoder.layer.0.layer_scale1.lambda1"} <= set(stored.keys())
-    except (OSError, SafetensorError):
-        return False
 
 
 def dinov2(weights: str | None) -> Any:

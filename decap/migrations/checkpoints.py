@@ -1,14 +1,38 @@
-"""What checkpoints and runs of earlier releases lack."""
+"""Checkpoints with `gist`, such as assets/flickr8k.pt: the photo's first token is added to each word."""
 
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-# What a checkpoint from before a setting behaved as, where that isn't the setting's default.
-BEFORE_IT_EXISTED: dict[str, Any] = dict(sure=0.25, frequent=0)
+import torch
+from torch import Tensor, nn
+
+from data import Vocabulary
+from model import DECap, Settings, read_checkpoint, restored
 
 
-def migrate_run(state: dict[str, Any], seed: int, device: str) -> None:
-    """Give the state of a run that version 0.1 began what it needs to go on."""
-    if "dropout_seed" not in state:
-        state["dropout_seed"] = seed << 40
-        if device == "cpu":
-            state["precision"] = "fp32"
+@dataclass
+class GistSettings(Settings):
+    gist: int = 1
+
+
+class GistDECap(DECap):
+    def __init__(self, s: Settings, vocabulary: Vocabulary, backbone: dict[str, Any]) -> None:
+        super().__init__(s, vocabulary, backbone)
+        self.visual_kv = nn.Linear(s.width, (2 * s.layers + 1) * s.width, bias=False)  # the last D are the gist
+
+    def see(self, features: Tensor) -> Tensor:
+        """The tokens' gists go between the keys and values and the evidence."""
+        photos, tokens, width = super().see(features), len(self.visual_position), self.settings.width
+        both = photos[:, : tokens * self.visual_kv.out_features].unflatten(1, (tokens, -1))
+        return torch.cat([both[..., :-width].flatten(1), both[..., -width:].flatten(1), self.word_evidence(photos)], 1)
+
+    def embed(self, photos: Tensor, ids: Tensor, t: Tensor) -> Tensor:
+        width = self.settings.width
+        first = len(self.visual_position) * 2 * self.settings.layers * width
+        return super().embed(photos, ids, t) + photos[:, None, first : first + width]
+
+
+def load_checkpoint(path: str | Path) -> tuple[DECap, dict[str, Any]]:
+    state = read_checkpoint(path)
+    return restored(GistDECap, GistSettings, state, path), state["training"]

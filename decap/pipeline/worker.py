@@ -19,7 +19,6 @@ from decap import cli
 from decap.cli import DECODING
 from decap.files import guards
 from decap.images import cache
-from decap.images.bundled import checkpoint_for
 from decap.pipeline import counts, parquet_copies, results, tar_copies
 from decap.pipeline.checker import absolute
 from decap.pipeline.copies import Copy, Verdict, Verdicts
@@ -61,7 +60,7 @@ class Worker:
         self.columns = Columns(args.image_column, args.caption_column, absolute(args.images))
         self.options = {name: getattr(args, name) for name in OPTIONS}
         # All that a shard's results depend on, other than its rows.
-        model = guards.file_sha256(checkpoint_for(args.checkpoint, args.backbone_weights))
+        model = guards.file_sha256(Path(args.checkpoint or cli.BUNDLED))
         self.settings = self.options | dict(model=model)
         self.settings |= {name: value and str(value) for name, value in vars(self.columns).items()}
 

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,15 @@ from typing import Any
 import numpy as np
 
 import data
-from data import MAX_WORDS
+import train
+from data import MAX_WORDS, SIGLIP, Tokens, photo_key
 from decap import dataset
 from decap.cli import InputError, warn
 from decap.english.text import lacks_spaces, sentences, words
 from decap.files import records
+from decap.files.guards import file_sha256
 from decap.files.records import Record
-from decap.images.vision import SIGLIP, Backbone
+from decap.images.vision import Backbone
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -75,30 +78,70 @@ class Sources:
 
     train: list[Record]
     val: list[Record]
+    test: list[Record]  # only to keep their photos out of the other sources
     folder: Path
     added: list[tuple[list[Record], Path]]
     without_photos: list[list[Record]]
 
     @classmethod
     def read(cls, args: argparse.Namespace) -> "Sources":
-        (train, val), folder = dataset.load(args, "train", "val")
+        (own, val), folder = dataset.load(args, "train", "val")
         added = [_added_set(values, args.cache_dir) for values in args.add_dataset]
         texts = [_for_training(records.read_texts(file), file) for file in args.add_captions]
-        return cls(train, val, folder, added, texts)
+        test: list[Record] = []
+        with suppress(InputError):  # it may have none
+            [test], _ = dataset.load(args, "test") if added or texts else ([[]], None)
+        return cls(own, val, test, folder, added, texts)
 
-    def corpus(self, backbone: Backbone, cache_dir: Path, apart: bool = False) -> Corpus:
+    def count(self) -> int:
+        return sum(map(len, [self.train, *(source for source, _ in self.added), *self.without_photos]))
+
+    def corpus(self, backbone: Backbone, cache_dir: Path, apart: bool = False, resumed: str | None = None) -> Corpus:
+        """`resumed` is the fingerprint of a stopped run's captions, which may be from before any were left out."""
         if self.without_photos and not backbone.has_text:
             needed = f"a backbone with a text tower, such as CLIP or {SIGLIP}"
             raise InputError(f"--add-captions needs {needed}. This model's {backbone.spec['name']} has none")
         tokens = dataset.features_of(self.train + self.val, self.folder, backbone, cache_dir)
         val = [record for record in self.val if record.image_id in tokens and words(record.caption)]
-        corpus = Corpus(val, tokens, apart=apart)
-        corpus.add(self.train, tokens)
+        others: list[tuple[list[Record], Tokens | None]] = []
+        others += [(source, dataset.features_of(source, folder, backbone, cache_dir)) for source, folder in self.added]
+        others += [(source, None) for source in self.without_photos]
+
+        def gathered(sources: list[list[Record]]) -> Corpus:
+            corpus = Corpus(val, tokens, apart=apart)
+            corpus.add(self.train, tokens)
+            for source, (_, own_tokens) in zip(sources, others, strict=True):
+                corpus.add(source, own_tokens)
+            return corpus
+
+        whole, kept = [source for source, _ in others], self._without_held_out_photos()
+        left_out = sum(map(len, whole)) - sum(map(len, kept))
+        if left_out and resumed and train.fingerprint((corpus := gathered(whole)).captions) == resumed:
+            warn(f"this run has trained on {left_out} captions of held-out photos, so its validation is too high")
+            return corpus
+        if left_out:
+            warn(f"left out {left_out} added captions, which are of validation or test photos")
+        return gathered(kept)
+
+    def _without_held_out_photos(self) -> list[list[Record]]:
+        """The added sets' records, then the texts'. A photo is known by its bytes, or by COCO's or Flickr's number."""
+        held = self.val + self.test
+        keys = {photo_key(record.image_id) for record in held}
+        numbers = {photo_key(record.image_id) for record in held if _has_number(record)}
+        contents = set(map(file_sha256, records.find_photos(held, self.folder).values())) if self.added else set()
+        kept = []
         for source, folder in self.added:
-            corpus.add(source, dataset.features_of(source, folder, backbone, cache_dir))
+            same = {name for name, path in records.find_photos(source, folder).items() if file_sha256(path) in contents}
+            same |= {each.image_id for each in source if _has_number(each) and photo_key(each.image_id) in numbers}
+            kept.append([record for record in source if record.image_id not in same])
         for source in self.without_photos:
-            corpus.add(source, None)
-        return corpus
+            kept.append([record for record in source if photo_key(record.image_id) not in keys])
+        return kept
+
+
+def _has_number(record: Record) -> bool:
+    name = Path(str(record.image_id)).stem.lower()
+    return isinstance(record.image_id, int) or bool(data.COCO_NAME.fullmatch(name) or data.FLICKR_NAME.fullmatch(name))
 
 
 def _added_set(values: list[str], cache_dir: Path) -> tuple[list[Record], Path]:
@@ -108,10 +151,10 @@ def _added_set(values: list[str], cache_dir: Path) -> tuple[list[Record], Path]:
     name = values[0]
     folder = Path(values[1]) if values[1:] else None
     if name in data.SETS or name in data.TOYS:
-        [train], photos = dataset.load(
+        [source], photos = dataset.load(
             argparse.Namespace(dataset=name, data_dir=folder, images=None, cache_dir=cache_dir), "train"
         )
-        return train, photos
+        return source, photos
     file = Path(name)
     return _for_training(records.read(file), file), folder or (file if file.is_dir() else file.parent)
 

@@ -15,8 +15,8 @@ from decap.english.claims import unseen
 from decap.english.phrases import phrases
 from decap.english.text import FUNCTION_WORDS
 from decap.recipe.corpus import Corpus
-from decap.recipe.network import OurDECap
 from decap.recipe.plausible import plausible_words, sample_of
+from model import DECap
 from noise import Noised
 
 # Words whose vectors are this near name one thing: "motorcycle" and "bike" are at 0.84, "fork" and "spoon" at 0.63.
@@ -94,6 +94,6 @@ class Planter:
         return None
 
 
-def planter_for(model: OurDECap, texts: Corpus) -> Planter:
+def planter_for(model: DECap, texts: Corpus) -> Planter:
     assert model.evidence is not None
     return Planter(texts.captions, texts.owners, model.vocabulary, model.evidence.vectors.cpu().numpy())

@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from decap.recipe.evidence import Evidence
+from model import Evidence
 
 MOST_PAIRS = 20_000  # more would change the fit little
 RIDGES = [0.1, 0.3, 1, 3, 10, 30, 100]  # the strengths to choose from

@@ -1,84 +1,61 @@
-"""The settings and the backbone that follow from train.py's flags."""
+"""The settings and the backbone that follow from train.py's flags, with a recipe or a model to fine-tune."""
 
 import argparse
-from dataclasses import asdict
-from typing import Any
+from dataclasses import asdict, replace
 
 import data
-from data import CLIP, proper_name
+import train
 from decap.cli import InputError
 from decap.images.vision import Backbone, has_text_tower
-from decap.recipe.network import OurDECap
-from decap.settings import PAPER, RECIPES, Settings
-from model import DATASETS, SIZES
+from decap.settings import RECIPES
+from model import DECap, Settings
 
 _SHAPE = "layers", "width", "mlp", "regions"
 _NOISE = "T", "alpha", "beta", "gamma"
-_CURES = "frequent", "paced", "repeat"
+_RECIPE = *train.ADDITIONS, "frequent", "paced", "repeat", "length", "sure", "dropout", "decay"
 
 
-def settings_for(
-    args: argparse.Namespace, earlier: Settings | None, resuming: bool, has_text: bool | None = None
-) -> Settings:
-    """The settings of a new run, of one that is resumed, or of one that fine-tunes a model with the `earlier` ones."""
-    if has_text is None:
-        has_text = has_text_tower(_backbone_name(args))
-    recipe = args.recipe or "default"
-    if recipe == "default" and not has_text:
-        recipe = "no-text"
-    by_dataset: dict[str, Any] = {"size": "small"} | DATASETS.get(args.dataset, {})
-    size = by_dataset.pop("size")
-    defaults = RECIPES[recipe] | SIZES[args.size or size] | by_dataset
+def recipe_for(args: argparse.Namespace, has_text: bool) -> str:
+    """The paper's for its data sets and the toys, and ours for one's own file."""
+    is_named = args.dataset in data.SETS or args.dataset in data.TOYS
+    recipe = args.recipe or ("paper" if is_named else "ours")
+    if recipe not in RECIPES:
+        raise InputError(f"--recipe {recipe}: choose from {', '.join(RECIPES)}")
+    return "no-text" if recipe == "ours" and not has_text else recipe
+
+
+def settings_for(args: argparse.Namespace, recipe: str, init: Settings | None = None) -> Settings:
+    """Those of a new run, or of one that fine-tunes a model with the settings `init`."""
+    changes = dict(RECIPES[recipe])
     if args.dataset in data.TOYS:  # drawn pictures are too many to learn by heart
-        defaults["dropout"] = 0.0
-    elif (args.size or size) == "base":
-        defaults["dropout"] = 0.1
+        changes["dropout"] = 0.0
+    s = train.settings_for(args, None, changes)
+    if init is None:
+        return s
 
-    given = dict(PAPER) if recipe == "paper" else {}  # no size or data set may add to the paper
-    for name in asdict(Settings()):
-        if getattr(args, name) is not None:
-            given[name] = getattr(args, name)
-    if earlier is None:
-        return Settings(**defaults | given)
-
-    old = asdict(earlier)
-    if args.size:
-        given = {name: getattr(Settings(**defaults), name) for name in ("layers", "width", "mlp")} | given
-    fixed = [name for name in old if name != "epochs"] if resuming else _SHAPE
-    for name in fixed:
-        if given.get(name, old[name]) != old[name]:
-            raise InputError(f"the checkpoint has {name} = {old[name]}, which can't be changed")
-    if resuming:
-        return Settings(**old | given)
-    inherited = [*_SHAPE, *_NOISE] if args.recipe else [*_SHAPE, *_NOISE, *_CURES, *PAPER]
-    defaults |= {name: old[name] for name in inherited}
-    defaults["lr"] = earlier.lr / 3
-    return Settings(**defaults | given)
+    for name in _SHAPE:
+        is_given = getattr(args, name) is not None or (args.size and name != "regions")
+        if is_given and getattr(s, name) != getattr(init, name):
+            raise InputError(f"the checkpoint has {name} = {getattr(init, name)}, which can't be changed")
+    inherited = {name: getattr(init, name) for name in [*_SHAPE, *_NOISE, *(() if args.recipe else _RECIPE)]}
+    inherited["lr"] = init.lr / 3
+    return replace(init, **asdict(s) | {name: old for name, old in inherited.items() if getattr(args, name) is None})
 
 
-def _backbone_name(args: argparse.Namespace) -> str:
-    return args.backbone or ("pixels" if args.dataset in data.TOYS else CLIP)
-
-
-def backbone_for(
-    args: argparse.Namespace, s: Settings, earlier: OurDECap | None, device: str, resuming: bool = False
-) -> Backbone:
-    if earlier:
-        name = earlier.backbone["name"]
-        is_another = args.backbone and name not in (args.backbone, proper_name(args.backbone, args.backbone_weights))
-        has_new_grid = args.grid not in (None, earlier.backbone["grid"])
-        if is_another or (has_new_grid and (resuming or s.regions)):  # without `regions`, only the judge reads the grid
-            raise InputError("--backbone and --grid come from the checkpoint, and can't be changed")
-        backbone = Backbone.of(earlier.backbone, args.backbone_weights, device)
-        if has_new_grid:
-            return Backbone(name, args.grid, backbone.stored["file"], device, joint=backbone.has_text)
-        return backbone
-    name = _backbone_name(args)
-    if args.grid is not None:
-        grid = args.grid
-    elif s.planted:
-        grid = 7  # fine enough to tell one thing's colour from its neighbour's
-    else:
-        grid = 0 if s.layers >= 12 and s.regions else 3
+def new_backbone(args: argparse.Namespace, s: Settings, device: str) -> Backbone:
+    name = train.backbone_name(args)
+    grid = 7 if s.apart and args.grid is None else train.grid_for(args, s)  # tells a thing's colour from the next's
     needs_text = bool(s.evidence or args.add_captions)
     return Backbone(name, grid, args.backbone_weights, device, joint=needs_text and has_text_tower(name))
+
+
+def backbone_of(earlier: DECap, args: argparse.Namespace, device: str, resuming: bool) -> Backbone:
+    name = earlier.backbone["name"]
+    is_another = args.backbone and name not in (args.backbone, data.proper_name(args.backbone, args.backbone_weights))
+    has_new_grid = args.grid not in (None, earlier.backbone["grid"])
+    if is_another or (has_new_grid and (resuming or earlier.settings.regions)):  # else only the judge reads the grid
+        raise InputError("--backbone and --grid come from the checkpoint, and can't be changed")
+    backbone = Backbone.of(earlier.backbone, args.backbone_weights, device)
+    if has_new_grid:
+        return Backbone(name, args.grid, backbone.stored["file"], device, joint=backbone.has_text)
+    return backbone

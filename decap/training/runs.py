@@ -7,116 +7,101 @@ from typing import Any
 
 import torch
 
-import train
-from data import EDITING_SETS, Vocabulary, private
-from decap.captioner import run_rows
+import data
+import train as script
+from data import EDITING_SETS, Vocabulary
 from decap.checking import fit_judge
 from decap.cli import InputError
-from decap.files.guards import make_folder
-from decap.files.pairing import items
 from decap.files.records import files_read
-from decap.images.vision import SIGLIP, Backbone
-from decap.migrations.checkpoints import migrate_run
+from decap.images.vision import has_text_tower
+from decap.recipe import evidence
 from decap.recipe.corpus import Corpus, Sources
 from decap.recipe.evidence import Embed
-from decap.recipe.network import OurDECap
 from decap.recipe.planting import planter_for
-from decap.settings import Settings
+from decap.recipe.standin import StandIns
+from decap.training import options
 from decap.training.batches import OurBatches
-from decap.training.curves import Curves
-from decap.training.devices import best_precision, workers_for
-from decap.training.options import backbone_for, settings_for
-from decap.training.preparing import read_vocabulary, stand_ins_for
-from model import load_checkpoint
+from model import DECap, Evidence, Settings, load_checkpoint
+
+# What the package's flags give, for a command line that has only the script's.
+DEFAULTS: dict[str, Any] = dict(init=None, add_dataset=[], add_captions=[], image_column=None, caption_column=None)
 
 
-def run(args: argparse.Namespace) -> None:
-    rank, world, device = train.own_place(args.device)
-    earlier, state = train.stopped_run(args)
-    resuming = earlier is not None
-    if args.init and not resuming:
-        earlier, _ = load_checkpoint(args.init)
-    s, backbone, texts = _read_data(args, earlier, resuming, device)
-    embed = partial(backbone.embed, cache_dir=args.cache_dir)
+def train(args: argparse.Namespace) -> None:
+    args = argparse.Namespace(**DEFAULTS | vars(args))
+    rank, world, device = script.own_place(args.device)
+    sources = Sources.read(args)
+    with data.private(_held(args, sources), *script.outputs(args.out_dir)), script.owning(args.out_dir, rank):
+        stopped, state = script.stopped_run(args)
+        earlier = stopped or (load_checkpoint(args.init)[0] if args.init else None)
+        if earlier:
+            backbone = options.backbone_of(earlier, args, device, resuming=bool(stopped))
+            recipe = options.recipe_for(args, backbone.has_text)
+        else:
+            recipe = options.recipe_for(args, has_text_tower(script.backbone_name(args)))
+        if stopped:
+            s = script.settings_for(args, stopped.settings)
+        else:
+            s = options.settings_for(args, recipe, earlier.settings if earlier else None)
+        if not earlier:
+            backbone = options.new_backbone(args, s, device)
+        if s.planted and not s.evidence:
+            raise InputError("--planted needs --evidence 1")
+        if s.evidence and not backbone.has_text:
+            raise InputError(f"--evidence needs a backbone with a text tower, such as CLIP or {data.SIGLIP}")
 
-    if resuming:
-        migrate_run(state, s.seed, device)
-        model = earlier
+        name = "of the checkpoint" if stopped or (earlier and not args.recipe) else recipe
+        script.announce(name, s, sources.count(), backbone.stored["shape"], device, world, state)
+        texts = sources.corpus(backbone, args.cache_dir, bool(s.apart), state.get("captions"))
+        if not texts.photos or len({record.image_id for record in texts.val}) < 2:
+            raise InputError(f"{args.dataset}: too few photos. It takes one to train on and two to validate")
+
+        embed = partial(backbone.embed, cache_dir=args.cache_dir)
+        model = stopped or new_model(s, texts, backbone.stored, embed, earlier)
         model.settings = s
-    else:
-        model = prepared_model(s, texts, backbone, embed, earlier)
-    state = train.state_for(state, s, texts.captions, args)
+        state = script.state_for(state, s, texts.captions, args)
+        batches = batches_for(model, texts, embed, state["step"], rank, world, args.accumulate)
+        validate = partial(script.validation, model, texts.val, texts.tokens, args.dataset in EDITING_SETS)
+        script.fit(model, batches, validate, state, args, device)
 
-    share = state["step"], rank, world, args.accumulate
-    stand_ins = stand_ins_for(model, texts, embed)
-    planter = planter_for(model, texts) if s.planted else None
-    batches = OurBatches(texts.captions, texts.photos, model.vocabulary, s, *share, stand_ins, planter)
-    args.workers = workers_for(args.workers, s.batch_size * texts.photos[0].nbytes, device.startswith("cuda"))
-
-    train.join_the_others(world, device, state["step"])
-    trainer = train.Trainer(model.train(), device, args.compile, state.get("precision") or best_precision(device, s))
-    validate = partial(_validate, model, texts, args.dataset in EDITING_SETS)
-    holds = _held(args)
-    last, best = args.out_dir / "last.pt", args.out_dir / "best.pt"
-    make_folder(args.out_dir, holds)
-    with private(holds, last, best):
-        curves = Curves(args.out_dir)
-        train.fit(trainer, batches, state, args, validate, curves.draw_now_and_then)
-        if rank == 0:
-            curves.draw()
         # Only best.pt gets a new judge. last.pt is for resuming, and keeps any from --init.
+        best = args.out_dir / "best.pt"
         if rank == 0 and s.evidence and s.judged and not load_checkpoint(best)[1].get("judge_fitted"):
             fit_judge.add_judge(best, texts, embed, device)
 
 
-def _read_data(
-    args: argparse.Namespace, earlier: OurDECap | None, resuming: bool, device: str
-) -> tuple[Settings, Backbone, Corpus]:
-    backbone = backbone_for(args, earlier.settings, earlier, device, resuming) if earlier else None
-    s = settings_for(args, earlier.settings if earlier else None, resuming, backbone.has_text if backbone else None)
-    sources = Sources.read(args)
-    backbone = backbone or backbone_for(args, s, None, device)
-    if s.planted and not s.evidence:
-        raise InputError("--planted needs --evidence 1")
-    if s.evidence and not backbone.has_text:
-        raise InputError(f"--evidence needs a backbone with a text tower, such as CLIP or {SIGLIP}")
-    texts = sources.corpus(backbone, args.cache_dir, bool(s.apart))
-    if not texts.photos or len({record.image_id for record in texts.val}) < 2:
-        raise InputError(f"{args.dataset}: too few photos. It takes one to train on and two to validate")
-    return s, backbone, texts
-
-
-def _held(args: argparse.Namespace) -> list[Path]:
-    """A checkpoint holds the words of its captions, and what it has learned of them."""
-    sources = [args.dataset, args.init, *args.add_captions, *(name for name, *_ in args.add_dataset)]
-    return [file for source in sources if source for file in files_read(Path(source))]
-
-
-def _validate(model: OurDECap, texts: Corpus, editing: bool) -> float:
-    """Through the sampler that users call."""
-    steps = min(6, model.settings.T) if editing else None
-
-    def captions_for(rows: list) -> list[str]:
-        return [result.caption for result in run_rows(model, rows, texts.tokens, steps)]
-
-    return train.validation_cider(*items(texts.val, "edit" if editing else "generate"), captions_for)
-
-
-def new_model(s: Settings, captions: list[list[str]], backbone: dict[str, Any], init: OurDECap | None) -> OurDECap:
+def new_model(s: Settings, texts: Corpus, backbone: dict[str, Any], embed: Embed, init: DECap | None = None) -> DECap:
     """With random weights, or with those of `init` and a vocabulary that has grown."""
     torch.manual_seed(s.seed)
-    vocabulary = (init.vocabulary if init else Vocabulary({})).grown(captions, s.min_count)
-    model = OurDECap(s, vocabulary, backbone)
+    vocabulary = (init.vocabulary if init else Vocabulary({})).grown(texts.captions, s.min_count)
+    model = (type(init) if init else DECap)(s, vocabulary, backbone)
     weights = model.state_dict()
     for name, old in init.state_dict().items() if init else ():
         if name in weights and len(old) <= len(weights[name]):  # another grid may have fewer centres
             weights[name][: len(old)] = old  # the rows of new words come after these
-    return model
-
-
-def prepared_model(s: Settings, texts: Corpus, backbone: Backbone, embed: Embed, init: OurDECap | None) -> OurDECap:
-    """A new model that has read its vocabulary with the text tower, if it weighs word evidence."""
-    model = new_model(s, texts.captions, backbone.stored, init)
     if model.evidence:
-        read_vocabulary(model, texts, embed, init)
+        evidence.read_vocabulary(model, texts.photos, embed, init)
+    if model.evidence and init and init.judge and s.judged and init.backbone["shape"] == backbone["shape"]:
+        model.judge = fit_judge.widened(init.judge, len(vocabulary.words))
     return model
+
+
+def batches_for(model: DECap, texts: Corpus, embed: Embed, *share: int) -> OurBatches:
+    """`share` is that of train.Batches: the first step, the rank, and so on."""
+    stand_ins = None
+    if len(texts.photos) < len(texts.captions):
+        table = model.evidence
+        if table is None:  # the stand-ins need the words' vectors all the same
+            table = Evidence(len(model.vocabulary.words), *model.backbone["shape"])
+            evidence.fit(table, model.vocabulary.words, texts.photos, embed)
+        stand_ins = StandIns(list(map(model.vocabulary.encode, texts.captions)), texts.owners, texts.photos, table)
+    planter = planter_for(model, texts) if model.settings.planted else None
+    usual = texts.captions, texts.photos, model.vocabulary, model.settings, *share
+    return OurBatches(*usual, stand_ins=stand_ins, planter=planter)  # type: ignore[arg-type,misc]
+
+
+def _held(args: argparse.Namespace, sources: Sources) -> list[Path]:
+    """A checkpoint holds the words of its captions, and what it has learned of them and of the photos."""
+    files = [args.dataset, args.init, *args.add_captions, *(name for name, *_ in args.add_dataset)]
+    folders = [*data.sources(args), sources.folder, *(folder for _, folder in sources.added)]
+    return folders + [file for each in files if each for file in files_read(Path(each))]

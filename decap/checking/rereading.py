@@ -1,6 +1,6 @@
 """Rereading a caption (ours, not the paper's): flag each word in turn, and ask the model what belongs there.
 
-The careful edit finds wrong words this way, and editing chooses among its drafts.
+The careful edit finds wrong words this way.
 Shapes: S captions, L positions, N places, D the width.
 """
 
@@ -11,11 +11,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from data import RANDOM
-from decap.recipe.network import OurDECap
+from model import DECap
 from noise import KEEP, OPS, REPLACE
 
 
-def reread_all(model: OurDECap, photos: Tensor, ids: Tensor, owner: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
+def reread_all(model: DECap, photos: Tensor, ids: Tensor, owner: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
     """The hidden state (N, D) at each place when it alone is flagged. `owner` (N) says in which caption (S, L) it is.
 
     And Edit-FC's log-odds (N, 4) of each operation there against KEEP, when nothing is. One photo may serve them all.
@@ -28,26 +28,19 @@ def reread_all(model: OurDECap, photos: Tensor, ids: Tensor, owner: Tensor, plac
     return h[torch.arange(len(places), device=h.device), places], ops - ops[:, OPS.index(KEEP), None]
 
 
-def reread(model: OurDECap, photo: Tensor, ids: Tensor, places: Sequence[int]) -> tuple[Tensor, Tensor]:
+def reread(model: DECap, photo: Tensor, ids: Tensor, places: Sequence[int]) -> tuple[Tensor, Tensor]:
     """The same for one caption (L), with only the log-odds (N) of a REPLACE."""
     at = ids.new_tensor(list(places))
     h, log_odds = reread_all(model, photo, ids[None], torch.zeros_like(at), at)
     return h, log_odds[:, OPS.index(REPLACE)]
 
 
-def log_chances(model: OurDECap, photo: Tensor, evidence: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
-    """Of each word of a caption (L), when it alone is flagged; and of the likeliest word at each of their places."""
-    h, _ = reread(model, photo, ids, range(1, len(ids)))  # (words, D)
-    of_all = model.logits_given(h, evidence).float().log_softmax(-1)
-    return of_all.gather(1, ids[1:, None])[:, 0], of_all.amax(1)
-
-
-def blank_photo(model: OurDECap) -> Tensor:
+def blank_photo(model: DECap) -> Tensor:
     """What the model sees of no photo at all."""
     return model.see(model.segment.new_zeros(1, *model.backbone["shape"]))
 
 
-def usage_vectors(model: OurDECap) -> Tensor:
+def usage_vectors(model: DECap) -> Tensor:
     """A unit vector for each word of the vocabulary. They are alike where words are used alike."""
     table = model.language_fc.weight.detach()
     return F.normalize(table - table.mean(0), dim=1)
