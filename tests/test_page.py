@@ -29,7 +29,7 @@ from PIL import ExifTags, Image
 
 from decap.cli import InputError
 from decap.english import text
-from decap.result import CHANGED, Result
+from decap.result import CHANGED, MISMATCH, Result
 from decap.review import identity, page
 from decap.review.page import Entry
 from noise import DELETE, INSERT, REPLACE, Edit
@@ -102,7 +102,9 @@ def test_the_export_lists_decided_rows_only_and_says_what_it_leaves_out(tab, sho
         ),
         dict(row=3, image="3.jpg", original="A bus in town.", caption="A bus in town.", photo=photos[2], **shared),
     ]
-    assert re.search("changes 1 caption of 7.*leaves out 2 suggestions", tab.text_content("#summary"))
+    assert re.search(
+        "changes 1 caption of 7.*leaves 5 rows undecided, 2 with a suggestion", tab.text_content("#summary")
+    )
 
 
 A_CAT = [Edit(REPLACE, 1, "a"), Edit(REPLACE, 2, "cat")]
@@ -244,6 +246,12 @@ def test_search_goes_by_whole_words_without_accents_and_by_row_number(tab, show)
     assert "parts of words" in tab.inner_text("#shown")
 
 
+def test_escape_leaves_the_search_box_with_its_words_and_its_rows(tab, show, entries):
+    show(entries)
+    press(tab, "/ c a r Escape a")
+    assert tab.input_value("#search") == "car" and listed(tab) == [4] == list(captions(tab))
+
+
 def test_all_that_was_accepted_can_be_cleared_after_a_reload_but_for_typed_work(tab, show, entries):
     show(entries)
     press(tab, "e ! Enter Shift+A")
@@ -298,6 +306,56 @@ def test_a_proposal_is_taken_by_a_tick_or_a_key_and_accept_alone_leaves_it(tab, 
     assert captions(tab) == {9: "A tan owl.", 8: "An owl naps."} and "Proposal accepted" in card(tab, 8).inner_text()
     card(tab, 9).locator(".edits .tick").click()
     assert captions(tab)[9] == "A red owl."
+
+
+def test_the_export_and_the_header_count_alike(tab, show, unsure):
+    show(unsure)
+    press(tab, "a x")
+    kinds = "5 with a suggestion, 2 with a proposal"
+    assert tab.inner_text("#count") == f"9 left of 10, {kinds}" and f"9 rows undecided, {kinds}." in tab.inner_text(
+        "#summary"
+    )
+
+
+def test_a_pick_on_a_mismatch_waits_until_the_original_is_in_bold(tab, show):
+    [entry] = alone("A bus in town.", doubts={2: "bird"})
+    entry.result.status, entry.result.proposal = MISMATCH, "A bird in a tree."
+    show([entry])
+    press(tab, "1 o")
+    assert captions(tab) == {} and tab.locator(".words").count() == 0
+    press(tab, "r 1")
+    assert captions(tab) == {1: "A bird in town."}
+
+
+WORDS_IN_SIGHT = """() => [...rows[0].card.querySelectorAll(".original")].flatMap((caption) => {
+    const walker = document.createTreeWalker(caption, NodeFilter.SHOW_TEXT), range = new Range(), seen = [];
+    for (let node; (node = walker.nextNode()); ) {
+        range.selectNode(node);
+        const { left, right, top, bottom } = range.getBoundingClientRect();
+        const isClear = (y) => caption.contains(document.elementFromPoint((left + right) / 2, y));
+        if (isClear(top + 1) && isClear(bottom - 1)) seen.push(node.data);
+    }
+    return seen;
+})"""
+
+
+@pytest.mark.parametrize("key", ["PageDown", "Space"])
+def test_on_a_phone_paging_shows_each_word_of_a_long_row_and_its_proposal_can_be_taken(tab, show, key):
+    tab.set_viewport_size({"width": 375, "height": 667})
+    words = [f"word{first}{second}" for first in "abcdefg" for second in "abcdefghij"]
+    caption = " ".join(words)
+    result = proposing(caption, replaced(70, "dog"), replaced(1, "cat"))
+    show([Entry(row, "a.jpg", caption, None, result) for row in (1, 2)])
+    seen = set()
+    for _ in range(6):
+        seen.update(tab.evaluate(WORDS_IN_SIGHT))
+        press(tab, key)
+    assert seen >= set(words)
+    tab.evaluate(
+        "() => scrollBy(0, document.querySelector('.proposal').getBoundingClientRect().top - textTop(current))"
+    )
+    press(tab, "p")
+    assert captions(tab) == {1: result.proposal}
 
 
 def test_a_doubted_word_is_taken_out_with_one_tick_and_put_back_with_another(tab, show):

@@ -52,6 +52,7 @@ def test_decisions_outlast_writing_back_new_rows_and_new_names(tab, command):
     assert captions(tab) == {} and not tab.is_visible("#fresh")
     take_offer(tab, "/pets")
     assert states(tab) == "undecided written written written undecided rejected"
+    assert tab.get_attribute("article.current", "data-row") == "1"
     press(tab, "a a")  # which passes over a.png, although it has a suggestion again
     assert states(tab) == "accepted written written written accepted rejected"
 
@@ -393,7 +394,7 @@ def test_what_was_decided_on_a_page_of_release_0_2_is_there_and_its_export_opens
     tab.goto(write_page("--input pets --html review.html"))
     assert captions(tab) == {}
     take_offer(tab, "DECap 0.2")
-    assert captions(tab) == decided
+    assert captions(tab) == decided and tab.get_attribute("article.current", "data-row") == "4"
     click(tab, 2, "Clear")
     tab.reload()
     assert list(captions(tab)) == [1, 3]
@@ -468,5 +469,5 @@ def test_an_export_imports_again_and_says_what_it_skips(tab, show, entries, tmp_
     assert captions(tab) == {}
     (tmp_path / "more.json").write_text(json.dumps([*saved, saved[0] | {"row": 9, "image": "x.jpg", "photo": None}]))
     bring_in(tab, "more.json", re.compile(r"Imported 2.*Skipped.*row 9 \(x.jpg\)"))
-    assert export(tab) == saved
+    assert export(tab) == saved and tab.get_attribute("article.current", "data-row") == "4"
     assert "Edited" in card(tab, 2).inner_text() and "Original kept" in card(tab, 3).inner_text()

@@ -166,7 +166,8 @@ function proposalBox(row) {
 
 function wordsLine(row) {
   const choices = choicesOf(row);
-  if (!row.stop || !choices) return null;
+  if (!row.stop || isTyped(row)) return null;
+  if (!choices) return !data.readOnly && span("note", "To change a word of the original instead, reject the caption in bold.");
   const line = element("div", { className: "choices words" });
   const doubt = row.stop.doubt;
   if (doubt) {

@@ -60,10 +60,9 @@ function propose(row) {
   return Boolean(row.proposal) && choose(row, row.proposal);
 }
 
-/** The choices that another one adds to. Null where the caption is typed, or is not made of this page's choices. */
+/** The choices that make the caption in bold. Null where it is typed or new, and so takes no others. */
 function choicesOf(row) {
-  if (isTyped(row)) return null;
-  return choicesIn(row, offerOf(row)) ?? (row.decision ? null : []);
+  return isTyped(row) ? null : choicesIn(row, offerOf(row));
 }
 
 function pick(row, number) {

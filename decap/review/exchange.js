@@ -59,10 +59,10 @@ function exportDecisions() {
 
   const changed = listed.filter((row) => row.decision && captionOf(row) !== row.held).length;
   const withdrawn = listed.filter(isWithdrawn).length;
-  const open = rows.filter((row) => !row.decision && (row.suggestion !== row.held || row.proposal)).length;
+  const left = rows.filter((row) => !row.decision).length;
   const said = [`It changes ${plural(changed, "caption")} of ${count(rows.length)}.`];
   if (withdrawn) said.push(`It undoes ${plural(withdrawn, "edit")} that you have withdrawn, if written back.`);
-  if (open) said.push(`It leaves out ${plural(open, "suggestion")} that you have not decided on.`);
+  if (left) said.push(`It leaves ${plural(left, "row")} undecided${kindsLeft()}.`);
   byId("summary").textContent = said.join(" ");
   byId("exported").showModal();
 }
@@ -104,6 +104,7 @@ function adopt(found, isExported) {
   if (step.length) undoSteps.push(step);
   save();
   for (const { row } of step) redraw(row);
+  if (step.length) goToFirstUndecided();
 }
 
 /** `others` are the records of other data sets. One that was renamed or moved finds its own among them. */

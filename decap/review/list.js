@@ -128,14 +128,24 @@ function headerBottom() {
   return document.querySelector("header").getBoundingClientRect().bottom;
 }
 
-/** Whether a row's captions can be read: all of them, or as much as fills a third of the room. */
-function isInView(row) {
+/** Where a row's text comes out from under the header, and in a narrow window from under its photo. */
+function textTop(row) {
+  const [photo, text] = [...row.card.children].map((side) => side.getBoundingClientRect());
+  return headerBottom() + (photo.right > text.left ? photo.height : 0);
+}
+
+/** Whether one of these parts of a row can be read: all of it, or as much as fills a third of the room. */
+function isInView(row, parts = ".captions, .proposal") {
   if (!row?.card) return false;
-  const captions = row.card.querySelector(".captions").getBoundingClientRect();
-  const photo = row.card.firstChild.getBoundingClientRect();
-  const top = Math.max(headerBottom(), photo.right > captions.left ? photo.bottom : 0); // a narrow window has it above
-  const visible = Math.min(captions.bottom, innerHeight) - Math.max(captions.top, top);
-  return visible > 0 && visible + 1 >= Math.min(captions.height, (innerHeight - top) / 3);
+  const boxes = [...row.card.querySelectorAll(parts)].map((part) => part.getBoundingClientRect());
+  const top = Math.max(headerBottom(), Math.min(textTop(row), row.card.firstChild.getBoundingClientRect().bottom));
+  const visible = Math.min(boxes.at(-1).bottom, innerHeight) - Math.max(boxes[0].top, top); // of them together
+  return visible > 0 && visible + 1 >= Math.min(...boxes.map((box) => box.height), (innerHeight - top) / 3);
+}
+
+/** The browser's own step takes no account of what stays on top, and would pass over lines unread. */
+function turnPage(by) {
+  scrollBy(0, by * 0.85 * (innerHeight - (current ? textTop(current) : 0)));
 }
 
 /** After scrolling, make the row in view the current one. */
@@ -147,7 +157,7 @@ function follow() {
     const box = row.card.getBoundingClientRect();
     return box.top < middle + 20 && box.bottom > middle;
   };
-  const row = [current, ...drawn].find(isInView) ?? drawn.find(isAtTheMiddle);
+  const row = [current, ...drawn].find((row) => isInView(row)) ?? drawn.find(isAtTheMiddle);
   if (!row) return; // not drawn yet
   select(row);
   followedTo = scrollY;
@@ -179,6 +189,11 @@ function goOn() {
   if (row) goTo(row);
   else if (shown.every((row) => row.decision)) say("Every row shown is decided.");
   else say("No row is left below. N goes to those that you passed over.");
+}
+
+function goToFirstUndecided() {
+  const row = shown.find((row) => !row.decision);
+  if (row) goTo(row);
 }
 
 function nextUndecided() {

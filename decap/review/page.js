@@ -45,19 +45,23 @@ function unexported() {
   return `Export out of date: ${plural(differing, "row")} changed`;
 }
 
+/** What the undecided rows have on offer, for the header and the export. */
+function kindsLeft() {
+  const left = rows.filter((row) => !row.decision);
+  const suggestions = left.filter((row) => row.suggestion !== row.original).length;
+  const proposals = left.filter((row) => row.proposal).length;
+  return (suggestions ? `, ${count(suggestions)} with a suggestion` : "") + (proposals ? `, ${count(proposals)} with a proposal` : "");
+}
+
 function drawCounts() {
   const tally = Object.fromEntries(Object.keys(STATES).map((state) => [state, 0]));
   for (const row of rows) tally[stateOf(row)] += 1;
   for (const option of byId("decision").options) {
     if (option.value) option.text = `${STATES[option.value]} (${count(tally[option.value])})`;
   }
-  const suggestions = rows.filter((row) => !row.decision && row.suggestion !== row.original).length;
-  const proposals = rows.filter((row) => !row.decision && row.proposal).length;
   byId("count").replaceChildren(
     element("b", {}, tally.undecided ? `${count(tally.undecided)} left` : "No row is left"),
-    ` of ${count(rows.length)}`,
-    suggestions ? `, ${count(suggestions)} with a suggestion` : "",
-    proposals ? `, ${count(proposals)} with a proposal` : "");
+    ` of ${count(rows.length)}${kindsLeft()}`);
   Object.assign(byId("progress"), { max: rows.length || 1, value: rows.length - tally.undecided });
   byId("unexported").textContent = unexported();
   byId("stale").hidden = !byId("unexported").textContent.startsWith("Export");
@@ -89,6 +93,8 @@ const MOVING_KEYS = { // the only ones that repeat when held
   "k": () => move(-1),
   "arrowdown": () => move(1),
   "arrowup": () => move(-1),
+  "pagedown": () => turnPage(1),
+  "pageup": () => turnPage(-1),
 };
 const PAGE_KEYS = {
   "s": () => nextOption("status"),
@@ -132,6 +138,7 @@ function keyName(event) {
   const key = event.key.toLowerCase(); // Caps Lock is not Shift
   if (event.ctrlKey || event.metaKey) return key === "z" && !event.shiftKey ? "u" : "";
   if (event.altKey) return "";
+  if (key === " " && !event.target.matches("button, summary")) return event.shiftKey ? "pageup" : "pagedown";
   return event.shiftKey && /^[a-z]$/.test(key) ? `shift ${key}` : key;
 }
 
@@ -143,6 +150,7 @@ function onKey(event) {
     event.target.blur();
   }
   if (document.activeElement.matches("input, select")) {
+    if (event.key === "Escape") event.preventDefault(); // or the browser would empty the box, and leave the rows filtered
     if (event.key === "Escape" || (event.key === "Enter" && event.target.matches("input"))) event.target.blur();
   } else if (typing) {
     onKeyWhileTyping(event);
@@ -176,8 +184,8 @@ function onShortcut(event) {
   spentKey = event.code;
   if (event.repeat) return;
   if (PAGE_KEYS[key]) PAGE_KEYS[key]();
-  else if (isInView(current)) ROW_KEYS[key](current);
-  else if (current && scrollY === followedTo) goTo(current); // a key never decides a caption that is out of sight
+  else if (isInView(current, ".captions, .proposal, .choices, .actions")) ROW_KEYS[key](current);
+  else if (current && scrollY === followedTo) goTo(current); // a key never decides a row that is out of sight
 }
 
 /** A click redraws what it lands on, so the second of a double click would land on something else. */
@@ -259,7 +267,7 @@ function start() {
   history.scrollRestoration = "manual";
   if (!data.readOnly) load();
   filter();
-  if (current?.decision && rows.some((row) => !row.decision)) nextUndecided(); // go on where the last visit stopped
+  if (current?.decision) goToFirstUndecided(); // go on where the last visit stopped
 }
 
 start();
