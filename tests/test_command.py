@@ -220,13 +220,21 @@ def test_a_full_disk_is_an_error_that_names_the_output_and_leaves_it_valid(run, 
 def test_a_sheet_has_every_row_with_the_new_columns_last(run):
     assert run("--input in.csv --output out.csv")[0] == ""
     assert Path("out.csv").read_text("utf-8-sig").splitlines() == [
-        "image,original,caption,status,suspicion,doubts,unjudged,proposal,problem",
-        'a.png,A cat runs.,A dog runs.,changed,0.93,"2:cat 0.93 (dog, puppy)",,,',
-        "b.png,A dog runs.,A dog runs.,kept,0.01,,,,",
-        "c.png,A train at night.,A train at night.,mismatch,0.99,,,a dog runs,",
-        'd.png,"solo, sky, Rex","solo, sky, Rex",unjudged,0.0,,"solo, rex",,',
-        "gone.png,A cat runs.,A cat runs.,failed,,,,,gone.png: no such photo",
+        "image,original,caption,status,suspicion,doubts,unjudged,proposal,problem,writer,confidence,id",
+        'a.png,A cat runs.,A dog runs.,changed,0.93,"2:cat 0.93 (dog, puppy)",,,,,,007',
+        "b.png,A dog runs.,A dog runs.,kept,0.01,,,,,,,008",
+        "c.png,A train at night.,A train at night.,mismatch,0.99,,,a dog runs,,,,009",
+        'd.png,"solo, sky, Rex","solo, sky, Rex",unjudged,0.0,,"solo, rex",,,,,010',
+        "gone.png,A cat runs.,A cat runs.,failed,,,,,gone.png: no such photo,,,011",
     ]
+
+
+def test_an_offers_confidence_and_a_captions_writer_are_in_the_sheet_and_in_json(run, stub):
+    result = Result([], [], "a dog", status=CHANGED, proposal="a pup", confidence=0.25, writer="reader")
+    stub.run = lambda rows, tokens, **options: [result] * len(rows)
+    line = json.loads(run("--input in.csv --json --output out.csv")[0].splitlines()[0])
+    for found in line, sheet("out.csv")[0]:
+        assert (found["writer"], float(found["confidence"]), found["id"]) == ("reader", 0.25, "007")
 
 
 @pytest.mark.parametrize("caption", ["=1+1 dog", "- a dog", " @dog", "'=1+1 dog", "'Rex' runs", "''-dog"])

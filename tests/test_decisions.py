@@ -93,6 +93,17 @@ def test_a_write_that_stopped_halfway_is_finished_and_a_third_run_writes_nothing
     assert status == 0 and "0 changed" in errors and sorted(folder.iterdir()) == before
 
 
+def test_a_caption_that_the_file_cannot_hold_is_named_and_the_others_are_written(apply):
+    Path("in.csv").write_text('image,caption\na.png,A cat.\nb.png,A cat.\nc.png,"open\nd.png,A cat.\n')
+    errors, _ = apply(exported("in.csv", {1: "A dog.", 2: '["a dog", "a cat"]', 3: "Shut.", 4: "A fox."}), "in.csv")
+    assert Path("in.csv").read_text() == 'image,caption\na.png,A dog.\nb.png,A cat.\nc.png,"open\nd.png,A fox.\n'
+    assert "row 2 (b.png)" in errors and "line 4" in errors and "2 failed" in errors
+
+    folder = folder_of(Path("set"), dict(a="A cat.", b="one\ntwo\n"))
+    errors, _ = apply(exported(folder, {1: "A dog.", 2: "three", 3: "---"}), folder)
+    assert sidecars(folder) == dict(a="A dog.", b="three\ntwo") and "row 3 (b.png)" in errors
+
+
 def test_a_decision_without_a_row_is_named_and_the_others_are_written(apply):
     folder = folder_of(Path("set"), dict.fromkeys("abcd", "A cat."))
     entries = exported(folder, dict.fromkeys([1, 2, 3, 4], "A dog."))

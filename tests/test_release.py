@@ -225,7 +225,8 @@ def sheet(tmp_path):
 
 @each("*/decisions.json")
 def test_an_export_is_written_back_as_it_was(file, command, sheet, tmp_path):
-    *_, status = command("sample.py", *sheet, "--reviewed", file, "--write-back", tmp_path / "fixed.csv")
+    moved = ["--other-data-set"] * ("data_set" in file.read_text("utf-8"))  # it was made in another folder
+    *_, status = command("sample.py", *sheet, *moved, "--reviewed", file, "--write-back", tmp_path / "fixed.csv")
     assert status == 0
     assert (tmp_path / "fixed.csv").read_bytes() == file.with_name("reviewed.csv").read_bytes() != small.SHEET.encode()
 

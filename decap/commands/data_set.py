@@ -220,7 +220,7 @@ def _print(args: Namespace, outcome: Outcome, photo: Path) -> None:
         terminal.warn_of_status(result, outcome.row.given, args.prefix)
 
     if args.json:
-        text = outputs.as_json(photo, result, outcome.number, outcome.row, outcome.row.key)
+        text = outputs.as_json(photo, result, outcome.number, outcome.row)
     elif (args.output or args.write_back) and not args.trace:
         return
     else:

@@ -27,6 +27,32 @@ _Splice = tuple[int, int, str]  # the text from here to there becomes this
 
 def edited(file: CaptionFile, changes: dict[int, str], dropped: Collection[int] = ()) -> bytes:
     """The bytes of a file in which some records, given by their number in it, have new captions, and some are gone."""
+    text, encoding = _decoded(file.data)
+    new, kept = _new_text(file, changes, dropped)
+    new_encoding = encoding if _holds(encoding, new) else "utf-8"
+    if text.encode(encoding, "replace") != file.data or kept.encode(encoding) != kept.encode(new_encoding):
+        cause = "the new captions can't be put in its encoding without changing other rows"
+        raise InputError(f"{file.path}: {cause}, so nothing was written. Save it as UTF-8 first")
+    if new_encoding != encoding:
+        warn(f"{file.path}: is written in UTF-8, as its own encoding can't hold the new captions")
+    return new.encode(new_encoding)
+
+
+def unwritable(file: CaptionFile, changes: dict[int, str]) -> list[int]:
+    """The numbers of the changes that this file can't hold, found by halving."""
+    try:
+        if changes:
+            _new_text(file, changes, ())
+        return []
+    except InputError:
+        if len(changes) == 1:
+            return list(changes)
+    pairs = list(changes.items())
+    return unwritable(file, dict(pairs[::2])) + unwritable(file, dict(pairs[1::2]))
+
+
+def _new_text(file: CaptionFile, changes: dict[int, str], dropped: Collection[int]) -> tuple[str, str]:
+    """The file's new text, and what it keeps of the old."""
     texts: dict[Place, str] = {}
     for number, caption in changes.items():
         place = file.places[number]
@@ -48,15 +74,8 @@ def edited(file: CaptionFile, changes: dict[int, str], dropped: Collection[int] 
     kept = bom + _spliced(body, [(start, end, "") for start, end, _ in splices])
     if re.search("[\ud800-\udfff]", new):
         raise InputError(f"{file.path}: a caption holds half of a character, so nothing was written")
-
-    new_encoding = encoding if _holds(encoding, new) else "utf-8"
-    if text.encode(encoding, "replace") != file.data or kept.encode(encoding) != kept.encode(new_encoding):
-        cause = "the new captions can't be put in its encoding without changing other rows"
-        raise InputError(f"{file.path}: {cause}, so nothing was written. Save it as UTF-8 first")
     _check_reads_back(file, texts, dropped, new)
-    if new_encoding != encoding:
-        warn(f"{file.path}: is written in UTF-8, as its own encoding can't hold the new captions")
-    return new.encode(new_encoding)
+    return new, kept
 
 
 def followed(data: bytes, new: dict[str, str]) -> bytes:

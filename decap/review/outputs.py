@@ -18,23 +18,24 @@ from decap.files.sheets import guard
 from decap.result import FAILED, Result
 from decap.review import show
 
-_COLUMNS = "image", "original", "caption", "status", "suspicion", "doubts", "unjudged", "proposal", "problem"
+_COLUMNS = "image original caption status suspicion doubts unjudged proposal problem writer confidence id".split()
 _END = b"\n]"  # of the JSON array
 
 
-def as_json(
-    path: Path, result: Result, number: int | None = None, row: Record | None = None, key: object = None
-) -> str:
-    """With the row and its number, the line also has what joins it to the input. `key` is the row's own id."""
+def as_json(path: Path, result: Result, number: int | None = None, row: Record | None = None) -> str:
+    """With the row and its number, the line also has what joins it to the input."""
     line: dict[str, Any] = {"image": str(path)} | vars(result)
     del line["problem"]  # a row that failed has no line
     for name in "edits", "offered":
         line[name] = [[_without_none(edit._asdict()) for edit in edits] for edits in line[name]]
     line["doubts"] = [asdict(doubt) for doubt in result.doubts]
     if row:
-        key = next(name for name in (key, row.sample_id, row.id, row.image_id) if name is not None)
-        line |= dict(row=number, id=key, original=row.given, doubts=show.placed_doubts(result, row.given))
+        line |= dict(row=number, id=_id_of(row), original=row.given, doubts=show.placed_doubts(result, row.given))
     return json.dumps(line)
+
+
+def _id_of(row: Record) -> object:
+    return next(name for name in (row.key, row.sample_id, row.id, row.image_id) if name is not None)
 
 
 def _without_none(fields: dict[str, Any]) -> dict[str, Any]:
@@ -84,7 +85,7 @@ def _sheet_line(cells: Iterable[str]) -> bytes:
 
 
 def _add_to_sheet(file: io.FileIO, row: Record, result: Result) -> None:
-    cells: dict[str, object] = dict(image=row.image_id, original=row.given)
+    cells: dict[str, object] = dict(image=row.image_id, original=row.given, id=_id_of(row))
     if result.status == FAILED:
         cells.update(caption=row.given, status=FAILED, problem=result.problem)
     else:
@@ -95,6 +96,8 @@ def _add_to_sheet(file: io.FileIO, row: Record, result: Result) -> None:
             doubts="; ".join(map(show.describe, result.main_doubts())),
             unjudged=", ".join(result.unjudged),
             proposal=result.proposal,
+            writer=result.writer,
+            confidence=result.confidence,
         )
     _append(file, _sheet_line(guard(cells.get(column)) for column in _COLUMNS))
 

@@ -14,8 +14,10 @@ from typing import Any
 from decap import cli
 from decap.cli import InputError, warn
 from decap.english.text import words
+from decap.files import splicing
 from decap.files.guards import same
-from decap.files.records import Record, find_photos
+from decap.files.headers import Reading
+from decap.files.records import Record, caption_files, find_photos
 from decap.migrations import reviews
 from decap.migrations.reading import OldRow, rows_as_in_0_2
 from decap.result import CHANGED, KEPT, Result
@@ -28,14 +30,30 @@ from decap.rows import Outcome, failed
 def from_decisions(args: Namespace, rows: list[Record]) -> Generator[Outcome, None, None]:
     photos, old_rows = partial(_photos, args, rows), partial(_old_rows, args)
     captions = decisions.read(args.reviewed, rows, _source(args), photos, old_rows, args.other_data_set)
+    changes = {index: caption for index, caption in captions.items() if caption != rows[index].given}
+    unwritable = _unwritable(args, changes) if args.write_back else set()
     for index, row in enumerate(rows):
-        caption = captions.get(index, row.given)
-        status = KEPT if caption == row.given else CHANGED
-        if row.problem and status == KEPT:
-            warn(row.problem)
-            yield replace(failed(row, row.problem), number=index + 1)
+        caption = changes.get(index, row.given)
+        problem = None if index in changes else row.problem
+        if index in unwritable:
+            cause = f"{caption[:200]!r} would not be read again as this row's one caption, so it is not written"
+            problem = row.problem or f"{args.input}: row {index + 1} ({row.image_id}): {cause}"
+        if problem:
+            warn(problem)
+            yield replace(failed(row, problem), number=index + 1)
         else:
+            status = CHANGED if index in changes else KEPT
             yield Outcome(row, Result(words(caption), [], caption, status=status), number=index + 1)
+
+
+def _unwritable(args: Namespace, changes: dict[int, str]) -> set[int]:
+    """A person may type what the input's layout can't hold, such as a list. That must not cost the other rows."""
+    found, first = set(), 0
+    for file in caption_files(args.input, Reading(args.image_column, args.caption_column, lenient=True)):
+        own = {number: changes[first + number] for number in range(len(file.records)) if first + number in changes}
+        found |= {first + number for number in splicing.unwritable(file, own)}
+        first += len(file.records)
+    return found
 
 
 def _photos(args: Namespace, rows: list[Record]) -> dict[Any, Path]:
