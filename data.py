@@ -1,9 +1,9 @@
-"""The data (paper, section 4.1): the named sets and the toys, captions as words, and photos as CLIP's features.
+"""The data (paper, section 4.1): the named sets and the toys, captions as words, and photos as a backbone's features.
 
     python data.py coco_ee    # downloads it
 
-The few helpers that all the scripts share come last. torch is imported only where it is needed, as scoring a file of
-captions does without it.
+Read as far as `with_features`. The rest is plumbing, and the helpers that all the scripts share. torch is imported only
+where it is needed, as scoring a file of captions does without it.
 """
 
 import argparse
@@ -130,14 +130,6 @@ def _original_flickr8k(folder: Path) -> list[Row]:
     return [Row(photo, caption, split=split_of.get(photo, "")) for photo, caption in lines]
 
 
-def sources(args: argparse.Namespace) -> list[Path]:
-    """The folders and caption files that `load` reads, for `private`."""
-    if args.dataset not in SETS:
-        return []
-    folder = args.data_dir or Path("data") / args.dataset
-    return [folder, args.images or folder, *folder.glob("*.json"), *folder.glob("Flickr*.txt")]
-
-
 def items(rows: Sequence[Row], editing: bool) -> tuple[list[Row], list[list[str]]]:
     """What the model is asked, and the references of each: a row when editing, a photo when writing."""
     if editing:
@@ -146,21 +138,6 @@ def items(rows: Sequence[Row], editing: bool) -> tuple[list[Row], list[list[str]
     for row in rows:
         references[row.image_id].append(row.caption)
     return [Row(image_id) for image_id in references], list(references.values())
-
-
-PHOTO_SUFFIXES = tuple(".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .gif .heic .heif .avif".split())
-COCO_NAME = re.compile(r"(?:.*/)?(?:coco_\w+_|(?=0{6}))(\d{12})")
-_DATE = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d"  # a camera's 20240101_1200000001 only looks like one of Flickr's
-FLICKR_NAME = re.compile(rf"(?!{_DATE}_|(?:\d{{1,7}}|{_DATE}\d*)_\d+$)(\d{{1,11}})_[0-9a-f]{{10}}")
-
-
-@lru_cache(1024)
-def photo_key(image_id: int | str) -> str:
-    """The same for 42 and COCO_val2014_000000000042.jpg, or 77 and 77_693b08cb0e.jpg. Not for a/1.jpg and b/1.jpg."""
-    name = unicodedata.normalize("NFC", str(image_id)).strip().replace("\\", "/").lower()
-    stem = name.rpartition(".")[0] if name.endswith(PHOTO_SUFFIXES) else name
-    number = COCO_NAME.fullmatch(stem) or FLICKR_NAME.fullmatch(stem) or re.fullmatch(r"(\d+)", stem)
-    return (number[1].lstrip("0") or "0") if number else stem
 
 
 # The toys, which are drawn on the spot
@@ -568,6 +545,70 @@ class Backbone:
         return digest(weights).replace(OPEN_SIGLIP_DIGEST, DIGESTS[SIGLIP, True])
 
 
+def with_features(
+    rows: list[Row], folder: Path, backbone: Backbone, cache_dir: Path, then: str = ""
+) -> tuple[list[Row], Tokens]:
+    """The rows whose photos are under the folder, and their features. `then` is said with how long those will take."""
+    ids = list(dict.fromkeys(row.image_id for row in rows))
+    paths = find_photos(ids, folder)
+    if len(paths) < len(ids) / 2:  # or else it would fail only after a long wait
+        report_lost(ids, paths, folder)
+    features = _cached(list(paths.values()), backbone, cache_dir, then)
+    tokens = {image_id: features[path] for image_id, path in paths.items() if path in features}
+    report_lost(ids, tokens, folder)
+    return [row for row in rows if row.image_id in tokens], tokens
+
+
+# The rest is plumbing. First, which file an id means
+
+PHOTO_SUFFIXES = tuple(".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .gif .heic .heif .avif".split())
+COCO_NAME = re.compile(r"(?:.*/)?(?:coco_\w+_|(?=0{6}))(\d{12})")
+_DATE = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d"  # a camera's 20240101_1200000001 only looks like one of Flickr's
+FLICKR_NAME = re.compile(rf"(?!{_DATE}_|(?:\d{{1,7}}|{_DATE}\d*)_\d+$)(\d{{1,11}})_[0-9a-f]{{10}}")
+
+
+@lru_cache(1024)
+def photo_key(image_id: int | str) -> str:
+    """The same for 42 and COCO_val2014_000000000042.jpg, or 77 and 77_693b08cb0e.jpg. Not for a/1.jpg and b/1.jpg."""
+    name = unicodedata.normalize("NFC", str(image_id)).strip().replace("\\", "/").lower()
+    stem = name.rpartition(".")[0] if name.endswith(PHOTO_SUFFIXES) else name
+    number = COCO_NAME.fullmatch(stem) or FLICKR_NAME.fullmatch(stem) or re.fullmatch(r"(\d+)", stem)
+    return (number[1].lstrip("0") or "0") if number else stem
+
+
+def find_photos(ids: Iterable[int | str], folder: Path) -> dict[int | str, Path]:
+    """Each id's photo: the file that it names, or else one with its key. A folder of PNGs among others holds masks."""
+    files = [folder / name for name in glob.glob("**/*", root_dir=folder, recursive=True)]
+    by_key = defaultdict(list)
+    photo_folders = set()
+    for file in sorted(file for file in files if file.name.lower().endswith(PHOTO_SUFFIXES)):
+        by_key[photo_key(file.name)].append(file)
+        if file.suffix.lower() != ".png":
+            photo_folders.add(file.parent)
+    found = {}
+    for image_id in ids:
+        alike = by_key[photo_key(Path(str(image_id)).name)]
+        photos = [file for file in alike if f"/{file.as_posix()}".endswith(f"/{image_id}")]
+        if not photos and "/" not in photo_key(image_id):
+            photos = [file for file in alike if file.parent in photo_folders or not photo_folders]
+        if len(photos) > 1 and len({file.stat().st_size for file in photos}) > 1:  # COCO's 2014 and 2017 are copies
+            raise InputError(f"{image_id} could be {' or '.join(map(str, photos))}. Name one folder with --images")
+        if photos:
+            found[image_id] = photos[0]
+    return found
+
+
+def report_lost(ids: list[int | str], present: dict[Any, Any], folder: Path) -> None:
+    lost = [image_id for image_id in ids if image_id not in present]
+    message = f"{len(lost)} of {len(ids)} photos are missing or broken in {folder}"
+    if len(lost) > len(ids) / 2:
+        raise InputError(f"{message}, such as {lost[0]}. Name their folder with --images")
+    if lost:
+        warn(f"{message}, such as {', '.join(map(str, lost[:5]))}. Going on without them")
+
+
+# The backbones' weights and precision
+
 PINNED = {  # the repository on the hub, and its commit
     CLIP: ("timm/vit_base_patch16_clip_224.openai", "977e3dd0ec55ab8da155f2fbeb6b5f54948b6e3d"),
     SIGLIP: ("timm/ViT-B-16-SigLIP", "41f575766f40e752fdd1383e9565b7f02388c1c4"),
@@ -659,52 +700,7 @@ def _eight_bits(grey: Image.Image) -> Image.Image:
     return Image.fromarray((values * scale - black * scale).round().astype(np.uint8))
 
 
-# A data set's features
-
-
-def with_features(
-    rows: list[Row], folder: Path, backbone: Backbone, cache_dir: Path, then: str = ""
-) -> tuple[list[Row], Tokens]:
-    """The rows whose photos are under the folder, and their features. `then` is said with how long those will take."""
-    ids = list(dict.fromkeys(row.image_id for row in rows))
-    paths = find_photos(ids, folder)
-    if len(paths) < len(ids) / 2:  # or else it would fail only after a long wait
-        report_lost(ids, paths, folder)
-    features = _cached(list(paths.values()), backbone, cache_dir, then)
-    tokens = {image_id: features[path] for image_id, path in paths.items() if path in features}
-    report_lost(ids, tokens, folder)
-    return [row for row in rows if row.image_id in tokens], tokens
-
-
-def find_photos(ids: Iterable[int | str], folder: Path) -> dict[int | str, Path]:
-    """Each id's photo: the file that it names, or else one with its key. A folder of PNGs among others holds masks."""
-    files = [folder / name for name in glob.glob("**/*", root_dir=folder, recursive=True)]
-    by_key = defaultdict(list)
-    photo_folders = set()
-    for file in sorted(file for file in files if file.name.lower().endswith(PHOTO_SUFFIXES)):
-        by_key[photo_key(file.name)].append(file)
-        if file.suffix.lower() != ".png":
-            photo_folders.add(file.parent)
-    found = {}
-    for image_id in ids:
-        alike = by_key[photo_key(Path(str(image_id)).name)]
-        photos = [file for file in alike if f"/{file.as_posix()}".endswith(f"/{image_id}")]
-        if not photos and "/" not in photo_key(image_id):
-            photos = [file for file in alike if file.parent in photo_folders or not photo_folders]
-        if len(photos) > 1 and len({file.stat().st_size for file in photos}) > 1:  # COCO's 2014 and 2017 are copies
-            raise InputError(f"{image_id} could be {' or '.join(map(str, photos))}. Name one folder with --images")
-        if photos:
-            found[image_id] = photos[0]
-    return found
-
-
-def report_lost(ids: list[int | str], present: dict[Any, Any], folder: Path) -> None:
-    lost = [image_id for image_id in ids if image_id not in present]
-    message = f"{len(lost)} of {len(ids)} photos are missing or broken in {folder}"
-    if len(lost) > len(ids) / 2:
-        raise InputError(f"{message}, such as {lost[0]}. Name their folder with --images")
-    if lost:
-        warn(f"{message}, such as {', '.join(map(str, lost[:5]))}. Going on without them")
+# The cache of features
 
 
 def _cached(paths: list[Path], backbone: Backbone, cache_dir: Path, then: str) -> dict[Path, np.ndarray]:
@@ -861,6 +857,14 @@ def atomic(path: Path) -> Iterator[Path]:
             part.unlink()
 
 
+def sources(args: argparse.Namespace) -> list[Path]:
+    """The folders and caption files that `load` reads, for `private`."""
+    if args.dataset not in SETS:
+        return []
+    folder = args.data_dir or Path("data") / args.dataset
+    return [folder, args.images or folder, *folder.glob("*.json"), *folder.glob("Flickr*.txt")]
+
+
 @contextmanager
 def private(sources: Iterable[Path], *outputs: Path) -> Iterator[None]:
     """Unless everyone may read all the sources, the outputs and any other file made within are their owner's alone."""
@@ -904,6 +908,9 @@ def hand_over(module: str) -> None:
     if command:
         package("cli").run(command.main)
         sys.exit(0)
+
+
+# Downloading
 
 
 def download(url: str, folder: Path) -> None:
