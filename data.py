@@ -9,9 +9,7 @@ where it is needed, as scoring a file of captions does without it.
 import argparse
 import gc
 import glob
-import hashlib
 import json
-import math
 import os
 import random
 import re
@@ -28,11 +26,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial, wraps
+from hashlib import sha256
 from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from timeit import timeit
+from timeit import Timer
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -412,7 +411,9 @@ class Backbone:
     def of(cls, spec: dict[str, Any], weights: str | None, device: str, regions: bool = True) -> Any:
         """The very backbone that a model was trained with. Without `regions`, a joint CLIP gives its first token."""
         if spec.get("joint") and not regions:
-            spec = spec | dict(grid=1, shape=[1, spec["shape"][1]])
+            spec = spec | dict(grid=1)
+        if spec["grid"] == 1 and (spec.get("joint") or spec["name"] == SIGLIP):
+            spec = spec | dict(shape=[1, spec["shape"][1]])
         if spec.get("joint") and spec["grid"] != 1 and cls is Backbone:
             needs_package("a model that reads CLIP's regions beside its text tower")
         facts = {key: spec[key] for key in ("shape", "size", "mean", "std", "joint", "whole") if key in spec}
@@ -424,8 +425,7 @@ class Backbone:
     def pixels(self, photo: Any) -> np.ndarray:
         """Squashed, not cropped, so that the model sees all that a caption may name."""
         size = self.spec["size"]
-        shown = self.open(photo, 2 * size if self.name == SIGLIP else None)
-        return np.asarray(shown.resize((size, size), Image.Resampling.BICUBIC))
+        return np.asarray(self.open(photo, at_least=2 * size if self.name == SIGLIP else None, square=size))
 
     def __call__(self, pixels: Sequence[np.ndarray]) -> Any:
         """Tokens (B, V, C), on the CPU and in float16, as the cache holds them."""
@@ -474,10 +474,10 @@ class Backbone:
                 if opened:
                     yield from zip(opened, self(list(opened.values())), strict=True)
 
-    def open(self, photo: Any, at_least: int | None) -> Image.Image:
+    def open(self, photo: Any, **sizes: Any) -> Image.Image:
         try:
             with Image.open(photo) as file:
-                return as_shown(file, at_least)
+                return as_shown(file, **sizes)
         except Exception as error:  # Pillow has many, for bad bytes
             raise InputError(f"{photo}: not a photo that opens ({error})") from error
 
@@ -578,13 +578,14 @@ def photo_key(image_id: int | str) -> str:
 
 def find_photos(ids: Iterable[int | str], folder: Path) -> dict[int | str, Path]:
     """Each id's photo: the file that it names, or else one with its key. A folder of PNGs among others holds masks."""
-    files = [folder / name for name in glob.glob("**/*", root_dir=folder, recursive=True)]
     by_key = defaultdict(list)
     photo_folders = set()
-    for file in sorted(file for file in files if file.name.lower().endswith(PHOTO_SUFFIXES)):
-        by_key[photo_key(file.name)].append(file)
-        if file.suffix.lower() != ".png":
-            photo_folders.add(file.parent)
+    for name in sorted(glob.glob("**/*", root_dir=folder, recursive=True)):
+        file = folder / name
+        if name.lower().endswith(PHOTO_SUFFIXES) and file.is_file() and os.access(file, os.R_OK):
+            by_key[photo_key(file.name)].append(file)
+            if file.suffix.lower() != ".png":
+                photo_folders.add(file.parent)
     found = {}
     for image_id in ids:
         alike = by_key[photo_key(Path(str(image_id)).name)]
@@ -614,7 +615,7 @@ PINNED = {  # the repository on the hub, and its commit
     SIGLIP: ("timm/ViT-B-16-SigLIP", "41f575766f40e752fdd1383e9565b7f02388c1c4"),
 }
 DIGESTS = {  # by name, and whether it is joint
-    ("pixels", False): hashlib.sha256().hexdigest(),
+    ("pixels", False): sha256().hexdigest(),
     (CLIP, False): "3d6cca18ff8f11c701086c70abca49886d3561b64521d361fa318db127760234",
     (CLIP, True): "b34bdcd9765df03eb9de0b739593fd9b75bf62043a54ca9fcaa9b65880a74726",
     (SIGLIP, True): "0affd08fe12786e4d0a5154c7a81200e4f30e120a15f3959d4a260232062bf23",  # of Google's file
@@ -632,11 +633,11 @@ def proper_name(name: str, weights: str | None = None) -> str:
 def digest(weights: Iterable[tuple[str, Any]]) -> str:
     import torch
 
-    sha256 = hashlib.sha256()
+    total = sha256()
     for name, weight in weights:
         if name != "pos_embed":  # timm resizes it on loading, so its last bits differ between machines
-            sha256.update(weight.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-    return sha256.hexdigest()
+            total.update(weight.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    return total.hexdigest()
 
 
 def has_bf16(device: Any) -> bool:
@@ -668,8 +669,8 @@ PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # image generato
 warnings.filterwarnings("ignore", module=r"PIL\.(Image|TiffImagePlugin)$")  # of big photos and odd tags
 
 
-def as_shown(file: Image.Image, at_least: int | None = None) -> Image.Image:
-    """A copy as a viewer shows it: upright, in 8-bit RGB, on white. It is shrunk by 2, 4 or 8 down to `at_least`."""
+def as_shown(file: Image.Image, at_least: int | None = None, square: int | None = None) -> Image.Image:
+    """A copy as a viewer shows it: upright, in 8-bit RGB, on white. Shrunk towards `at_least`, then to a `square`."""
     if file.width * file.height > MAX_PIXELS:
         raise Image.DecompressionBombError(f"over the limit of {MAX_PIXELS // 10**6} megapixels")
     with _ONE_BIG_PHOTO if file.width * file.height > MAX_PIXELS / 5 else nullcontext():
@@ -683,10 +684,9 @@ def as_shown(file: Image.Image, at_least: int | None = None) -> Image.Image:
             turn = file.getexif()[ExifTags.Base.Orientation]
             photo.getexif()[ExifTags.Base.Orientation] = turn[0] if isinstance(turn, bytes | tuple) else int(turn)
         ImageOps.exif_transpose(photo, in_place=True)
-    for factor in 8, 4, 2:
-        if at_least and min(photo.size) >= factor * at_least:
-            return photo.reduce(factor)
-    return photo
+        factors = [factor for factor in (8, 4, 2) if at_least and min(photo.size) >= factor * at_least]
+        photo = photo.reduce(factors[0]) if factors else photo  # quicker than resizing all of it
+        return photo.resize((square, square), Image.Resampling.BICUBIC) if square else photo
 
 
 def _eight_bits(grey: Image.Image) -> Image.Image:
@@ -713,8 +713,8 @@ def _cached(paths: list[Path], backbone: Backbone, cache_dir: Path, then: str) -
         say_cost([], backbone, cache_dir, then)
         return dict(zip(paths, np.asarray(np.load(older, mmap_mode="r")), strict=True))
     row = np.dtype([("tokens", np.float16, tuple(backbone.spec["shape"])), ("key", "S64")])
-    file = cache_dir / f"{_sha256(json.dumps(backbone.spec).encode())[:16]}.features"
-    keys = {path: _sha256(path.read_bytes()).encode() for path in tqdm(paths, "reading photos", delay=5)}
+    file = cache_dir / f"{sha256(json.dumps(backbone.spec).encode()).hexdigest()[:16]}.features"
+    keys = {path: sha256(path.read_bytes()).hexdigest().encode() for path in tqdm(paths, "reading photos", delay=5)}
 
     def stored() -> dict[bytes, np.ndarray]:
         count = file.stat().st_size // row.itemsize
@@ -722,8 +722,8 @@ def _cached(paths: list[Path], backbone: Backbone, cache_dir: Path, then: str) -
         return dict(zip(rows["key"], rows["tokens"], strict=True))
 
     cache_dir.mkdir(0o700, parents=True, exist_ok=True)
+    file.touch(0o600)  # the photos may be private
     with FileLock(f"{file}.lock"), file.open("ab") as out:  # under torchrun, one process computes
-        file.chmod(0o600)  # the photos may be private
         out.truncate(out.tell() - out.tell() % row.itemsize)  # the half row that a kill leaves
         held = stored()
         missing = [path for path in paths if keys[path] not in held]
@@ -739,22 +739,19 @@ def _cache_of_one_split(paths: list[Path], backbone: Backbone, cache_dir: Path) 
     order = "size mean std" if backbone.name == "pixels" else "mean std size"
     spec = {key: backbone.stored[key] for key in f"name grid resize {order} sha256 file shape".split()}
     stamps = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime) for path in paths]
-    return cache_dir / f"{_sha256(ascii([spec, stamps]).encode())[:16]}.npy"
-
-
-def _sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+    return cache_dir / f"{sha256(ascii([spec, stamps]).encode()).hexdigest()[:16]}.npy"
 
 
 def say_cost(photos: list[Any], backbone: Backbone, cache_dir: Path, then: str = "") -> None:
     """One line on the time and the disk that their features will take. Too little disk is refused."""
     if photos:
-        size = len(photos) * (2 * math.prod(backbone.spec["shape"]) + 64)
+        size = len(photos) * (2 * np.prod(backbone.spec["shape"]) + 64)
         if size > shutil.disk_usage(cache_dir).free:
             raise InputError(f"{cache_dir}: no room for {size / 1e9:.1f} GB of features. See --cache-dir and --grid")
         few = photos[: 4 if str(backbone.device) == "cpu" else 128]
         list(backbone.features(few[:1], {}))  # loads the network
-        seconds = timeit(lambda: list(backbone.features(few, {})), number=1) * len(photos) / len(few)
+        rounds, seconds = Timer(lambda: list(backbone.features(few, {}))).autorange()
+        seconds *= len(photos) / (rounds * len(few))
         cost = f"{duration(seconds)} on {backbone.device}, and {tqdm.format_sizeof(size, 'B')} in {cache_dir}"
         then = f"The features of {len(photos):,} photos will take about {cost}. {then}"
     if then:

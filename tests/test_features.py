@@ -63,6 +63,7 @@ def test_cocos_photos_are_found_under_any_name_and_masks_never_stand_for_them(tm
     names = ["val2014/COCO_val2014_000000000001.jpg", "val2017/000000000002.jpg", "small/000000000003.webp"]
     photos = [draw(tmp_path / name) for name in names]
     shutil.copy(photos[0], tmp_path / "val2017/000000000001.jpg")
+    (tmp_path / "val2017/000000000004.jpg").symlink_to("nowhere")
     for number in range(1, 5):
         draw(tmp_path / f"panoptic_val2017/{number:012}.png")
     assert data.find_photos([1, 2, 3, 4], tmp_path) == dict(zip([1, 2, 3], photos))
@@ -126,13 +127,14 @@ def test_big_photos_are_decoded_one_at_a_time(backbone, tmp_path, monkeypatch):
     monkeypatch.setattr(data, "MAX_PIXELS", 100)
     at_work, counts = [], []
 
-    def slow(photo, in_place):
+    def slow(photo, *args):
         at_work.append(photo)
         time.sleep(0.01)
         counts.append(len(at_work))
         at_work.pop()
+        return Image.new("RGB", (32, 32))
 
-    monkeypatch.setattr(data.ImageOps, "exif_transpose", slow)
+    monkeypatch.setattr(Image.Image, "resize", slow)  # the last step
     assert len(list(backbone.features([draw(tmp_path / f"{i}.png") for i in range(6)]))) == 6 and counts == [1] * 6
 
 
@@ -190,7 +192,7 @@ def test_the_script_and_the_package_use_each_others_rows(features, backbone, tmp
 
 
 def test_time_and_disk_are_said_first_and_too_little_disk_is_refused(features, monkeypatch, capsys):
-    monkeypatch.setattr(data, "timeit", lambda work, number: 4 * 3600)  # for four photos
+    monkeypatch.setattr(data, "Timer", lambda work: SimpleNamespace(autorange=lambda: (2, 8 * 3600)))  # of four photos
     with monkeypatch.context() as patch:
         patch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=60_000))
         with pytest.raises(InputError, match="no room"):

@@ -172,7 +172,8 @@ def test_each_region_is_what_the_towers_head_makes_of_its_patches():
 
 
 def test_siglips_grid_of_one_is_the_photos_embedding_alone(siglip_tokens):
-    alone = Backbone(SIGLIP, 1)
+    alone = data.Backbone.of(Backbone(SIGLIP, 7).stored | dict(grid=1), None, "cpu")
+    assert alone.spec == Backbone(SIGLIP, 1).spec
     tokens = alone([alone.pixels(PHOTO)])
     assert list(tokens.shape[1:]) == alone.spec["shape"] == [1, 768]
     assert torch.equal(tokens, siglip_tokens[:, :1])
@@ -599,9 +600,10 @@ def test_a_run_that_must_wait_for_the_cache_says_so(pixels, paths, tmp_path, mon
     assert list(vision.cached(pixels, paths, tmp_path)) == paths and not other.is_locked
 
 
-def test_a_large_call_maps_its_rows_instead_of_copying_them(pixels, paths, tmp_path, monkeypatch):
+def test_a_large_call_maps_its_rows_instead_of_copying_them(pixels, paths, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(cache, "_MANY", 2)
     tokens = vision.cached(pixels, paths, tmp_path)
+    assert "features of 3 photos will take" in capsys.readouterr().err
     assert are_live(tokens, pixels, paths) and not tokens[paths[0]].flags.writeable
 
 

@@ -22,7 +22,7 @@ import platformdirs
 from filelock import FileLock
 from tqdm import tqdm
 
-from decap.cli import InputError, warn
+from data import InputError, say_cost, warn
 from decap.files.guards import file_sha256
 from decap.images.photos import InMemory
 
@@ -192,8 +192,9 @@ class Rows:
 class Features:
     """The tokens of photos, by the digest of each file's bytes: a copy or a move costs nothing."""
 
-    def __init__(self, backbone: Any, cache_dir: Path) -> None:
+    def __init__(self, backbone: Any, cache_dir: Path, says_cost: bool = False) -> None:
         self.backbone = backbone
+        self.says_cost = says_cost
         self.file = file_for(backbone.spec, cache_dir, ".features")
         self.problems: dict[Any, str] = {}  # for each photo that failed, a line that names it and the cause
         self._tokens = Rows(self.file, np.float16, backbone.spec["shape"], sparse=backbone.spec["name"] == "pixels")
@@ -216,6 +217,8 @@ class Features:
 
         def embed(missing: list[bytes]) -> Iterator[tuple[bytes, np.ndarray]]:
             new = [sharing[key][0] for key in missing]
+            if self.says_cost and len(new) > _MANY:
+                say_cost(new, self.backbone, self.file.parent)
             computed = self.backbone.features(new, self.problems)
             for path, tokens in tqdm(computed, "features", len(new), disable=len(stamps) <= _MANY, mininterval=1):
                 if path not in stamps or (path.exists() and photo_stamp(path) == stamps[path]):

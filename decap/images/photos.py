@@ -87,7 +87,7 @@ def _read_whole(file: Any) -> Any:
         file.seek(position)
 
 
-def open_photo(path: Any, at_least: int | None = None, rough: bool = False) -> Image.Image:
+def open_photo(path: Any, at_least: int | None = None, rough: bool = False, square: int | None = None) -> Image.Image:
     """A copy of the photo, in any form that `source_of` takes, as `data.as_shown` gives it.
 
     With `at_least`, a big photo is shrunk by 2, 4 or 8, which leaves both sides that many pixels. With `rough`,
@@ -99,7 +99,7 @@ def open_photo(path: Any, at_least: int | None = None, rough: bool = False) -> I
             raise ValueError("it has no pixels")
         if at_least and rough and not isinstance(getattr(source, "content", None), Image.Image):
             file.draft(None, (at_least, at_least))
-        return as_shown(file, at_least)
+        return as_shown(file, at_least, square)
 
 
 @contextmanager

@@ -47,8 +47,8 @@ class Backbone(data.Backbone):
         self._text_rows: dict[Path, cache.Rows] = {}
         super().__init__(name, grid, weights, device, joint, facts)
 
-    def open(self, photo: Any, at_least: int | None) -> Image.Image:
-        return open_photo(photo, at_least)
+    def open(self, photo: Any, **sizes: Any) -> Image.Image:
+        return open_photo(photo, **sizes)
 
     def tokens(self, x: Tensor) -> tuple[Tensor, Tensor]:
         if self.spec.get("joint") and self.grid != 1:
@@ -189,7 +189,7 @@ def _without_a_tag(name: str, weights: str | None) -> Any:
 
 def cached(backbone: Backbone, paths: Sequence[Path], cache_dir: Path) -> dict[Path, np.ndarray]:
     """The tokens of each photo that opens, through the cache. The others are named in a warning."""
-    features = cache.Features(backbone, cache_dir)
+    features = cache.Features(backbone, cache_dir, says_cost=True)
     tokens = features.of(paths)
     for problem in features.problems.values():
         warn(problem)
