@@ -24,7 +24,7 @@ from decap.images import vision
 from decap.recipe.corpus import Corpus
 from decap.recipe.evidence import prompt
 
-MIN_COUNT = 6  # of a word in all the sources. It leaves as many words as the file has room for
+MIN_COUNT = 5  # of a word in all the sources. It leaves as many words as the file has room for
 GRID = 7  # the judge's. The model reads only the first token
 WITH_PHOTOS = "coco_photos", "flickr8k", "teacher"
 FOR_SCORING = "val", "test", "ee_val", "ee_test", "things"

@@ -18,7 +18,7 @@ from decap.settings import RECIPES
 from experiments import broad
 from experiments.everyday import editing, trained, writing
 from experiments.paper import table
-from model import best_device
+from model import SIZES, best_device
 
 ALIKE = dict(layers=3, width=256, mlp=512, regions=0, min_count=broad.MIN_COUNT, batch_size=512, lr=2e-3, epochs=4)
 STEPS_AN_EPOCH = 1000
@@ -28,6 +28,8 @@ RUNS: dict[str, tuple[float, dict[str, Any]]] = {  # the share of COCO's caption
     "baseline": (1, RECIPES["ours"]),
     "paper-third": (0.3, {}),
     "paper-tenth": (0.05, {}),
+    "paper-base": (1, SIZES["base"] | dict(epochs=4)),
+    "ours-exact-masks": (1, RECIPES["ours"] | dict(spare=0, slips=0, length=10)),
 }
 SEEDS = 3  # of the random words that the paper's recipe writes from
 
@@ -54,8 +56,10 @@ def main() -> None:
         share, recipe = RUNS[name]
         mix = dict(coco_photos=1, coco=share)
         own = [f"--out-dir={args.out_dir / name}", *flags]
-        model = trained(pack, mix, recipe | ALIKE, own, None, name == "baseline", STEPS_AN_EPOCH)
-        written = np.mean([writing(model, pack, args.split, seed) for seed in range(1 if recipe else SEEDS)], 0)
+        model = trained(pack, mix, ALIKE | recipe, own, None, name == "baseline", STEPS_AN_EPOCH)
+        written = np.mean(
+            [writing(model, pack, args.split, seed) for seed in range(SEEDS if "paper" in name else 1)], 0
+        )
         first = written if first is None else first
         row = {"Run": name, "Captions": len(pack.corpus(mix).captions), "Writing": with_interval(written, photos)}
         row["Its gain over the first"] = with_interval(written - first, photos, "+.1f")

@@ -7,6 +7,7 @@ train.py's, and hold for both stages. With --no-judge it stops after training, w
 """
 
 import argparse
+import random
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from functools import partial
@@ -14,6 +15,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+import torch.nn.functional as F
 
 import data
 import evaluate
@@ -29,7 +32,7 @@ from decap.settings import RECIPES
 from decap.training import runs
 from experiments import baseline, broad
 from experiments.broad import Pack
-from model import DECap, best_device, load_checkpoint, save_checkpoint
+from model import DECap, Settings, best_device, load_checkpoint, save_checkpoint
 
 # How often each source is seen in an epoch.
 BROAD = dict(coco_photos=1, flickr8k=1, teacher=3, coco=1, nocaps=2, imagenet=2, pascal=1, flickr30k=0.5, multi30k=1)
@@ -95,6 +98,17 @@ def names(caption: str, thing: str) -> bool:
     return not {thing, f"{thing}s", f"{thing}es", f"{thing[:-1]}ies"}.isdisjoint(data.words(caption))
 
 
+@torch.no_grad()
+def word_loss(model: DECap, pack: Pack) -> float:
+    """Nats for each masked word of the validation captions. It varies far less by chance than CIDEr does."""
+    captions, photos = data.training_set(pack.sources["val"], pack.tokens)
+    batches = train.Batches(captions, photos, model.vocabulary, Settings(told=1))
+    rng = random.Random(0)
+    *inputs, _, words = train.collate([batches.example(i, rng) for i in range(len(captions))])
+    _, logits = model(*(each.to(model.segment.device) for each in inputs))
+    return float(F.cross_entropy(logits.cpu(), words))
+
+
 def report(model: DECap, pack: Pack, split: str) -> str:
     things = pack.sources["things"]
     said = captions_for(model, pack, [Row(row.image_id) for row in things])
@@ -103,7 +117,7 @@ def report(model: DECap, pack: Pack, split: str) -> str:
     if isinstance(model, baseline.LeftToRight):
         return line
     before, after = editing(model, pack, split)
-    return f"{line}, and COCO-EE {before.mean():.1f} -> {after.mean():.1f}"
+    return f"{line}, COCO-EE {before.mean():.1f} -> {after.mean():.1f}; word loss {word_loss(model, pack):.3f}"
 
 
 def add_judge(model: DECap, pack: Pack, folder: Path, args: argparse.Namespace, output: Path) -> None:

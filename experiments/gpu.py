@@ -151,16 +151,16 @@ def main() -> None:
     args = parser.parse_args()
     device = best_device(args.device)
 
-    failed = 0
-    with tempfile.TemporaryDirectory() as folder:
-        for line, passed in checks(device, Path(folder), args.epochs, args.compile):
-            print("ok    " if passed else "FAILED", line, flush=True)
-            failed += not passed
     captions = made_up_captions()
     s = Settings(**SIZES[args.size])
     print(sampling_speed(captions, s, device, args.compile), flush=True)
     for line in training_speed(captions, s, CLIP_TOKENS, device, args.compile):
         print(line, flush=True)
+    failed = 0
+    with tempfile.TemporaryDirectory() as folder:
+        for line, passed in checks(device, Path(folder), args.epochs, args.compile):
+            print("ok    " if passed else "FAILED", line, flush=True)
+            failed += not passed
     if failed:
         raise SystemExit(f"error: {failed} checks failed")
 
