@@ -134,14 +134,14 @@ class Worker:
 
     def _results(self, reader: Reader, file: Path, outdated: set[int] | None, part: Path) -> Iterator[Cells]:
         """For each row. Only the `outdated` are checked, if those are given. They go into `part`, and then `file`."""
-        digests: dict[int, str | None] = {}
+        hashes: dict[int, str | None] = {}
 
         def wanted() -> Iterator[Job]:
             for number, row in enumerate(reader.rows(), 1):
                 if isinstance(row.photo, Path) and os.path.isfile(row.photo):
                     guards.make_private([row.photo], part, file)
                 if outdated is None or number in outdated:
-                    digests[number] = _photo_digest(row)  # first, so that a change during the check is seen next time
+                    hashes[number] = _photo_sha256(row)  # first, so that a change during the check is seen next time
                     yield row
 
         if self.ahead and outdated is None:  # the other shards are taken to be like this one, and captions to be short
@@ -154,7 +154,7 @@ class Worker:
                 done = next(checked, None)
                 if done is None:
                     raise Broken(_CHANGED)
-                cells = results.cells_of(number, done.row, done.result, digests.pop(number))
+                cells = results.cells_of(number, done.row, done.result, hashes.pop(number))
             yield cells
 
     def _counted(self, rows: Iterable[Cells], footer: dict[str, Any]) -> Iterator[Cells]:
@@ -223,12 +223,12 @@ def _outdated(reader: Reader, file: Path) -> set[int] | None:
     for cells, row in zip_longest(results.read(file), reader.rows()):
         if not (cells and row):
             return None
-        if not results.is_about(cells, row) or cells["photo_sha256"] != _photo_digest(row):
+        if not results.is_about(cells, row) or cells["photo_sha256"] != _photo_sha256(row):
             numbers.add(cells["row"])
     return numbers
 
 
-def _photo_digest(row: Job) -> str | None:
+def _photo_sha256(row: Job) -> str | None:
     """Of a photo that a row names by its path. It is empty for one that can't be read."""
     if not isinstance(row.photo, Path):
         return None
