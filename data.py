@@ -24,7 +24,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial, wraps
 from hashlib import sha256
 from importlib import import_module
@@ -49,6 +49,7 @@ class Row:
     given: str = ""  # one to edit: a Ref-Cap
     split: str = ""
     sample_id: int | str | None = None  # in the editing sets, where rows share photos
+    nth_sample: int = field(default=0, kw_only=True)  # in a file of predictions that has several for each item
 
 
 Tokens = dict[Any, np.ndarray]  # each image_id's visual tokens (V, C)
@@ -113,10 +114,13 @@ def read(file: Path, split: str = "") -> list[Row]:
                 caption = entry["GT-Cap"] if "GT-Cap" in entry else entry["caption"]
                 given = entry.get("Ref-Cap") or ""
                 rows.append(Row(entry["image_id"], caption or "", given, split, entry.get("sample_id")))
+                rows[-1].nth_sample = int(entry.get("nth_sample", 0))
+                if entry.keys() & {"image", "file_name", "filename"}:
+                    raise ValueError("a row has a file name beside its image_id")
         if not all(isinstance(row.caption + row.given, str) and isinstance(row.image_id, int | str) for row in rows):
             raise ValueError("a row's image_id or caption is of the wrong type")
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{file}: not JSON in the layout of COCO, COCO-EE or Karpathy ({error})") from error
+        raise NeedsPackage(f"{file}: not JSON in the layout of COCO, COCO-EE or Karpathy ({error})") from error
     return rows
 
 
@@ -129,14 +133,15 @@ def _original_flickr8k(folder: Path) -> list[Row]:
     return [Row(photo, caption, split=split_of.get(photo, "")) for photo, caption in lines]
 
 
-def items(rows: Sequence[Row], editing: bool) -> tuple[list[Row], list[list[str]]]:
+def items(rows: Sequence[Row], editing: bool) -> tuple[list[Any], list[list[str]]]:
     """What the model is asked, and the references of each: a row when editing, a photo when writing."""
     if editing:
         return list(rows), [[row.caption] for row in rows]
-    references = defaultdict(list)
+    photos = defaultdict(list)
     for row in rows:
-        references[row.image_id].append(row.caption)
-    return [Row(image_id) for image_id in references], list(references.values())
+        photos[row.image_id].append(row)
+    asked = [replace(group[0], caption="", given="", sample_id=None) for group in photos.values()]
+    return asked, [[row.caption for row in group] for group in photos.values()]
 
 
 # The toys, which are drawn on the spot
@@ -310,6 +315,14 @@ def slots_of(control: Sequence[str]) -> list[tuple[int, str]]:
         found.append((slot if number else 0, word.strip()))
         earliest = slot + 1
     return found
+
+
+def lacks_spaces(text: str) -> bool:
+    """Whether it is in a script that puts no spaces between words, and no segmenter has put any in."""
+    runs = re.findall("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uff66-\uff9f]+", text)
+    if " " in text.strip():  # then only a run that is longer than a word counts
+        runs = [run for run in runs if len(run) > 12]
+    return sum(map(len, runs)) > max(2, len(text) / 3)
 
 
 class Vocabulary:
@@ -893,18 +906,6 @@ def run(main: Callable[[], None]) -> None:
         sys.exit(printable(f"error: {error}"))
     except KeyboardInterrupt:
         sys.exit(130)
-
-
-def package(module: str) -> Any:
-    return import_module(f"decap.{module}") if HAS_PACKAGE else None
-
-
-def hand_over(module: str) -> None:
-    """Beside the package, run its command of that name, which takes more flags and files, and exit."""
-    command = package(f"commands.{module}")
-    if command:
-        package("cli").run(command.main)
-        sys.exit(0)
 
 
 # Downloading

@@ -13,16 +13,18 @@ import argparse
 import json
 import math
 import re
+import sys
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import data
-from data import InputError
+from data import InputError, Row
 from noise import common_length
 
 Words = list[str]
@@ -164,137 +166,203 @@ def tokenize(caption: str) -> list[str]:
     return [BRACKETS.get(token, token) for token in pattern.findall(text)]
 
 
-# The command
+# What is scored: what a model makes of a data set, or a file of predictions
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--predictions", metavar="FILE", type=Path, nargs="+", help="captions to score; then any to compare with")
-    add("--references", metavar="FILE", type=Path, help="their right captions; default: --dataset's")
-    add("--task", choices=["copy", "edit", "generate"], help="default: edit where there are Ref-Caps")
-    add("--json", action="store_true", help="print one unrounded object")
-    add("--interval", action="store_true", help="add CIDEr's 95%% interval to it")
+class Answers(NamedTuple):
+    source: str  # the model with its task and its steps, or the file
+    rows: list[Row]  # one for each item
+    references: list[list[str]]
+    samples: list[list[str]]  # each has a prediction for every item
 
 
-def report(
-    photos: list[int | str],
-    samples: list[list[str]],
-    references: list[list[str]],
-    baseline: list[str] | None,
-    args: argparse.Namespace,
-) -> dict[str, np.ndarray]:
-    """Print the scores of a list of predictions or, with --samples, their mean over several. Gives each item's too."""
-    tokens = sorted({token for caption in samples[0] for token in re.findall(r"</?\w+>|\[[A-Z]+\]", caption)})
-    if tokens:
-        data.warn(f"the predictions hold {' '.join(tokens[:5])}, which count as words, as they do in pycocoevalcap")
-    wholes, by_items = zip(*(scores_by_item(predictions, references) for predictions in samples), strict=True)
-    scores = {name: float(np.mean([whole[name] for whole in wholes])) for name in wholes[0]}
-    by_item = {name: np.mean([each[name] for each in by_items], 0) for name in by_items[0]}
-    if len(samples) > 1:
-        scores["Distinct"] = distinct(samples)
-
-    more = {}
-    if args.interval or baseline or not args.json:
-        more["CIDEr_low"], more["CIDEr_high"] = interval(by_item["CIDEr"], photos)
-    if baseline:
-        gains = by_item["CIDEr"] - scores_by_item(baseline, references)[1]["CIDEr"]  # how hard an item is cancels out
-        more["CIDEr_gain"] = float(gains.mean())
-        more["CIDEr_gain_low"], more["CIDEr_gain_high"] = interval(gains, photos)
-
-    if args.json:
-        print(json.dumps(scores | more))
-        return by_item
-    print("".join(f"{name:>9}" for name in scores))
-    print("".join(f"{value:9.2f}" for value in scores.values()))
-    print("CIDEr's 95% interval: {CIDEr_low:.2f} to {CIDEr_high:.2f}".format(**more))
-    if baseline:
-        gain = "{CIDEr_gain:+.2f}, with a 95% interval of {CIDEr_gain_low:+.2f} to {CIDEr_gain_high:+.2f}"
-        print("Its gain over the second file:", gain.format(**more))
-    return by_item
-
-
-def baseline_of(files: list[dict[Any, str]]) -> list[str] | None:
-    """Any second file's predictions, in the order of the first one's items."""
-    if len(files) == 1:
-        return None
-    if len(files) > 2 or files[0].keys() != files[1].keys():
-        raise InputError("to compare, --predictions takes two files that are about the same items")
-    return [files[1][item] for item in files[0]]
-
-
-def paired(predictions: list[data.Row], truths: list[data.Row]) -> tuple[dict[Any, str], list[list[str]]]:
-    """The predictions by item, and their references: by sample_id where both sides have one, or else by photo."""
-    by_row = all(row.sample_id is not None for row in predictions + truths)
-
-    def key(row: data.Row) -> tuple[str, int | None]:
-        return data.photo_key(row.image_id), row.sample_id if by_row else None
-
-    references = defaultdict(list)
-    for row in truths:
-        references[key(row)].append(row.caption)
-    for row in predictions:
-        if key(row) not in references:
-            raise InputError(f"no references for photo {row.image_id}")
-    if len(set(map(key, predictions))) < len(predictions):
-        raise InputError("two predictions are for one item")
-    return {key(row): row.caption for row in predictions}, [references[key(row)] for row in predictions]
-
-
-def by_task(args: argparse.Namespace) -> tuple[list[data.Row], list[list[str]], list[list[str]]]:
-    """The items of --dataset, each sample's predictions for them, and their references."""
+def from_task(args: argparse.Namespace) -> Answers:
     import sample
 
     rows, folder = data.load(args, args.split)
-    has_pairs = all(row.given for row in rows)
-    task = args.task or ("edit" if has_pairs else "generate")
-    if task != "generate" and not has_pairs:
-        raise InputError(f"{args.dataset}: --task {task} needs a Ref-Cap and a GT-Cap in each row")
-    if task == "copy":
-        return rows, [[row.given for row in rows]], [[row.caption] for row in rows]
-
-    captioner = sample.load(args.checkpoint, args.device, args.backbone_weights)
-    options = sample.options_for(args, captioner.model.settings)
-    rows, tokens = data.with_features(rows, folder, captioner.backbone, args.cache_dir)
-    rows, references = data.items(rows, editing=task == "edit")
-    seeds = range(args.seed, args.seed + args.samples)
-    samples = [sample.captions_for(captioner.model, rows, tokens, options, args.steps, seed) for seed in seeds]
-    return rows, samples, references
+    args.task = task_for(args, rows)
+    if args.task == "copy":
+        return copied(captioned(rows))
+    captioner = sample.Captioner.of(sample.checkpoint_for(args.checkpoint), args.device, args.backbone_weights)
+    rows, tokens = data.with_features(captioned(rows), folder, captioner.backbone, args.cache_dir)
+    return sampled(args, captioner.model, rows, tokens, sample.captions_for)
 
 
-def main() -> None:
-    import sample  # brings torch, which `score` does without
+def task_for(args: argparse.Namespace, rows: list) -> str:
+    has_pairs = any(row.given not in ("", row.caption) for row in rows)
+    if args.task not in (None, "generate") and not has_pairs:
+        raise InputError(f"{args.dataset}: --task {args.task} needs a Ref-Cap and a GT-Cap in each row")
+    return args.task or ("edit" if has_pairs else "generate")
 
-    parser = argparse.ArgumentParser(description="Score a file of captions, or a model on a data set.")
-    data.add_arguments(parser)
-    add_arguments(parser)
-    sample.add_arguments(parser)
+
+def copied(rows: list) -> Answers:
+    """The paper's Ref-Caps row: the score of changing nothing."""
+    return Answers("no model, task copy", *data.items(rows, editing=True), [[row.given for row in rows]])
+
+
+def sampled(args: argparse.Namespace, model: Any, rows: list, tokens: data.Tokens, captions_for: Callable) -> Answers:
+    import sample
+
+    options = sample.decoding_for(args, model.settings)
+    steps = args.steps or dict(generate=model.settings.T, edit=min(6, model.settings.T)).get(args.task)
+    path = sample.checkpoint_for(args.checkpoint)
+    source = f"{'the bundled model' if path == sample.BUNDLED else path}, task {args.task}"
+    if not args.checkpoint:
+        data.warn(f"scoring {source}")
+    rows, references = data.items(rows, editing=args.task != "generate")
+    samples = [captions_for(model, rows, tokens, options, steps, args.seed + n) for n in range(args.samples)]
+    return Answers(f"{source}, {steps} steps" if steps else source, rows, references, samples)
+
+
+def from_file(args: argparse.Namespace, file: Path) -> Answers:
+    predictions = data.read(file)
+    truths = data.read(args.references) if args.references else data.load(args, args.split)[0]
+    if args.references and len({str(row.image_id).isdecimal() for row in predictions + truths}) > 1:
+        data.needs_package("pairing file names with ids")  # in COCO's layout, the id 7 need not be 0007.jpg
+    return paired(file, predictions, truths)
+
+
+def paired(file: Path, predictions: list, truths: list) -> Answers:
+    """The predictions with their references: by sample_id where both sides have one, or else by photo."""
+    by_row = all(row.sample_id is not None for row in predictions + truths)
+
+    def item_of(row: Row) -> str:
+        return f"photo {data.photo_key(row.image_id)}" + (f", sample_id {row.sample_id}" if by_row else "")
+
+    known = {item_of(row) for row in truths if row.caption.strip()}
+    said: dict[str, dict[int, str]] = defaultdict(dict)  # each item's caption in each sample
+    for row in predictions:
+        if item_of(row) not in known:  # the package tries the ends of its path too
+            raise data.NeedsPackage(f"{file}: no references for {item_of(row)}")
+        if row.nth_sample in said[item_of(row)]:
+            raise InputError(f"{file}: two predictions for {item_of(row)}")
+        said[item_of(row)][row.nth_sample] = row.caption
+    numbers = sorted({row.nth_sample for row in predictions})
+    if len(predictions) < len(said) * len(numbers):
+        raise InputError(f"{file}: some of its items lack a sample")
+    if len(said) < len(known):
+        data.warn(f"{file}: scoring the {len(said)} items that have a prediction, of {len(known)} with references")
+
+    groups = defaultdict(list)
+    for row in captioned(truths):
+        if item_of(row) in said:
+            groups[item_of(row)].append(row if by_row else replace(row, sample_id=None))
+    references = [[row.caption for row in group] for group in groups.values()]
+    samples = [[said[item][nth] for item in groups] for nth in numbers]
+    return Answers(str(file), [group[0] for group in groups.values()], references, samples)
+
+
+def captioned(rows: list) -> list:
+    kept = [row for row in rows if row.caption.strip()]
+    if len(kept) < len(rows):
+        data.warn(f"left out {len(rows) - len(kept)} rows that have no caption to score against")
+    return kept
+
+
+def save(file: Path, answers: Answers) -> None:
+    """As COCO results, with every sample, so that the file scores what was printed."""
+    entries = []
+    for nth, captions in enumerate(answers.samples):
+        for row, caption in zip(answers.rows, captions, strict=True):
+            entry = dict(image_id=row.image_id, caption=caption, sample_id=row.sample_id, nth_sample=nth or None)
+            entries.append(json.dumps({key: value for key, value in entry.items() if value is not None}))
+    file.write_text("[\n" + ",\n".join(entries) + "\n]\n")
+
+
+# The command
+
+
+def report(args: argparse.Namespace, answers: Answers, baseline: Answers | None = None) -> dict[str, np.ndarray]:
+    """Print what was measured, and the scores. Gives each item's too."""
+    scores, by_item = mean_scores(answers)
+    photos = [row.image_id for row in answers.rows]
+    title = f"{answers.source}, on {args.references or f'{args.dataset}, split {args.split}'}: {len(photos)} items"
+    if len(answers.samples) > 1:
+        title += f", mean of {len(answers.samples)} samples"
+        scores["Distinct"] = distinct(answers.samples)
+    table = [data.printable(title), "".join(f"{name:>9}" for name in scores)]
+    table.append("".join(f"{value:9.2f}" for value in scores.values()))
+
+    if args.interval or baseline or not args.json:
+        low, high = interval(by_item["CIDEr"], photos)
+        scores.update(CIDEr_low=low, CIDEr_high=high)
+        table.append(f"CIDEr's 95% interval: {low:.2f} to {high:.2f}")
+    if baseline:
+        if baseline.rows != answers.rows:
+            raise InputError("to compare, --predictions takes two files that are about the same items")
+        gains = by_item["CIDEr"] - mean_scores(baseline)[1]["CIDEr"]  # how hard an item is cancels out
+        low, high = interval(gains, photos)
+        scores.update(CIDEr_gain=gains.mean(), CIDEr_gain_low=low, CIDEr_gain_high=high)
+        gain = f"{gains.mean():+.2f}, with a 95% interval of {low:+.2f} to {high:+.2f}"
+        table.append(f"Its gain over the second file: {gain}")
+    if args.json:
+        data.warn(title)
+    print(json.dumps(scores) if args.json else "\n".join(table))
+    return by_item
+
+
+def mean_scores(answers: Answers) -> tuple[dict, dict]:
+    """`scores_by_item`, averaged over the samples. What would get a score that means nothing is refused."""
+    source, rows, references, samples = answers
+    if len(rows) < 2 or not any(map(str.strip, samples[0])):
+        raise InputError(f"{source}: holds too few captions. CIDEr needs two or more items")
+    unspaced = sum(any(map(data.lacks_spaces, [one, *many])) for one, many in zip(samples[0], references, strict=True))
+    message = f"{source}: {unspaced} of {len(rows)} items are in a script without spaces, such as Chinese or Thai"
+    if unspaced > len(rows) / 2:
+        raise InputError(f"{message}. The metrics count words: put spaces between them first")
+    if unspaced:
+        data.warn(message)
+    tokens = sorted(set(re.findall(r"</?\w+>|\[[A-Z]+\]", " ".join(samples[0]))))
+    if tokens:
+        data.warn(f"{source}: {' '.join(tokens[:5])} count as words, as they do in pycocoevalcap")
+
+    wholes, by_items = zip(*(scores_by_item(predictions, references) for predictions in samples), strict=True)
+    scores = {name: float(np.mean([whole[name] for whole in wholes])) for name in wholes[0]}
+    return scores, {name: np.mean([each[name] for each in by_items], 0) for name in by_items[0]}
+
+
+def parser() -> argparse.ArgumentParser:
+    usage = "--predictions FILE [FILE] --references FILE | --dataset NAME"
+    parser = data.parser("Score a file of captions, or a model on a data set.", usage, "evaluate")
     add = parser.add_argument
-    add("--split", choices=data.SPLITS, default="test", help="default: test")
-    add("--save-predictions", metavar="FILE", type=Path, help="a new file for what was scored, as COCO results")
-    args = data.parsed(parser)
-    if not args.dataset and not (args.predictions and args.references):
-        parser.error("give --dataset, or --predictions with --references or --dataset")
-    if args.save_predictions and args.save_predictions.exists():
-        raise InputError(f"{args.save_predictions}: it is there already. Remove it, or choose another name")
+    add("--predictions", metavar="FILE", type=Path, nargs="+", help="captions to score; then any to compare with")
+    add("--references", metavar="FILE", type=Path, help="their right captions; default: --dataset's")
+    data.add_arguments(parser)
+    add("--split", metavar="NAME", help="train, val or test; default: test")
+    add("--task", choices=["copy", "edit", "generate", "careful"], help="default: edit where there are Ref-Caps")
+    add("--json", action="store_true", help="print one unrounded object")
+    add("--interval", action="store_true", help="add CIDEr's 95%% interval to it")
+    add("--save-predictions", metavar="FILE", type=Path, help="write what was scored, as COCO results")
+    if "--predictions" not in sys.argv or parser.parse_known_args()[1]:
+        import sample  # only now, as it brings torch, which scoring a file does without
 
-    baseline = None
-    if args.predictions:
-        truths = data.read(args.references) if args.references else data.load(args, args.split)[0]
-        files = [data.read(file) for file in args.predictions]
-        rows = files[0]
-        samples = [[row.caption for row in rows]]
-        references = paired(rows, truths)[1]
-        baseline = baseline_of([paired(predictions, truths)[0] for predictions in files])
-    else:
-        rows, samples, references = by_task(args)
-    report([row.image_id for row in rows], samples, references, baseline, args)
-    if args.save_predictions:
-        results = []
-        for row, caption in zip(rows, samples[0], strict=True):
-            results.append(dict(image_id=row.image_id, caption=caption, sample_id=row.sample_id))
-        args.save_predictions.write_text(json.dumps(results))
+        sample.add_arguments(parser)
+    return parser
+
+
+def arguments(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    args = data.parsed(parser)
+    if not (args.predictions if args.references else args.dataset) or len(args.predictions or []) > 2:
+        parser.error("give --dataset, or one or two files of --predictions with --references or --dataset")
+    return args
+
+
+@data.door("decap.commands.evaluate")
+def main() -> None:
+    args = arguments(parser())
+    args.split, output = args.split or "test", args.save_predictions
+    if args.task == "careful" or args.split not in data.SPLITS:
+        data.needs_package("--task careful" if args.task == "careful" else f"--split {args.split}")
+    if output and (output.exists() or not output.parent.is_dir()):  # the package keeps a backup
+        raise data.NeedsPackage(f"{output}: name a new file, in a folder that is there")
+
+    answers = [from_file(args, file) for file in args.predictions] if args.predictions else [from_task(args)]
+    report(args, *answers)
+    if output:
+        sources = [*data.sources(args), *filter(None, [args.references, *(args.predictions or [])])]
+        with data.private(sources, output), data.atomic(output) as part:
+            save(part, answers[0])
 
 
 if __name__ == "__main__":
-    data.hand_over("evaluate")
     data.run(main)

@@ -377,7 +377,7 @@ def save_best(out_dir: Path, model: DECap, state: dict[str, Any]) -> None:
         return
     if max(log, key=lambda row: row["val_cider"])["step"] == step:
         if not best.exists() or read_checkpoint(best)["training"]["step"] != step:
-            save_checkpoint(best, model, step=step)
+            save_checkpoint(best, model, step=step, trained_on=state.get("trained_on", []))
     with data.atomic(out_dir / "log.csv") as part, part.open("w", newline="") as file:
         writer = csv.DictWriter(file, list(log[0]))
         writer.writeheader()

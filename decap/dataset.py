@@ -84,3 +84,20 @@ def split_by_photo(records: list[Record]) -> list[Record]:
         if record.split == "train" and photo_key(record.image_id) in held_out:
             records[i] = replace(record, split="val")
     return records
+
+
+def sketch(records: list[Record]) -> list[str]:
+    """A few of the training rows, as short hashes. A checkpoint keeps them, to know its caption file again."""
+    return sorted(_hashes(records))[:32]
+
+
+def held_out_split(records: list[Record], trained_on: list[str]) -> str:
+    """The split of a caption file that a model with this `sketch` has not trained on: test, val or all."""
+    if len(_hashes(records).intersection(trained_on)) <= len(trained_on) / 4:
+        return "all"
+    return "test" if any(record.split == "test" for record in records) else "val"
+
+
+def _hashes(records: list[Record]) -> set[str]:
+    rows = [ascii([photo_key(record.image_id), record.caption]) for record in records if record.split == "train"]
+    return {hashlib.sha256(row.encode()).hexdigest()[:8] for row in rows}

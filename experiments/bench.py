@@ -30,7 +30,6 @@ import sample
 from data import Vocabulary
 from decap import cli, dataset
 from decap.captioner import run_rows
-from decap.files import pairing
 from decap.files.records import Record, find_photos
 from decap.images import cache, vision
 from decap.recipe import corpus
@@ -77,7 +76,7 @@ class Bench:
         self.scratch = scratch
         self.captioner = sample.load(args.checkpoint, "cpu")
         (self.records, self.val), self.photos = dataset.load(args, "train", "val")
-        self.rows, self.truths = pairing.items(self.val, "generate")
+        self.rows, self.truths = data.items(self.val, editing=False)
         self.paths = [path.resolve() for path in find_photos(self.rows, self.photos).values()]
         self.tokens = dataset.features_of(self.rows, self.photos, self.captioner.backbone, args.cache_dir)
         self.captions = corpus.training_set(self.records)[0]

@@ -8,12 +8,12 @@ The captions are those of validation photos, which the bundled model never train
 import csv
 import re
 
+import data
 import evaluate
 import sample
 import train
 from decap import cli, dataset
 from decap.captioner import run_rows
-from decap.files import pairing
 from decap.files.records import read
 from experiments.paper import percent, table
 
@@ -32,7 +32,7 @@ def main() -> None:
         for record in (record for record in records if record.image_id in split):
             caption = re.sub(r"\w+", lambda word: RENAMED.get(word[0], word[0]), record.caption.lower())
             csv.writer(sheet).writerow([record.image_id, caption, split[record.image_id]])
-    held_out, truths = pairing.items([record for record in read(file) if record.split == "test"], "generate")
+    held_out, truths = data.items([record for record in read(file) if record.split == "test"], editing=False)
     init = args.init or cli.BUNDLED
     backbone = sample.load(init).backbone.name
     rows, starts = [], dict(scratch=f"--backbone={backbone}", bundled=f"--init={init}")

@@ -23,7 +23,6 @@ import evaluate
 import sample
 from data import atomic, photo_key, words
 from decap import cli, dataset, pictures
-from decap.files import pairing
 from decap.files.guards import make_way
 from decap.files.records import Record, find_photos, read
 from experiments import extra_metrics
@@ -117,8 +116,8 @@ class Study:
             self.models.append(Model(str(checkpoint or "The bundled model"), captioner, tokens, args.seed))
 
         seen = set.intersection(*(set(model.tokens) for model in self.models))
-        self.to_write = Task(*pairing.items([each for each in records if each.image_id in seen], "generate"))
-        self.to_edit = Task(*pairing.items([each for each in pairs if each.image_id in seen], "edit"))
+        self.to_write = Task(*data.items([each for each in records if each.image_id in seen], editing=False))
+        self.to_edit = Task(*data.items([each for each in pairs if each.image_id in seen], editing=True))
         self.steps = max(args.steps)
         self.extras, self.missing = extra_metrics.available(args.extras)
 

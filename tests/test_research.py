@@ -30,7 +30,7 @@ def elsewhere(tmp_path, monkeypatch):
 def compare(request, command, monkeypatch):
     """Runs evaluate.py on files that get the first so many of 40 captions right. Every other file is in reverse."""
     if request.param == "alone":
-        monkeypatch.setattr(data, "package", lambda module: None)
+        monkeypatch.setattr(data, "HAS_PACKAGE", False)
     right = [f"a thing{i} near the place{i}" for i in range(40)]
     Path("truth.json").write_text(json.dumps([dict(image_id=i, caption=x) for i, x in enumerate(right)]))
 
@@ -60,8 +60,10 @@ def test_the_table_has_the_interval_and_json_has_it_on_request(compare):
 
 
 def test_only_two_files_about_the_same_items_are_compared(compare):
-    for out, _, status in compare(20, 20, rows=(40, 39)), compare(20, 20, 20):
-        assert not out and "two files that are about the same items" in status
+    out, _, status = compare(20, 20, rows=(40, 39))
+    assert not out and "two files that are about the same items" in status
+    out, err, status = compare(20, 20, 20)
+    assert not out and status and "one or two files" in err
 
 
 def test_samples_are_more_often_distinct_at_a_higher_temperature(command, shapes, own):

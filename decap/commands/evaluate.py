@@ -1,105 +1,95 @@
-"""evaluate.py beside the package: any caption files, any recipe, and the files that show its work."""
+"""What evaluate.py can't do by itself: any caption files, the careful edit, drafts, and a sheet of the scores."""
 
 import argparse
 import csv
-import json
+from contextlib import suppress
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import data
 import evaluate
-import sample
+from data import InputError, NeedsPackage
 from decap import cli, dataset
-from decap.cli import InputError, some, warn
-from decap.english.text import lacks_spaces
 from decap.files.guards import check_outputs, make_way, private_file
-from decap.files.pairing import Item, items, pair
+from decap.files.pairing import as_in_references
 from decap.files.records import Record, files_read, find_photos, read
 from decap.files.sheets import guard
+from evaluate import Answers
+
+SPLITS = {"train": "train", "val": "val", "dev": "val", "test": "test", "all": None}
 
 
 def main() -> None:
     args = arguments()
-    files = [_from_file(args, path) for path in args.predictions or []]
-    samples = files[:1] or _from_task(args)
-    scored = samples[0]
-    try:
-        _check_spaces(scored)
-        baseline = evaluate.baseline_of(list(map(_by_item, files))) if files else None
-        photos = [item.row.image_id for item in scored]
-        predictions = [[item.prediction for item in each] for each in samples]
-        by_item = evaluate.report(photos, predictions, [item.references for item in scored], baseline, args)
-    except InputError as error:
-        raise InputError(f"{some(args.predictions or [args.dataset])}: {error}") from error
-    save(args, scored, by_item)
+    answers = [_from_file(args, file) for file in args.predictions] if args.predictions else [_from_task(args)]
+    by_item = evaluate.report(args, *answers)
+    source = Path(args.predictions[0] if args.predictions else args.dataset)
+    sources = [*data.sources(args), *_caption_files(args), *filter(None, [args.images])]
+    for output, save in (args.save_predictions, _save_predictions), (args.save_scores, _save_scores):
+        if output:
+            with make_way(output, source), private_file(output, sources) as part:
+                save(part, answers[0], by_item)
 
 
 def arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description="Score a file of captions, or a model on a data set.",
-        usage="%(prog)s --predictions FILE [FILE] --references FILE | --dataset NAME [options]",
-        formatter_class=lambda prog: argparse.HelpFormatter(prog, max_help_position=32),
-    )
-    evaluate.add_arguments(parser)
-    dataset.add_arguments(parser)
-    add = parser.add_argument
-    add("--split", choices=[*data.SPLITS, "dev"], help="default: test, or the whole of a caption file")
-    sample.add_arguments(parser)
+    parser = evaluate.parser()
+    parser.epilog = "--dataset and --references take any caption file, of which --split also takes `all`."
+    parser.add_argument("--save-scores", metavar="FILE", type=Path, help="write each item's scores as CSV, worst first")
+    dataset.add_column_arguments(parser)
     cli.add_arguments(parser)
-    add("--save-predictions", metavar="FILE", type=Path, help="write what was scored, as COCO results")
-    add("--save-scores", metavar="FILE", type=Path, help="write a CSV of each item's scores, worst first")
-    args = parser.parse_args()
+    args = evaluate.arguments(parser)
+
     cli.check_decoding(vars(args))
-    if not args.dataset and not (args.predictions and args.references):
-        parser.error("give --dataset, or --predictions with --references or --dataset")
-    if args.references and not args.predictions:
-        warn("--references is used only with --predictions: scoring against --dataset")
+    if args.task != "careful" and (args.quick or args.caution != cli.CAUTION):
+        raise InputError("--quick and --caution are for --task careful")
+    if args.task == "careful" and vars(args).get("steps"):
+        raise InputError("--steps is for --task edit: the careful edit takes as many as it needs")
+    if args.split not in (None, *SPLITS):
+        raise InputError(f"--split {args.split}: must be one of {', '.join(SPLITS)}")
+    if _is_named(args.dataset):
+        args.split = args.split or "test"
     outputs = [path for path in (args.save_predictions, args.save_scores) if path]
     if outputs:
-        check_outputs(outputs, _inputs(args))
+        models = [Path(path) for path in map(vars(args).get, ("checkpoint", "backbone_weights")) if path]
+        check_outputs(outputs, [Path("out/best.pt"), *data.ROOT.glob("assets/*.pt"), *models, *_caption_files(args)])
     return args
 
 
-def _check_spaces(scored: list[Item]) -> None:
-    """The metrics count words, so to them a sentence without spaces is one word that nothing matches."""
-    unspaced = []
-    for item in scored:
-        if any(map(lacks_spaces, [item.prediction, *item.references])):
-            unspaced.append(item.row.image_id)
-    message = (
-        f"{len(unspaced)} of {len(scored)} items are in a script without spaces, such as Chinese or Thai"
-        f" ({some(unspaced, 3)}). The metrics count words: put spaces between them first"
-    )
-    if len(unspaced) > len(scored) / 2:
-        raise InputError(message)
-    if unspaced:
-        warn(message)
+def _is_named(name: str) -> bool:
+    return name in data.SETS or name in data.TOYS
 
 
-# The three sources of predictions
+def _caption_files(args: argparse.Namespace) -> list[Path]:
+    given = [*(args.predictions or []), args.references, None if _is_named(args.dataset) else args.dataset]
+    files = [file for path in given if path for file in files_read(Path(path))]
+    return files + [path for path in data.sources(args) if path.is_file()]
 
 
-def _from_file(args: argparse.Namespace, path: Path) -> list[Item]:
-    if args.references:
-        predictions, references = _read_both(args, path, args.references)
-    else:
-        predictions, references = read(path), _dataset(args)[0]
-    try:
-        return pair(predictions, references)
-    except InputError as error:
-        raise InputError(f"{path} against {args.references or args.dataset}: {error}") from error
+# Where the predictions come from. The script is asked first, so that no flag of ours changes its figures.
 
 
-def _by_item(scored: list[Item]) -> dict[tuple, str]:
-    return {(item.row.image_id, item.row.sample_id): item.prediction for item in scored}
-
-
-def _read_both(args: argparse.Namespace, *paths: Path) -> list[list[Record]]:
-    """--image-column and --caption-column hold for whichever of the two files has such columns."""
+def _from_file(args: argparse.Namespace, file: Path) -> Answers:
     columns = {name: getattr(args, name) for name in ("image_column", "caption_column") if getattr(args, name)}
-    if not columns:
-        return [read(path) for path in paths]
+    if not columns and (args.references or args.split in data.SPLITS):
+        with suppress(NeedsPackage):
+            return evaluate.from_file(args, file)
+    args.split = args.split or "all"
+    if args.references:
+        predictions, references = _read_both(columns, file, args.references)
+    else:
+        predictions = read(file)
+        [references], _ = dataset.load(args, SPLITS[args.split])
+    with suppress(NeedsPackage):  # only the script's reader knows its samples
+        if any(row.nth_sample for row in data.read(file)):
+            predictions = [Record(**asdict(row)) for row in data.read(file)]
+    return evaluate.paired(file, as_in_references(predictions, references), references)
+
+
+def _read_both(columns: dict[str, Any], *paths: Path) -> list[list[Record]]:
+    """--image-column and --caption-column hold for whichever of the two files has such columns."""
     found, errors = [], []
     for path in paths:
         try:
@@ -112,68 +102,53 @@ def _read_both(args: argparse.Namespace, *paths: Path) -> list[list[Record]]:
     return found
 
 
-def _dataset(args: argparse.Namespace) -> tuple[list[Record], Path]:
-    split = "val" if args.split == "dev" else args.split
-    if not split and args.dataset in (*data.SETS, *data.TOYS):
-        split = "test"
-    [records], folder = dataset.load(args, split)
-    captioned = [record for record in records if record.caption.strip()]
-    if not captioned:
-        raise InputError(f"{args.dataset}: holds no captions to score against")
-    if len(captioned) < len(records):
-        warn(f"{args.dataset}: left out {len(records) - len(captioned)} rows that have no caption to score against")
-    return captioned, folder
+def _from_task(args: argparse.Namespace) -> Answers:
+    is_plain = args.task != "careful" and args.drafts in (None, 1)
+    if is_plain and args.split in data.SPLITS:
+        with suppress(NeedsPackage):
+            return evaluate.from_task(args)
 
+    import sample  # needs torch, which scoring a file doesn't
+    from model import load_checkpoint
 
-def _from_task(args: argparse.Namespace) -> list[list[Item]]:
-    """The items of each of --samples."""
-    records, folder = _dataset(args)
-    paired = any(record.given not in ("", record.caption) for record in records)
-    task = args.task or ("edit" if paired else "generate")
-    if task != "generate" and not paired:
-        raise InputError(f"{args.dataset}: --task {task} needs a Ref-Cap and a GT-Cap in each row")
-    rows, references = items(records, task)
-    if task == "copy":
-        return [[Item(row, row.given, many) for row, many in zip(rows, references, strict=True)]]
+    [records], folder = dataset.load(args, SPLITS[args.split or "all"])
+    args.task = evaluate.task_for(args, records)
+    if args.task == "copy":
+        args.split = args.split or "all"
+        return evaluate.copied(evaluate.captioned(records))
 
-    captioner = sample.load(args.checkpoint, args.device, args.backbone_weights)
-    tokens = dataset.features_of(rows, folder, captioner.backbone, args.cache_dir)
-    kept = [i for i, row in enumerate(rows) if row.image_id in tokens]
-    photos = find_photos(rows, folder) if task == "edit" else None  # for a careful edit's reader
-    samples = []
-    for seed in range(args.seed, args.seed + args.samples):
-        options = cli.call_options(args) | dict(seed=seed, cache_dir=args.cache_dir, photos=photos)
-        results = captioner.run([rows[i] for i in kept], tokens, **options)
-        samples.append([Item(rows[i], each.caption, references[i]) for i, each in zip(kept, results, strict=True)])
-    return samples
+    path = sample.checkpoint_for(args.checkpoint)
+    if not args.split:
+        args.split = dataset.held_out_split(records, load_checkpoint(path)[1].get("trained_on", []))
+        if args.split != "all":
+            data.warn(f"{path} was trained on {args.dataset}: scoring its held-out photos. --split all takes them all")
+            records = [record for record in records if record.split == args.split]
+    captioner = sample.load(path, args.device, args.backbone_weights)
+    records = evaluate.captioned(records)
+    tokens = dataset.features_of(records, folder, captioner.backbone, args.cache_dir)
+    records = [record for record in records if record.image_id in tokens]
+
+    def captions_for(model: Any, rows: list, tokens: data.Tokens, options: Any, steps: int, seed: int) -> list[str]:
+        photos = find_photos(rows, folder) if args.task == "careful" else None  # for the reader
+        how = dict(cache_dir=args.cache_dir, options=options, quick=args.quick, photos=photos, rules=False)
+        return [result.caption for result in captioner.run(rows, tokens, steps, args.caution, seed, **how)]
+
+    return evaluate.sampled(args, captioner.model, records, tokens, sample.captions_for if is_plain else captions_for)
 
 
 # Showing the work
 
 
-def save(args: argparse.Namespace, scored: list[Item], by_item: dict[str, np.ndarray]) -> None:
-    source = Path(args.predictions[0] if args.predictions else args.dataset)
-    if args.save_predictions:
-        with make_way(args.save_predictions, source), private_file(args.save_predictions, _caption_files(args)) as part:
-            _save_predictions(part, scored)
-    if args.save_scores:
-        with make_way(args.save_scores, source), private_file(args.save_scores, _caption_files(args)) as part:
-            _save_scores(part, scored, by_item)
+def _save_predictions(path: Path, answers: Answers, by_item: dict[str, np.ndarray]) -> None:
+    """COCO results hold the annotations' ids, and not their file names."""
+    ids = [row.image_id if getattr(row, "id", None) is None else row.id for row in answers.rows]
+    rows = [replace(row, image_id=image_id) for row, image_id in zip(answers.rows, ids, strict=True)]
+    evaluate.save(path, answers._replace(rows=rows))
 
 
-def _save_predictions(path: Path, scored: list[Item]) -> None:
-    entries = []
-    for item in scored:
-        row = item.row
-        entry = {"image_id": row.image_id if row.id is None else row.id, "caption": item.prediction}
-        if row.sample_id is not None:
-            entry["sample_id"] = row.sample_id
-        entries.append(json.dumps(entry))
-    path.write_text("[\n" + ",\n".join(entries) + "\n]\n", "utf-8")
-
-
-def _save_scores(path: Path, scored: list[Item], by_item: dict[str, np.ndarray]) -> None:
-    most = max(len(item.references) for item in scored)
+def _save_scores(path: Path, answers: Answers, by_item: dict[str, np.ndarray]) -> None:
+    """With several samples, the scores are their means, and the prediction's cell has a line for each."""
+    most = max(map(len, answers.references))
     header = ["image", "sample_id", "CIDEr", "ROUGE_L", "given", "prediction"]
     header += [f"reference_{n + 1}" for n in range(most)]
     cider, rouge = by_item["CIDEr"], by_item["ROUGE_L"]
@@ -181,29 +156,9 @@ def _save_scores(path: Path, scored: list[Item], by_item: dict[str, np.ndarray])
         writer = csv.writer(sheet)
         writer.writerow(header)
         for i in np.lexsort((rouge, cider)):  # by CIDEr, then by ROUGE-L
-            item, row = scored[i], scored[i].row
+            row, references = answers.rows[i], answers.references[i]
             given = "" if row.given == row.caption else row.given  # a plain caption file has none
-            cells = [row.image_id, row.sample_id, f"{cider[i]:.2f}", f"{rouge[i]:.2f}", given, item.prediction]
-            cells += item.references + [""] * (most - len(item.references))
+            said = "\n".join(captions[i] for captions in answers.samples)
+            cells = [row.image_id, row.sample_id, f"{cider[i]:.2f}", f"{rouge[i]:.2f}", given, said]
+            cells += references + [""] * (most - len(references))
             writer.writerow(guard("" if cell is None else str(cell)) for cell in cells)
-
-
-def _inputs(args: argparse.Namespace) -> list[Path]:
-    """The files that may be read, other than photos."""
-    inputs = list((cli.ROOT / "assets").glob("*.pt"))
-    inputs += [Path(path) for path in (args.checkpoint, args.backbone_weights) if path]
-    return inputs + _caption_files(args)
-
-
-def _caption_files(args: argparse.Namespace) -> list[Path]:
-    inputs = []
-    caption_files = [*(args.predictions or []), args.references]
-    if args.dataset in data.SETS:
-        folder = args.data_dir or Path("data") / args.dataset
-        inputs += [folder / data.SETS[args.dataset][0].format(split) for split in data.SPLITS]
-        inputs += folder.glob("Flickr*8k.*.txt")
-    elif args.dataset not in data.TOYS:
-        caption_files.append(args.dataset)
-    for path in filter(None, caption_files):
-        inputs += files_read(Path(path))
-    return inputs

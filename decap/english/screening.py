@@ -2,9 +2,10 @@
 
 import re
 
+from data import lacks_spaces
 from decap.english.claims import asks_to_describe, marks, unseen
 from decap.english.starts import Row, controls, from_caption
-from decap.english.text import FUNCTION_WORDS, is_json, is_tag_list, lacks_spaces, prose, words
+from decap.english.text import FUNCTION_WORDS, is_json, is_tag_list, prose, words
 from decap.result import UNJUDGED, Result
 from model import DECap
 

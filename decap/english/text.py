@@ -140,16 +140,7 @@ def _ends_sentence(word: str, gap: str, following: str) -> bool:
 # What is not a caption in English
 
 # Thai, Lao, Tibetan, Myanmar, Khmer, kana and Chinese characters.
-_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uff66-\uff9f]+")
 _GRAMMAR = set("a an the and or but is are was were has have this there".split())  # tags do without these
-
-
-def lacks_spaces(text: str) -> bool:
-    """Whether it is in a script that puts no spaces between words, and no segmenter has put any in."""
-    runs = _UNSPACED.findall(text)
-    if " " in text.strip():  # then only a run that is longer than a word counts
-        runs = [run for run in runs if len(run) > 12]
-    return sum(map(len, runs)) > max(2, len(text) / 3)
 
 
 def is_json(text: str) -> bool:

@@ -1,80 +1,29 @@
-"""The items to score: which references go with which prediction."""
+"""Which of the references' photos a prediction means, where the two files name them in different ways."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import replace
 
 from data import photo_key
-from decap.cli import InputError, some, warn
+from decap.cli import InputError, some
 from decap.files.photo_ids import coco_number, is_photo_name
 from decap.files.records import Record
 
 
-@dataclass
-class Item:
-    row: Record  # its photo, and any caption that was given to edit
-    prediction: str
-    references: list[str]
-
-
-def items(records: list[Record], task: str) -> tuple[list[Record], list[list[str]]]:
-    """What a task is given, and the references of each: a row when editing, a photo when writing."""
-    if task != "generate":
-        return records, [[record.caption] for record in records]
-    photos = defaultdict(list)
-    for record in records:
-        photos[photo_key(record.image_id)].append(record)
-    rows, references = [], []
-    for group in photos.values():
-        rows.append(Record(group[0].image_id, id=group[0].id))
-        references.append([record.caption for record in group])
-    return rows, references
-
-
-def pair(predictions: list[Record], references: list[Record]) -> list[Item]:
-    """Pair predictions with their references: by sample_id where both sides have one, otherwise by photo."""
-    by_row = all(record.sample_id is not None for record in predictions + references)
-
-    def name_of(photo: str, record: Record) -> str:
-        return f"photo {photo}, sample_id {record.sample_id}" if by_row else f"photo {photo}"
-
-    groups = defaultdict(list)
-    for record in references:
-        if record.caption:
-            groups[name_of(photo_key(record.image_id), record)].append(record)
-
-    said = {}
-    for record, photo in zip(predictions, _photos_of(predictions, references), strict=True):
-        name = name_of(photo, record)
-        if name in said:
-            raise InputError(f"two predictions for {name}")
-        said[name] = record.caption
-    strays = [name for name in said if name not in groups]
-    if strays:
-        raise InputError(f"no references for {some(strays)}")
-    if len(said) < len(groups):
-        warn(f"scoring the {len(said)} items that have a prediction, of {len(groups)} with references")
-
-    paired = []
-    for name, prediction in said.items():
-        group = groups[name]
-        paired.append(Item(group[0], prediction, [record.caption for record in group]))
-    return paired
-
-
-def _photos_of(predictions: list[Record], references: list[Record]) -> list[str]:
-    """The key of the photo that each prediction is about, as the references know it."""
+def as_in_references(predictions: list[Record], references: list[Record]) -> list[Record]:
+    """The predictions, each with the image_id under which the references know its photo."""
     photos = _Photos(references)
     # COCO results hold the annotations' ids, which need not be the numbers in the file names.
     numbered = any(str(record.image_id) in photos.by_id for record in predictions)
-    keys = []
+    renamed = []
     for record in predictions:
         if numbered and not is_photo_name(record.image_id):
-            keys.append(photos.with_id(record.image_id))
+            key = photos.with_id(record.image_id)
         elif photos.knows_only_the_id_of(record):
-            keys.append(photo_key(record.id))
+            key = photo_key(record.id)
         else:
-            keys.append(photos.with_name(record.image_id))
-    return keys
+            key = photos.with_name(record.image_id)
+        renamed.append(replace(record, image_id=photos.keys.get(key, key)))
+    return renamed
 
 
 class _Photos:
@@ -82,7 +31,7 @@ class _Photos:
 
     def __init__(self, references: list[Record]) -> None:
         ids = {record.image_id: record.id for record in references}
-        self.keys = set(map(photo_key, ids))
+        self.keys = {photo_key(name): name for name in ids}
         self.by_id = {str(number): photo_key(name) for name, number in ids.items() if number is not None}
         self.numbered = set(self.by_id.values())
         self.lacks_names = all(isinstance(name, int) for name in ids)

@@ -11,10 +11,10 @@ import numpy as np
 
 import data
 import train
-from data import MAX_WORDS, SIGLIP, Tokens, photo_key
+from data import MAX_WORDS, SIGLIP, Tokens, lacks_spaces, photo_key
 from decap import dataset
 from decap.cli import InputError, warn
-from decap.english.text import lacks_spaces, sentences, words
+from decap.english.text import sentences, words
 from decap.files import records
 from decap.files.guards import file_sha256
 from decap.files.records import Record

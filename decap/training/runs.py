@@ -12,6 +12,7 @@ import train as script
 from data import EDITING_SETS, Vocabulary
 from decap.checking import fit_judge
 from decap.cli import InputError
+from decap.dataset import sketch
 from decap.files.records import files_read
 from decap.images.vision import has_text_tower
 from decap.recipe import evidence
@@ -60,6 +61,7 @@ def train(args: argparse.Namespace) -> None:
         model = stopped or new_model(s, texts, backbone.stored, embed, earlier)
         model.settings = s
         state = script.state_for(state, s, texts.captions, args)
+        state["trained_on"] = sketch(sources.train)  # for evaluate.py, which then scores the held-out photos
         batches = batches_for(model, texts, embed, state["step"], rank, world, args.accumulate)
         validate = partial(script.validation, model, texts.val, texts.tokens, args.dataset in EDITING_SETS)
         script.fit(model, batches, validate, state, args, device)
