@@ -10,6 +10,7 @@ from made_up import proposing, replaced
 from decap.commands import terminal
 from decap.english import prefix
 from decap.english.text import words
+from decap.files.records import Record
 from decap.review import outputs, show
 from noise import Edit, apply
 
@@ -27,7 +28,7 @@ def test_one_photos_proposal_is_told_on_standard_error_and_traced(capsys):
 @pytest.mark.parametrize("head", ["", "OHWX, "])
 def test_the_offered_edits_of_json_replay_to_the_proposal_which_gains_no_prefix(head):
     whole, _ = prefix.restore(RESULT, f"{head}A red cat naps.", "ohwx,")
-    line = json.loads(outputs.as_json(Path("a.jpg"), whole))
+    line = json.loads(outputs.as_json(Path("a.jpg"), whole, 1, Record("a.jpg")))
     passes = [[Edit(**edit) for edit in edits] for edits in line["offered"]]
     assert line["proposal"] == f"{head}A tan owl naps."
     assert reduce(apply, passes, line["start"]) == words(line["proposal"])

@@ -170,15 +170,10 @@ def test_of_identical_rows_each_keeps_its_decision_when_they_are_written_back_an
     assert captions(tab) == {1: "An otter.", 2: "A dog."}
 
 
-@pytest.mark.parametrize("layout", ["folders", "sheets"])
-def test_two_data_sets_that_share_photos_keep_their_decisions_apart(tab, command, layout):
-    if layout == "folders":  # of one name
-        first, second = (folder_of(Path(name, "train"), dict(a="A cat.", b="A cat naps.")) for name in "xy")
-        shutil.copy(first / "a.png", second / "a.png")
-    else:
-        first, second = Path("x.csv"), Path("y.csv")
-        for sheet in first, second:
-            sheet.write_text(f"image,caption\n{picture(Path('a.png'))},A cat.\n")
+def test_another_data_sets_decisions_on_the_same_photos_are_only_offered(tab):
+    first, second = Path("x.csv"), Path("y.csv")
+    for sheet in first, second:
+        sheet.write_text(f"image,caption\n{picture(Path('a.png'))},A cat.\n")
     pages = [write_page(f"--input {each} --html {i}.html") for i, each in enumerate([first, second])]
     tab.goto(pages[0])
     press(tab, "e ! Enter")

@@ -30,6 +30,10 @@ class OldRow:
         return caption if end - start == len(self.given) else split_markers(caption)[1]
 
 
+def unchanged(rows: list[Record]) -> list[OldRow]:
+    return [OldRow(row.image_id, row.given, index, (0, len(row.given))) for index, row in enumerate(rows)]
+
+
 def rows_as_in_0_2(path: Path, image_column: str | None = None, caption_column: str | None = None) -> list[OldRow]:
     reading = Reading(image_column, caption_column, lenient=True)
     files = caption_files(path, reading)

@@ -14,7 +14,7 @@ from decap.cli import InputError
 from decap.files.captions import line_spans
 from decap.files.photo_ids import is_photo_name
 from decap.files.records import Record
-from decap.migrations.reading import OldRow
+from decap.migrations.reading import OldRow, unchanged
 
 
 def captions_by_number(
@@ -24,9 +24,8 @@ def captions_by_number(
 
     The numbers count 0.2's rows, or else today's, as in a list that a program has made.
     """
-    todays = [OldRow(row.image_id, row.given, index, (0, len(row.given))) for index, row in enumerate(rows)]
     problems = []
-    for reading in filter(None, (old_rows, todays)):
+    for reading in filter(None, (old_rows, unchanged(rows))):
         unfit = [(entry["row"], problem) for entry in entries if (problem := _problem(entry, reading, rows))]
         if not unfit:
             return _captions(entries, reading, rows)
@@ -98,23 +97,14 @@ def joined(decided: list[tuple[Line, str]], rows: list[Record]) -> dict[int, str
     return captions
 
 
-def storage_key(rows: list[tuple[int, str, str, Path | bytes | None]]) -> str:
-    """Where a browser has 0.2's decisions on these rows: each a number, an image, a caption and a photo."""
-    digest = hashlib.sha256()
-    for number, image, original, photo in sorted(rows, key=lambda row: row[0]):
-        stamp = None
-        if isinstance(photo, Path) and os.path.isfile(photo):
-            stamp = os.path.realpath(photo), os.path.getsize(photo)
-        digest.update(json.dumps([number, image, original, stamp]).encode())
-    return f"decap-review-{digest.hexdigest()[:24]}"
-
-
 def for_page(old_rows: list[OldRow], rows: list[Record], photos: dict[Any, Path | None]) -> dict[str, Any]:
-    """What legacy.js needs: the storage key, and where 0.2 read other rows, the place of each in today's."""
-    numbered = [
-        (number, str(old.image_id), old.given, photos.get(old.image_id)) for number, old in enumerate(old_rows, 1)
-    ]
-    key = storage_key(list(numbered))
+    """What legacy.js needs: 0.2's storage key, and where 0.2 read other rows, the place of each in today's."""
+    digest = hashlib.sha256()
+    for number, old in enumerate(old_rows, 1):
+        photo = photos.get(old.image_id)
+        stamp = (os.path.realpath(photo), os.path.getsize(photo)) if photo and os.path.isfile(photo) else None
+        digest.update(json.dumps([number, str(old.image_id), old.given, stamp]).encode())
+    key = f"decap-review-{digest.hexdigest()[:24]}"
     if [(old.image_id, old.given) for old in old_rows] == [(row.image_id, row.given) for row in rows]:
         return {"key": key}
     places: list[list[Any] | None] = []

@@ -1,4 +1,1 @@
-"""The tool around the method: check a data set's captions, review the edits, and write them back.
-
-Start at command.py. The method never imports this package.
-"""
+"""What becomes of a data set's results: the outputs, the review page, and writing back. Start at reviewing.py."""

@@ -220,7 +220,7 @@ def _start(caption: str) -> Start:
 
 
 def _change(caption: str, at: int, word: str) -> Change | None:
-    """A person may pick a word that the rules would not put in unseen."""
+    """A person may pick a word that the rules would not put in automatically."""
     if not word:
         return changes.taken_out(_start(caption), at)
     if not text.WORD.fullmatch(word):

@@ -100,7 +100,7 @@ function decideAll(verb) {
   const decided = targets();
   const passedOver = verb === "Accept" ? bulkRows().length - decided.length : 0;
   decide(decided.map((row) => [row, decision(row)]));
-  say(`${done} ${plural(decided.length, "row")}.${passedOver ? ` Too unsure to accept unseen: ${plural(passedOver, "row")}.` : ""}`);
+  say(`${done} ${plural(decided.length, "row")}.${passedOver ? ` Too unsure to accept in bulk: ${plural(passedOver, "row")}.` : ""}`);
 }
 
 /** Take back a step, but for the rows that another tab has decided since. */

@@ -7,7 +7,7 @@ from decap.cli import is_missing
 from decap.english.prefix import split
 from decap.result import CHANGED, FAILED, UNJUDGED, Result
 
-TRUSTED = 0.5  # the most suspicion that a caption from scratch may have, to be written back unseen
+TRUSTED = 0.5  # the most suspicion that a caption from scratch may have, to be written back without a review
 
 
 class Fate(str, Enum):

@@ -74,7 +74,7 @@ def content_of(photo: Path | bytes | None) -> str | None:
 
 
 def fingerprint(caption: str) -> str:
-    """Short, as it only tells one photo's captions apart. Blind to spacing, which a file may not keep as typed."""
+    """Short, as it only tells one photo's captions apart. It ignores spacing, which a file may not keep as typed."""
     spaced = re.sub("[\t-\r ]+", " ", caption).strip(" ")
     return f"{zlib.crc32(spaced.encode('utf-16-le', 'surrogatepass')):08x}"
 

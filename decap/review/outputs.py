@@ -6,7 +6,6 @@ import io
 import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,15 +21,13 @@ _COLUMNS = "image original caption status suspicion doubts unjudged proposal pro
 _END = b"\n]"  # of the JSON array
 
 
-def as_json(path: Path, result: Result, number: int | None = None, row: Record | None = None) -> str:
-    """With the row and its number, the line also has what joins it to the input."""
+def as_json(path: Path, result: Result, number: int, row: Record) -> str:
+    """The result, with what joins it to the input."""
     line: dict[str, Any] = {"image": str(path)} | vars(result)
     del line["problem"]  # a row that failed has no line
     for name in "edits", "offered":
         line[name] = [[_without_none(edit._asdict()) for edit in edits] for edits in line[name]]
-    line["doubts"] = [asdict(doubt) for doubt in result.doubts]
-    if row:
-        line |= dict(row=number, id=_id_of(row), original=row.given, doubts=show.placed_doubts(result, row.given))
+    line |= dict(row=number, id=_id_of(row), original=row.given, doubts=show.placed_doubts(result, row.given))
     return json.dumps(line)
 
 

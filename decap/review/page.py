@@ -20,10 +20,9 @@ from decap.cli import InputError, chunks
 from decap.english import text
 from decap.files.guards import private_file
 from decap.images.photos import open_photo
-from decap.migrations import reviews
 from decap.result import FAILED, MISMATCH, UNJUDGED, Result
 from decap.review import choices, identity
-from decap.review.fates import TRUSTED
+from decap.review.fates import is_doubtful_writing
 from decap.review.identity import Source
 
 MAX_HELD = 5000  # photos. A page with more refers to them by path.
@@ -31,7 +30,7 @@ THUMBNAIL = 512, 512  # the smallest size that photos are held at
 _LARGEST = 1280  # pixels a side
 _PIXELS = 200 * _LARGEST**2  # that a page's photos share, so that a long page still opens quickly
 _WRITTEN = "written"  # a caption from scratch, which the page tells apart from a changed one
-_DOUBTFUL = "doubtful"  # one from scratch that is too suspect to take unseen
+_DOUBTFUL = "doubtful"  # one from scratch that is too suspect to accept in bulk
 _HERE = Path(__file__).resolve().parent
 _SCRIPTS = "identity", "choices", "storage", "decisions", "exchange", "legacy", "card", "list", "page"
 
@@ -80,8 +79,7 @@ def write(
     if not held or side < _LARGEST:
         data["links"] = [_link(photo, path) if isinstance(photo, Path) else None for photo in photos]
     data["contents"] = [] if read_only else [identity.content_of(photo) for photo in _progress(photos)]
-    plain = [(entry.row, entry.image, entry.original, entry.photo) for entry in entries]
-    data["legacy"] = of_0_2 or {"key": reviews.storage_key(plain)}
+    data["legacy"] = of_0_2 or {}
     top = Template((_HERE / "page.html").read_text("utf-8")).substitute(
         style=(_HERE / "page.css").read_text("utf-8"),
         script="\n".join((_HERE / f"{name}.js").read_text("utf-8") for name in _SCRIPTS),
@@ -109,7 +107,7 @@ def _status(entry: Entry) -> str:
         return FAILED
     blank = len(text.words(entry.original)) <= len(text.words(entry.prefix))
     if blank and entry.result.caption != entry.original:
-        return _DOUBTFUL if (entry.result.suspicion or 0) > TRUSTED else _WRITTEN
+        return _DOUBTFUL if is_doubtful_writing(entry.original, entry.result, entry.prefix) else _WRITTEN
     return entry.result.status
 
 

@@ -19,7 +19,7 @@ from decap.files.guards import same
 from decap.files.headers import Reading
 from decap.files.records import Record, caption_files, find_photos
 from decap.migrations import reviews
-from decap.migrations.reading import OldRow, rows_as_in_0_2
+from decap.migrations.reading import OldRow, rows_as_in_0_2, unchanged
 from decap.result import CHANGED, KEPT, Result
 from decap.review import decisions, page, written
 from decap.review.fates import Fate, fate_of
@@ -93,15 +93,14 @@ def _source(args: Namespace) -> Source:
     return Source(name, str(path), data_set_of(*paths), args.prefix.strip())
 
 
-def _as_in_0_2(args: Namespace, outcomes: list[Outcome]) -> dict[str, Any] | None:
-    if not args.input:
-        return None
-    old_rows = _old_rows(args)
+def _as_in_0_2(args: Namespace, outcomes: list[Outcome]) -> dict[str, Any]:
+    rows = [outcome.row for outcome in outcomes]
+    old_rows = _old_rows(args) if args.input else unchanged(rows)
     photos = {outcome.row.image_id: outcome.photo for outcome in outcomes}
     passed_over = [Record(old.image_id) for old in old_rows if old.image_id not in photos]  # such as masks
     if passed_over:
         photos.update(_photos(args, passed_over))
-    return reviews.for_page(old_rows, [outcome.row for outcome in outcomes], photos)
+    return reviews.for_page(old_rows, rows, photos)
 
 
 def _next_command(args: Namespace, source: Source) -> str:

@@ -77,10 +77,10 @@ function union(...lists) {
 /** Give a row a decision, in memory. A run without a review may write the suggestion, so the record knows that too. */
 function set(row, decision) {
   const old = row.record;
-  const unseen = row.status === "mismatch" ? [] : [fingerprint(row.suggestion)];
+  const unreviewed = row.status === "mismatch" ? [] : [fingerprint(row.suggestion)];
   row.decision = decision;
   row.record = {
-    known: union(old?.known ?? [], [row.fingerprint], unseen),
+    known: union(old?.known ?? [], [row.fingerprint], unreviewed),
     exported: old?.exported ?? "",
     first: old?.first ?? null,
     prefix: FROM_SCRATCH.includes(row.status) ? data.prefix : (old?.prefix ?? ""),
