@@ -6,7 +6,6 @@ import json
 import os
 import shlex
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -58,7 +57,7 @@ def judged(text):
 
 
 class Stub:
-    """Stands for the module `sample`, its captioner and its backbone, and notes what they were asked."""
+    """Stands for the captioner and its backbone, and notes what they were asked."""
 
     spec = dict(name="stub", shape=[1, 1])
     model = SimpleNamespace(vocabulary=SimpleNamespace(ids="a cat dog runs train at night sky".split()), judge=None)
@@ -97,7 +96,7 @@ class Stub:
 @pytest.fixture
 def stub(monkeypatch):
     stub = Stub()
-    monkeypatch.setitem(sys.modules, "sample", stub)
+    monkeypatch.setattr("sample.load", stub.load)
     return stub
 
 
@@ -425,12 +424,10 @@ def test_decisions_are_written_back_without_a_model_or_photos(run, stub):
     assert (err[1:], status, stub.loads) == (["5 rows: 3 kept, 2 changed, 0 unjudged, 0 mismatch, 0 failed"], 0, 0)
 
 
-def test_writing_decisions_back_does_not_import_torch(run):
+def test_writing_decisions_back_loads_no_model(run, stub):
     decide(dict(row=1, original="A cat runs.", caption="A fox runs."))
-    code = "import sys; from decap.commands.sample import main; main(); assert 'torch' not in sys.modules"
-    flags = "--input in.csv --reviewed decisions.json --write-back fixed.csv".split()
-    subprocess.run([sys.executable, "-c", code, *flags], check=True, env=os.environ | {"PYTHONPATH": str(cli.ROOT)})
-    assert "A fox runs." in Path("fixed.csv").read_text()
+    run("--input in.csv --reviewed decisions.json --write-back fixed.csv")
+    assert "A fox runs." in Path("fixed.csv").read_text() and stub.loads == 0
 
 
 GOOD = dict(row=1, image="a.png", original="A cat runs.", caption="A fox runs.")

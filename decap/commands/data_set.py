@@ -13,10 +13,11 @@ from typing import Any
 
 from tqdm import tqdm
 
+import sample
 from data import words
 from decap import cli
 from decap.cli import InputError, printable, some, warn
-from decap.commands import terminal
+from decap.commands import flags, terminal
 from decap.english import prefix
 from decap.english.starts import controls
 from decap.files import guards, records
@@ -111,8 +112,6 @@ def _check_not_a_caption_file(path: Path, data_sets: list[Path]) -> None:
 
 
 def _from_model(args: Namespace, rows: list[Record], paths: dict[Any, Path]) -> Outcomes:
-    import sample  # brings torch, which takes seconds: the cheap checks come first
-
     if args.image:  # every row has the same caption and control words
         _, rest = prefix.split(args.caption, args.prefix)
         controls(replace(rows[0], given=rest))
@@ -126,7 +125,7 @@ def _from_model(args: Namespace, rows: list[Record], paths: dict[Any, Path]) -> 
     if args.compile:
         captioner.compile()
     options = {name: getattr(args, name) for name in OPTIONS if name != "seed"}
-    options |= dict(options=sample.decoding_for(args, captioner.model.settings), rules=bool(args.input))
+    options |= flags.decoding(args) | dict(rules=bool(args.input))
     seeds = range(args.seed, args.seed + args.samples)
     runners = [Runner(captioner, seed=seed, cache_dir=cache_dir, **options) for seed in seeds]
     given = [row.given for row in rows if not cli.is_missing(row.given)]

@@ -73,6 +73,11 @@ def _check_drop_above(args: Namespace) -> None:
         raise InputError("--drop-above goes by a careful edit, so leave out --steps, --skip-existing and --reviewed")
 
 
+def decoding(args: Namespace) -> dict[str, object]:
+    """The flags that are named after a field of sample.Decoding, a fork's too."""
+    return {name: getattr(args, name) for name in vars(sample.Decoding()) if hasattr(args, name)}
+
+
 def is_for_shards(args: Namespace) -> bool:
     if args.output_dir or args.ray:
         return True

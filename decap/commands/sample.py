@@ -33,10 +33,9 @@ def _one_photo(args: Namespace) -> None:
 
     captioner = load(args.checkpoint, args.device, args.backbone_weights)
     unknown = captioner.unknown(args.caption, args.control, **cli.call_options(args))
-    decoding = sample.decoding_for(args, captioner.model.settings)
     captions = set()
     for seed in range(args.seed, args.seed + args.samples):
-        options = cli.call_options(args) | dict(seed=seed, rules=False, options=decoding)
+        options = cli.call_options(args) | flags.decoding(args) | dict(seed=seed, rules=False)
         result = captioner(args.image[0], args.caption, args.control, **options)
         terminal.report(result, args, unknown)
         captions.add(result.caption)
