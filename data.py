@@ -678,6 +678,7 @@ def autocast(device: Any) -> AbstractContextManager:
 
 MAX_PIXELS = 120_000_000
 _ONE_BIG_PHOTO = threading.Lock()  # is decoded at a time, as it may take a gigabyte
+Image.core.set_block_size(2**26)  # or malloc keeps the freed blocks, in each thread apart
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # image generators keep whole workflows there
 warnings.filterwarnings("ignore", module=r"PIL\.(Image|TiffImagePlugin)$")  # of big photos and odd tags
 
