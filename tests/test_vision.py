@@ -140,8 +140,7 @@ def test_clip_agrees_with_open_clips_own_towers(open_clips_own):
 
 @pytest.mark.parametrize("spelling", ["ViT-B/16", "ViT-B-16"])
 def test_the_papers_spelling_of_clip_is_the_same_backbone(spelling):
-    for joint in False, True:
-        assert Backbone(spelling, 3, joint=joint).stored == Backbone(CLIP, 3, joint=joint).stored
+    assert data.proper_name(spelling) == CLIP and vision.has_text_tower(spelling)
 
 
 def test_siglip_agrees_with_transformers(siglip, siglip_tokens):
