@@ -115,7 +115,7 @@ def read(file: Path, split: str = "") -> list[Row]:
                 given = entry.get("Ref-Cap") or ""
                 rows.append(Row(entry["image_id"], caption or "", given, split, entry.get("sample_id")))
                 rows[-1].nth_sample = int(entry.get("nth_sample", 0))
-                if entry.keys() & {"image", "file_name", "filename"}:
+                if not split and entry.keys() & {"image", "file_name", "filename"}:  # a named set goes by its ids
                     raise ValueError("a row has a file name beside its image_id")
         if not all(isinstance(row.caption + row.given, str) and isinstance(row.image_id, int | str) for row in rows):
             raise ValueError("a row's image_id or caption is of the wrong type")

@@ -93,6 +93,12 @@ def test_a_null_caption_is_empty_and_what_training_leaves_out_is_counted(tmp_pat
     assert "left out 3 captions" in capsys.readouterr().err
 
 
+def test_a_named_sets_rows_may_have_file_names_too(tmp_path):
+    (tmp_path / "COCO_EE_val.json").write_text(json.dumps([{"image_id": 1, "GT-Cap": "a cat", "file_name": "1.jpg"}]))
+    rows, _ = data.load(Namespace(dataset="coco_ee", data_dir=tmp_path, images=None), "val")
+    assert rows == [Row(1, "a cat", split="val")]
+
+
 @pytest.mark.parametrize("row", [dict(image_id=1, caption=5), dict(image_id=[1], caption="a"), dict(image_id=1), 7])
 def test_a_row_of_the_wrong_kind_is_one_line(tmp_path, row):
     (tmp_path / "rows.json").write_text(json.dumps([row]))
