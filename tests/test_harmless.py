@@ -30,18 +30,18 @@ HELD = [
 
 @pytest.fixture(params=["judge", "rule", "steps", "paper", "paper's steps"])
 def editor(request, unseen):
-    """A function that edits captions, a right caption, its colour, a wrong colour, and whether it can mend one."""
+    """A function that edits captions, a right caption, the same with a wrong colour, and that colour."""
     if request.param == "judge":
         model, tokens = small.judged("0.2")
-        run = partial(run_rows, model, tokens=tokens, embed=small.text_tower)
+        run = partial(run_rows, model, tokens=tokens, embed=small.text_tower, caution=0.1)
         photo, right = "red lamp", "a red lamp for sale"
     else:
         model, rows, tokens = unseen
-        photo, right = next((row.image_id, row.caption) for row in rows if "red" in words(row.caption))
+        photo, right = next((row.image_id, row.caption) for row in rows if row.caption.startswith("a red "))
         if "paper" in request.param:
             model, _ = load_checkpoint(request.getfixturevalue("alone").folder / "out" / "best.pt")
         steps = 4 if "steps" in request.param else None
-        run = partial(run_rows, model, tokens=tokens, steps=steps, caution=0.5)
+        run = partial(run_rows, model, tokens=tokens, steps=steps, caution=0.1)
 
     def edit(*captions):
         results = run([Record(photo, given=caption) for caption in captions])
@@ -50,29 +50,29 @@ def editor(request, unseen):
         return results
 
     wrong = next(colour for colour in ("blue", "green", "yellow") if colour not in words(right))
-    return SimpleNamespace(
-        edit=edit, right=right, wrong=right.replace("red", wrong, 1), colour=wrong, kind=request.param
-    )
+    mended = " ".join(right.split()[:3])  # such as "a red lamp"
+    facts = dict(right=right, wrong=right.replace("red", wrong, 1), colour=wrong, mended=mended)
+    return SimpleNamespace(edit=edit, kind=request.param, **facts)
 
 
 def test_held_words_stay_in_one_piece_while_a_wrong_word_beside_them_is_mended(editor):
     tails = [tail.format(editor.colour) for tail in HELD]
     for tail, result in zip(tails, editor.edit(*(f"{editor.wrong}. {tail}" for tail in tails))):
-        assert result.caption.endswith(tail)
-        assert "red" in words((result.proposal or result.caption).removesuffix(tail)), result
+        if editor.kind == "judge" and tail.startswith('"'):  # it doubts the quoted word more, so it only offers
+            assert (result.caption, result.proposal) == (f"{editor.wrong}. {tail}", f"{editor.right}. {tail}")
+        else:
+            assert result.caption.startswith(editor.mended) and result.caption.endswith(f". {tail}")
 
 
 def test_a_caption_in_markup_gets_the_edits_of_its_plain_form(editor):
     wrap = '<td class="a red"><a href="x">{}</a></td>'.format
     plain, marked = editor.edit(editor.wrong, wrap(editor.wrong))
-    assert marked.caption.startswith('<td class="a red"><a href="x">') and marked.caption.endswith("</a></td>")
-    assert "paper" in editor.kind or marked.caption == wrap(plain.caption)
+    assert (plain.caption, marked.caption) == (editor.right, wrap(editor.right))
 
 
 def test_a_denial_within_the_sentence_stays_and_is_not_doubted(editor):
     [result] = editor.edit(f"{editor.wrong}, not a {editor.colour} one")
-    assert result.caption.endswith(f"not a {editor.colour} one")
-    assert "red" in words(result.caption)
+    assert result.caption.startswith(editor.mended) and result.caption.endswith(f" not a {editor.colour} one")
     assert all(doubt.at <= len(words(editor.wrong)) for doubt in result.doubts)
 
 

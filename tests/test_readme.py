@@ -39,10 +39,21 @@ def test_the_readmes_commands_run(command, monkeypatch):
     assert Path("fixed.csv").read_text().startswith("image,caption\n0.jpg,a cat\n1.jpg,a cat looks up\n")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/forking.md"])
-def test_the_python_examples_run(page, capsys):
+def printed_by(page, capsys):
     exec(re.search(r"(?s)```python\n(.*?)```", (ROOT / page).read_text("utf-8"))[1], {})
-    assert re.search(r"\b(cat|camera)\b", capsys.readouterr().out)
+    return capsys.readouterr().out.splitlines()
+
+
+def test_the_readmes_python_captions_the_man_and_corrects_the_dog(capsys):
+    written, *doubts, corrected = printed_by("README.md", capsys)
+    assert {"man", "person", "photographer"} & set(written.split()) and re.search(r"\b(camera|picture|photo)", written)
+    assert max(doubts, key=lambda line: float(line.split()[1])).startswith("dog ")
+    assert corrected == "changed A close up of a cat with green eyes."
+
+
+def test_the_forking_guides_python_captions_the_man_in_two_ways(capsys):
+    paced, literal = printed_by("docs/forking.md", capsys)
+    assert paced != literal and {"man", "person", "photographer"} & set(paced.split())
 
 
 def test_every_link_between_the_docs_leads_to_a_heading():

@@ -141,7 +141,7 @@ def _from_task(args: argparse.Namespace) -> Answers:
 
 def _save_predictions(path: Path, answers: Answers, by_item: dict[str, np.ndarray]) -> None:
     """COCO results hold the annotations' ids, and not their file names."""
-    ids = [row.image_id if getattr(row, "id", None) is None else row.id for row in answers.rows]
+    ids = [row.id if isinstance(row, Record) and row.id is not None else row.image_id for row in answers.rows]
     rows = [replace(row, image_id=image_id) for row, image_id in zip(answers.rows, ids, strict=True)]
     evaluate.save(path, answers._replace(rows=rows))
 
