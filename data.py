@@ -119,7 +119,7 @@ def read(file: Path, split: str = "") -> list[Row]:
                     raise ValueError("a row has a file name beside its image_id")
         if not all(isinstance(row.caption + row.given, str) and isinstance(row.image_id, int | str) for row in rows):
             raise ValueError("a row's image_id or caption is of the wrong type")
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, IsADirectoryError, PermissionError) as error:
         raise NeedsPackage(f"{file}: not JSON in the layout of COCO, COCO-EE or Karpathy ({error})") from error
     return rows
 

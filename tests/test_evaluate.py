@@ -210,6 +210,16 @@ def test_predictions_are_scored_against_a_data_sets_split(scores, command):
     assert "no references" in command("evaluate.py", *flags, "flickr30k", "--data-dir", ".", "--split", "val")[2]
 
 
+def test_either_side_may_be_a_folder_of_sidecars(scores):
+    Path("set").mkdir()
+    for i, caption in enumerate(CAPTIONS):
+        Path(f"set/{i}.jpg").write_text("a photo")
+        Path(f"set/{i}.txt").write_text(caption)
+    file = results("x.json", [0, 1, 2])
+    for said, truth in (file, "set"), ("set", file):
+        assert scores("--predictions", said, "--references", truth)["CIDEr"] == pytest.approx(1000)
+
+
 def test_a_named_column_may_be_in_either_file(scores, command):
     plain = results("plain.json", [1, 2, 3])
     odd = write("odd.json", [dict(image_id=i + 1, zin=text) for i, text in enumerate(CAPTIONS)])
