@@ -138,14 +138,16 @@ def test_a_half_done_run_goes_on_from_its_weights_optimizer_and_step(file, fit, 
 
 
 def assert_same_outcomes(captioner, release, model, photos, cache_dir):
-    """Captions and verdicts are as that release gave them. Suspicions moved in 0.4, and are held to its values."""
+    """Verdicts are as that release gave them, and suspicions as 0.4 did. Captions are those of sample.py's loop."""
     cases = [case for case in small.cases(release) if case["model"] == model]
     assert len(cases) >= 5
     settings = captioner.model.settings
     suspicions = []
     for case in cases:
         options = dict(case["options"], cache_dir=cache_dir, quick=True)
-        captioner.model.settings = replace(settings, **options.pop("settings", {}))
+        changes = options.pop("settings", {})
+        options["drafts"] = changes.pop("drafts", None)
+        captioner.model.settings = replace(settings, **changes)
         with small.without_bf16():
             [result] = captioner.many([photos / case["photo"]], [case["given"]], **options)
         if "caption" in case:

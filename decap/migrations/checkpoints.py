@@ -17,6 +17,8 @@ class GistSettings(Settings):
 
 
 class GistDECap(DECap):
+    settings: GistSettings
+
     def __init__(self, s: Settings, vocabulary: Vocabulary, backbone: dict[str, Any]) -> None:
         super().__init__(s, vocabulary, backbone)
         self.visual_kv = nn.Linear(s.width, (2 * s.layers + 1) * s.width, bias=False)  # the last D are the gist
@@ -30,7 +32,7 @@ class GistDECap(DECap):
     def embed(self, photos: Tensor, ids: Tensor, t: Tensor) -> Tensor:
         width = self.settings.width
         first = len(self.visual_position) * 2 * self.settings.layers * width
-        return super().embed(photos, ids, t) + photos[:, None, first : first + width]
+        return super().embed(photos, ids, t) + self.settings.gist * photos[:, None, first : first + width]
 
 
 def load_checkpoint(path: str | Path) -> tuple[DECap, dict[str, Any]]:
