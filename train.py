@@ -270,6 +270,7 @@ def train(args: argparse.Namespace) -> None:
 
         # The photos
         if model:
+            check_backbone(args, model.backbone)
             backbone = data.Backbone.of(model.backbone, args.backbone_weights, device, bool(s.regions))
         else:
             backbone = data.Backbone(backbone_name(args), grid_for(args, s), args.backbone_weights, device)
@@ -420,6 +421,13 @@ def settings_for(args: argparse.Namespace, stopped: Settings | None, recipe: dic
 
 def backbone_name(args: argparse.Namespace) -> str:
     return args.backbone or ("pixels" if args.dataset in data.TOYS else data.CLIP)
+
+
+def check_backbone(args: argparse.Namespace, stored: dict[str, Any], grid_is_free: bool = False) -> None:
+    name = args.backbone or stored["name"]
+    is_another = stored["name"] not in (name, data.proper_name(name, args.backbone_weights))
+    if is_another or not (grid_is_free or args.grid in (None, stored["grid"])):
+        raise InputError("--backbone and --grid come from the checkpoint, and can't be changed")
 
 
 def grid_for(args: argparse.Namespace, s: Settings) -> int:

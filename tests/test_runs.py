@@ -65,6 +65,7 @@ def test_an_earlier_run_is_never_overwritten_or_resumed_differently(fit, own, tm
         ([], "--resume"),
         (["--resume", "--lr", 1], "lr"),
         (["--resume", "--recipe", "paper"], "changed"),
+        (["--resume", "--grid", 1], "changed"),
     ):
         with pytest.raises(InputError, match=cause):
             fit(*own, "--out-dir", tmp_path, *flags)

@@ -50,12 +50,8 @@ def new_backbone(args: argparse.Namespace, s: Settings, device: str) -> Backbone
 
 
 def backbone_of(earlier: DECap, args: argparse.Namespace, device: str, resuming: bool) -> Backbone:
-    name = earlier.backbone["name"]
-    is_another = args.backbone and name not in (args.backbone, data.proper_name(args.backbone, args.backbone_weights))
-    has_new_grid = args.grid not in (None, earlier.backbone["grid"])
-    if is_another or (has_new_grid and (resuming or earlier.settings.regions)):  # else only the judge reads the grid
-        raise InputError("--backbone and --grid come from the checkpoint, and can't be changed")
+    train.check_backbone(args, earlier.backbone, not (resuming or earlier.settings.regions))  # then it is the judge's
     backbone = Backbone.of(earlier.backbone, args.backbone_weights, device)
-    if has_new_grid:
-        return Backbone(name, args.grid, backbone.stored["file"], device, joint=backbone.has_text)
-    return backbone
+    if args.grid in (None, backbone.grid):
+        return backbone
+    return Backbone(backbone.name, args.grid, backbone.stored["file"], device, joint=backbone.has_text)
