@@ -1,6 +1,6 @@
 """The paper's experiments, on any data set and checkpoints, with its figures beside ours.
 
-    python -m experiments.paper --dataset scenes --checkpoint out/paper/best.pt out/ours/best.pt
+    python -m experiments.paper --dataset scenes --checkpoint out/plain/best.pt out/local/best.pt
     python -m experiments.paper --dataset coco --edits data/coco_ee/COCO_EE_test.json
 
 Tables go to standard output, and to --out-dir with the figures. One whose input isn't given is left out. A gain in
@@ -92,9 +92,9 @@ class Model:
     seed: int
 
     def __call__(self, task: Task, steps: int | None, **decoding: Any) -> list[str]:
-        return [
-            result.caption for result in self.captioner.run(task.rows, self.tokens, steps, seed=self.seed, **decoding)
-        ]
+        """By sample.py's own loop, so that the figures are evaluate.py's."""
+        results = self.captioner.run(task.rows, self.tokens, steps, seed=self.seed, rules=False, **decoding)
+        return [result.caption for result in results]
 
 
 class Study:
@@ -166,18 +166,15 @@ class Study:
         return [said[photo_key(row.image_id)] for row in self.to_write.rows]
 
     def writing(self) -> Iterator[Row]:
-        """Tables 3 and 4: from ten random words"""
+        """Tables 3 and 4: writing from scratch"""
         task = self.to_write
         for model in self.models:
-            rng = random.Random(self.args.seed)
-            noise = [" ".join(sample.random_words(model.captioner.model, 10, rng)) for _ in task.rows]
             written = model(task, 10)
             others = {
                 "--steps 5": model(task, 5),
                 "--steps 2": model(task, 2),
                 "--paced 0": model(task, 10, paced=0),
                 "--paced 0 --repeat 0": model(task, 10, paced=0, repeat=0),
-                "given as a caption to edit": model(task.starting_from(noise), 10),
             }
             papers = {"Gain over --steps 10": "", "Paper's CIDEr": f"{TABLE_3} on COCO-EE, {TABLE_4} on COCO"}
             yield {"Model": model.name, "": "--steps 10"} | self.scores(task, written) | papers
@@ -186,11 +183,11 @@ class Study:
                 yield {"Model": model.name, "": way} | self.scores(task, captions) | gain
 
     def lengths(self) -> Iterator[Row]:
-        """Table 5: CIDEr by the number of starting words, with one draft"""
+        """Table 5: CIDEr by the number of starting words"""
         for model in self.models:
             row: Row = {"Words": model.name}
             for length in TABLE_5:
-                row[str(length)] = float(self.to_write.cider(model(self.to_write, 10, length=length, drafts=1)).mean())
+                row[str(length)] = float(self.to_write.cider(model(self.to_write, 10, length=length)).mean())
             yield row
         yield {"Words": "Paper"} | {str(length): cider for length, cider in TABLE_5.items()}
 
