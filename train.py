@@ -454,7 +454,7 @@ def announce(recipe: str, s: Settings, rows: int, shape: list[int], device: str,
     wait = hours(s, shape[0] if s.regions else 1)
     size = f"{s.layers} layers of width {s.width}{' (the paper has 12: --size base)' * (s.layers < 12)}"
     warn(f"{size}: training will take about {data.duration(3600 * wait)} on {device}")
-    if wait > 24 and s.layers > SIZES["small"]["layers"]:
+    if wait > 5 and s.layers > SIZES["small"]["layers"]:
         warn(f"--size small would take about {data.duration(3600 * hours(Settings(**SIZES['small']), 10))}")
 
 
