@@ -37,7 +37,7 @@ def test_borrowed_noise_is_another_caption_with_the_shared_words_as_originals():
 
 def test_spare_masks_are_deleted_at_the_end_and_between_words():
     noised = [with_spare_masks([0, MASK, 2], random.Random(seed)) for seed in range(200)]
-    assert {len(x) - x.index(2) - 1 for x in noised} == set(range(7)) and any(x[0] == MASK for x in noised)
+    assert {len(x) - x.index(2) - 1 for x in noised} >= set(range(7)) and any(x[0] == MASK for x in noised)
     for x in noised:
         assert Counter(edit.op for edit in targets(x, 3)) == Counter({REPLACE: 1, DELETE: len(x) - 3})
 

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from noise import MASK, Draw, Noised, spell
 
-MOST_AT_END = 6  # spare masks. So from twelve, the model may write six words or twelve
-MOST_WITHIN = 3  # in a gap
+ONE_MORE = 0.65  # the chance of each further spare mask at the end. Were all counts as likely, it would stop too soon
+MOST_WITHIN = 3  # spare masks in a gap
 WITHIN = 0.3  # the share of these examples that also have spare masks between their words, as control words do
 
 
@@ -20,7 +20,9 @@ def with_spare_masks(x: Noised, rng: random.Random) -> Noised:
         gaps = [at for at, w in enumerate(x) if w != MASK]  # each is before a word
         for at in sorted(rng.sample(gaps, min(2, len(gaps))), reverse=True):
             x[at:at] = [MASK] * rng.randint(0, MOST_WITHIN)
-    return x + [MASK] * rng.randint(0, MOST_AT_END)
+    while rng.random() < ONE_MORE:
+        x.append(MASK)
+    return x
 
 
 def with_slips(x: Noised, x0: Sequence[str], draw: Draw, rng: random.Random) -> Noised:
