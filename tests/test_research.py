@@ -1,6 +1,7 @@
 """What a student measures and looks at: intervals, pictures, the paper's tables and the tour."""
 
 import json
+import re
 import runpy
 import shutil
 import sys
@@ -11,6 +12,7 @@ import pytest
 from PIL import Image
 
 import data
+import train
 from decap import pictures
 from decap.cli import ROOT, InputError
 from decap.result import Result
@@ -79,7 +81,7 @@ def test_a_run_draws_its_curves(fit, own):
     fit(*own, "--epochs", 2, "--out-dir", "$run$")
     assert Image.open("$run$/curves.png").width > 1000
     logged = np.loadtxt("$run$/log.csv", delimiter=",", skiprows=1)
-    for axes, column in zip(pictures.curves("$run$/log.csv").axes, logged.T[2:], strict=True):
+    for axes, column in zip(train.curves("$run$/log.csv").axes, logged.T[2:], strict=True):
         assert axes.lines[0].get_xydata().tolist() == [[1, column[0]], [2, column[1]]]
 
 
@@ -119,7 +121,7 @@ def test_the_picture_replaces_our_last_one_and_never_a_photo(ask, shapes):
 # The paper's tables, and the tour
 
 
-def test_one_command_gives_the_papers_tables_and_figure_4(shapes, unseen, own, monkeypatch, capsys):
+def test_one_command_gives_the_papers_tables_and_figure_4(shapes, unseen, own, command, monkeypatch, capsys):
     rows = unseen[1][:20]
     given = [row.caption.replace(row.caption.split()[1], "a", 1) for row in rows]
     pairs = [{"image_id": row.image_id, "GT-Cap": row.caption, "Ref-Cap": x} for row, x in zip(rows, given)]
@@ -136,22 +138,63 @@ def test_one_command_gives_the_papers_tables_and_figure_4(shapes, unseen, own, m
     header, _, copied, edited = (line.split(" | ") for line in out.splitlines()[2:6])
     cider = header.index("CIDEr")
     assert float(copied[cider]) < 700 < float(edited[cider]) and edited[-1] == "177.0 |"
+    scores, _, _ = command("evaluate.py", *flags[:8], "--checkpoint", best, "--json")
+    assert edited[cider] == f"{json.loads(scores)['CIDEr']:.1f}"
     assert "+0.0 (+0.0 to +0.0)" in out.split("### Table 6")[1]  # a checkpoint gains nothing over itself
     assert "BERT's words were not measured" in Path("out/paper/tables.md").read_text("utf-8")
     assert Image.open("out/paper/damage.png").width > 400
 
 
+def cells_of_the_tour():
+    cells = json.loads((ROOT / "docs" / "tour.ipynb").read_text("utf-8"))["cells"]
+    return [cell for cell in cells if cell["cell_type"] == "code"]
+
+
+def run_cell(cell, names):
+    exec("".join(cell["source"]).replace("%matplotlib inline", ""), names)  # that only makes Jupyter show figures
+
+
 def test_the_tour_runs(monkeypatch, capsys):
-    """On a twentieth of the pictures, for an epoch. Its one magic only makes Jupyter show figures."""
-    Path("train.py").touch()  # as in a checkout
+    """On a twentieth of the pictures, for an epoch."""
+    Path("train.py").touch()  # as in a clone
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(data, "SCENES", dict(train=200, val=25, test=25))
     names = {}
-    for cell in json.loads((ROOT / "docs" / "tour.ipynb").read_text("utf-8"))["cells"]:
-        if cell["cell_type"] == "code":
-            exec("".join(cell["source"]).replace("%matplotlib inline", ""), names)
-            names["MORE_FLAGS"] = "--epochs 1 --device cpu"
+    for cell in cells_of_the_tour():
+        run_cell(cell, names)
+        names["MORE_FLAGS"] = "--epochs 1 --device cpu"
 
     assert capsys.readouterr().out.count("a gain of") == 4
     logs = [(names[run] / "log.csv").read_text() for run in ("baseline", "changed")]
     assert logs[0] != logs[1]  # the change has reached training
+
+
+@pytest.mark.parametrize(("opened_in", "clone"), [("clone/docs", "clone"), ("colab", "colab/tour")])
+def test_the_tours_first_cell_can_be_run_again(opened_in, clone, tmp_path, monkeypatch):
+    """In the same kernel, and after a restart, which goes back to the notebook's folder."""
+    for folder in "clone/docs", "colab":
+        Path(folder).mkdir(parents=True)
+    Path("clone/train.py").touch()
+    cloned = []
+
+    def run(command, check):
+        if command[0] == "git":
+            cloned.append(shutil.copytree(*command[-2:]))  # like git, it refuses a folder that is there
+
+    monkeypatch.setattr("subprocess.run", run)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for is_restart in True, False, True:
+        if is_restart:
+            monkeypatch.chdir(tmp_path / opened_in)
+        run_cell(cells_of_the_tour()[0], dict(input=lambda _: tmp_path / "clone"))
+        assert Path.cwd() == Path(sys.path[0]) == tmp_path / clone
+    assert len(cloned) == (opened_in == "colab")
+
+
+def test_the_tour_keeps_the_outputs_of_one_whole_run():
+    cells = cells_of_the_tour()
+    assert [cell["execution_count"] for cell in cells] == list(range(1, len(cells) + 1))
+    assert all(cell["outputs"] for cell in cells[1:])
+    text = "".join(line for cell in cells for output in cell["outputs"] for line in output.get("text", []))
+    assert text.count("a gain of") == 4
+    assert not re.search(r"\r|it/s|Warning|(?<!\S)/\w", text)  # progress bars, and paths of the machine that ran it
