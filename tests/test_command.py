@@ -61,7 +61,7 @@ class Stub:
 
     spec = dict(name="stub", shape=[1, 1])
     model = SimpleNamespace(vocabulary=SimpleNamespace(ids="a cat dog runs train at night sky".split()), judge=None)
-    device = "cpu"
+    device, name = "cpu", "pixels"
     reads, unknown, hours = Captioner.reads, Captioner.unknown, Captioner.hours
 
     def __init__(self):
@@ -165,11 +165,12 @@ def test_json_has_a_line_for_each_row_that_was_done_and_the_last_error_lines_sum
     assert [line["status"] for line in lines] == ["changed", "kept", "mismatch", "unjudged"]
     assert changed["doubts"] == [dict(at=2, word="cat", suspicion=0.93, alternatives=["dog", "puppy"], span=[2, 5])]
     assert (kept["proposal"], mismatch["proposal"], unjudged["unjudged"]) == (None, "a dog runs", ["solo", "rex"])
-    assert err[-5:] == [
+    assert err[-6:] == [
         "in.csv: line 6: gone.png: no such photo",
         "suspicion, in tenths from 0 to 1: 1 0 0 0 0 0 0 0 0 2",
         "most doubted, with what was offered: cat 1 (dog)",
         "unknown to the model, 15.4% of words: rex 1, solo 1",
+        "0 written, 1 fixed, 0 with an offer",
         "5 rows: 1 kept, 1 changed, 1 unjudged, 1 mismatch, 1 failed",
     ]
     assert status == 1
@@ -555,7 +556,7 @@ def test_a_stopped_run_keeps_its_rows_and_the_next_embeds_no_photo_twice(run, st
     _, err, status = run(line)
     assert len(json.loads(Path("out.json").read_text())) == 100
     assert stub.embedded == [f"{name}.png" for name in names]
-    assert "100/100" in err[-5] and err[-1].startswith("100 rows: 0 kept, 100 changed") and status == 0
+    assert "100/100" in err[-8] and err[-1].startswith("100 rows: 0 kept, 100 changed") and status == 0
 
 
 def test_only_input_is_cached_and_never_beside_the_photos(run, tmp_path):

@@ -210,6 +210,33 @@ def test_shards_add_up_and_the_threshold_drops_at_most_its_share(suspicions, cut
     assert threshold == 0 or sum(each > threshold - 0.0011 for each in suspicions) > len(suspicions) / 4
 
 
+def test_the_summary_counts_written_fixed_and_offered_apart():
+    summary = Summary()
+    for suspicion, writer in (0.1, "edit model"), (0.2, "reader"), (0.9, "reader"):
+        summary.add("", Result([], [], "a cat", suspicion, "changed", writer=writer))
+    summary.add("a dog", Result([], [], "a cat", 0.9, "changed"))
+    summary.add("a dog", Result([], [], "a dog", 0.9, proposal="a cat", offered=[[]], confidence=0.5))
+    summary.add("a bus", Result([], [], "a bus", 1.0, "mismatch", proposal="A cat.", writer="reader"))
+    assert summary.lines()[-2] == "3 written (2 by the reader, 1 too suspect to keep), 1 fixed, 1 with an offer"
+
+    summary.merge({"statuses": {"changed": 1}, "words": {"all": 2}})  # a shard of release 0.4
+    assert summary.as_json()["fixed"] is None and "written" not in "".join(summary.lines())
+
+
+@pytest.mark.parametrize(("share", "caution", "more"), [(0.01, None, 0), (0.15, 0.75, 10), (0.5, 0.35, 20)])
+def test_the_summary_estimates_the_wrong_share_and_names_the_caution_that_suits_it(share, caution, more):
+    wrong, right = round(1000 * share), round(1000 * (1 - share))
+    high = round(0.9 * wrong + 0.1 * right)  # so at even odds, nine in ten of these are wrong
+    summary = summary_of([0.9] * high + [0.1] * (1000 - high))
+    summary.confidences.update({"780": 10, "380": 10})
+    advised = summary.as_json()["advice"]
+    assert advised["wrong_share"] == pytest.approx(share, abs=0.015)
+    assert (advised["caution"], advised["more_fixed"]) == (caution, more)
+    assert advised["worth_reading"] == (high if share > 0.1 else 0)
+    assert (f"--caution {caution}," in " ".join(summary.lines())) == bool(caution)
+    assert summary_of([0.9] * 29).as_json()["advice"] is None
+
+
 def test_the_summary_forgets_rare_words_and_keeps_common_ones(monkeypatch):
     monkeypatch.setattr(summary_file, "_KEPT", 3)
     summary = Summary()

@@ -1,5 +1,6 @@
 """The command line of `python sample.py`: read the rows, check everything, get the results, write them out."""
 
+import math
 import os
 import sys
 from argparse import Namespace
@@ -126,6 +127,7 @@ def _from_model(args: Namespace, rows: list[Record], paths: dict[Any, Path]) -> 
         captioner.compile()
     options = {name: getattr(args, name) for name in OPTIONS if name != "seed"}
     options |= flags.decoding(args) | dict(rules=bool(args.input))
+    options["check_written"] = not args.image or bool(args.caption)
     seeds = range(args.seed, args.seed + args.samples)
     runners = [Runner(captioner, seed=seed, cache_dir=cache_dir, **options) for seed in seeds]
     given = [row.given for row in rows if not cli.is_missing(row.given)]
@@ -155,7 +157,10 @@ def _outcomes(args: Namespace, rows: list[Record], paths: dict[Any, Path], runne
         return Job(photo, row.given, row.control, row.image_id, row.problem or problem, row.question)
 
     finished = [runner.over(map(job, rows)) for runner in runners]
-    with tqdm(rows, unit="row", mininterval=2, disable=len(rows) <= BATCH) as counted:
+    # The bar moves by whole batches, or its first estimate would take a batch's time for one row's.
+    with tqdm(
+        rows, unit="row", mininterval=2, miniters=BATCH, maxinterval=math.inf, disable=len(rows) <= BATCH
+    ) as counted:
         for number, (row, *samples) in enumerate(zip(counted, *finished, strict=True), 1):
             if samples[0].result.problem:
                 where = f"{args.input}: line {row.line}: " if row.line else f"{args.input}: row {number}: "

@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from decap.english.text import words
-from decap.result import FAILED, STATUSES, UNJUDGED, Result
+from decap.pipeline import advice
+from decap.result import CHANGED, FAILED, READER, STATUSES, UNJUDGED, Result
+from decap.review.fates import TRUSTED
 
 _DOUBTED = 0.25  # the suspicion from which a word counts as doubted. The page highlights it from there too
 _BINS = 1000  # of suspicion. Bin n holds what is above (n - 1) / _BINS, up to n / _BINS
 _KEPT = 2000  # words in a count. Rarer ones are forgotten, so that memory doesn't grow with the rows
 _LISTED = 50  # words in summary.json
+_OUTCOMES = "written", "by_reader", "held_back", "fixed", "offered"
 _SHARES = {"1%": 0.01, "5%": 0.05, "10%": 0.1, "25%": 0.25}
 
 
@@ -19,6 +22,9 @@ class Summary:
     def __init__(self) -> None:
         self.statuses: Counter[str] = Counter()
         self.bins: Counter[str] = Counter()  # by number, as text, which is what JSON has for keys
+        self.checked: Counter[str] = Counter()  # the same bins, of given captions alone
+        self.confidences: Counter[str] = Counter()  # and of the offers' confidence
+        self.outcomes: Counter[str] = Counter()  # _OUTCOMES, and the "rows" that they were counted in
         self.doubted: Counter[str] = Counter()
         self.offered: Counter[str] = Counter()  # "cat dog": how often dog was the first offer for cat
         self.unknown: Counter[str] = Counter()
@@ -30,10 +36,23 @@ class Summary:
             self.statuses[FAILED] += 1
             return
         self.statuses[result.status] += 1
+        is_written = result.status == CHANGED and result.writer is not None
+        self.outcomes.update(
+            rows=1,
+            written=int(is_written),
+            by_reader=int(is_written and result.writer == READER),
+            held_back=int(is_written and (result.suspicion or 0) > TRUSTED),
+            fixed=int(result.status == CHANGED and not is_written),
+            offered=int(bool(result.offered)),
+        )
+        if result.confidence is not None:
+            self.confidences[_bin(result.confidence)] += 1
         self.words.update(all=len(words(original)), unknown=len(unknown))
         self.unknown.update(unknown)
         if result.suspicion is not None and result.status != UNJUDGED:
-            self.bins[str(math.ceil(result.suspicion * _BINS))] += 1
+            self.bins[_bin(result.suspicion)] += 1
+            if not is_written:
+                self.checked[_bin(result.suspicion)] += 1
         for doubt in result.doubts:
             if doubt.suspicion >= _DOUBTED:
                 self.doubted[doubt.word] += 1
@@ -46,7 +65,7 @@ class Summary:
 
     def merge(self, counts: dict[str, dict[str, int]]) -> None:
         for name, counter in vars(self).items():
-            counter.update(counts[name])
+            counter.update(counts.get(name, {}))
         self._forget_rare_words()
 
     def _forget_rare_words(self) -> None:
@@ -75,11 +94,21 @@ class Summary:
         pairs = [(pair.partition(" "), count) for pair, count in _commonest(self.offered)]
         return dict([(offer, count) for (doubted, _, offer), count in pairs if doubted == word][:5])
 
+    def _has_outcomes(self) -> bool:
+        """The shards' results of release 0.4 and before have none."""
+        return self.outcomes["rows"] == self.statuses.total() - self.statuses[FAILED]
+
+    def _advice(self) -> advice.Advice | None:
+        return advice.advice(_by_value(self.checked), _by_value(self.confidences)) if self._has_outcomes() else None
+
     def as_json(self) -> dict[str, Any]:
+        advised = self._advice()
         doubted = _commonest(self.doubted, _LISTED)
         return {
             "rows": self.statuses.total(),
             **{status: self.statuses[status] for status in STATUSES},
+            **{name: self.outcomes[name] if self._has_outcomes() else None for name in _OUTCOMES},
+            "advice": advised and advised._asdict(),
             "histogram": self.histogram(),
             "worst_above": {name: self.threshold(share) for name, share in _SHARES.items() if self.bins},
             "doubted": [dict(word=word, count=count, offered=self._offers(word)) for word, count in doubted],
@@ -104,11 +133,30 @@ class Summary:
         if self.unknown:
             listed = ", ".join(f"{word:.30} {count}" for word, count in _commonest(self.unknown, 8))
             lines.append(f"unknown to the model, {self.words['unknown'] / self.words['all']:.1%} of words: {listed}")
+        if self.bins and self._has_outcomes():
+            lines.append(self._about_outcomes())
+        advised = self._advice()
+        if advised:
+            lines += advice.lines(advised, self.outcomes["held_back"])
         rows = self.statuses.total()
         return [*lines, f"{rows} {'row' if rows == 1 else 'rows'}: {self.tally()}"]
 
+    def _about_outcomes(self) -> str:
+        written, by_reader, held_back, fixed, offered = (self.outcomes[name] for name in _OUTCOMES)
+        of_them = f" ({by_reader} by the reader, {held_back} too suspect to keep)" if by_reader or held_back else ""
+        return f"{written} written{of_them}, {fixed} fixed, {offered} with an offer"
+
     def tally(self) -> str:
         return ", ".join(f"{self.statuses[status]} {status}" for status in STATUSES)
+
+
+def _bin(chance: float) -> str:
+    return str(math.ceil(chance * _BINS))
+
+
+def _by_value(bins: Counter[str]) -> dict[float, int]:
+    """Each bin's middle, with its count."""
+    return {abs(int(number) - 0.5) / _BINS: count for number, count in bins.items()}
 
 
 def _commonest(counter: Counter[str], most: int | None = None) -> list[tuple[str, int]]:
