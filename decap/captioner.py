@@ -46,6 +46,7 @@ def run_rows(
     second_look: careful.SecondLook | None = None,
     judge_writing: bool = False,
     rules: bool = True,
+    check_written: bool = False,
 ) -> list[Result]:
     """Edit each row's given caption, or write one where it has none. Without `steps`, the edit is a careful one.
 
@@ -76,11 +77,14 @@ def run_rows(
             done = sampling.write(model, photos, few, steps, seed, options)
             if judge_writing:
                 careful.judge_written(seen, done)
+            if check_written and second_look:
+                reader, prompts = second_look(few)
+                done = [careful.checked(seen, i, row, done[i], reader, prompts[i]) for i, row in enumerate(few)]
         elif steps:
             edit = sampling.edit if is_plain else sampling.edit_by_the_rules
             done = edit(model, photos, few, steps, seed, options)
         else:
-            done = careful.correct(seen, few, caution, second_look)
+            done = careful.correct(seen, few, caution, second_look, check_written)
         results.update(zip(batch, done, strict=True))
     return [results[i] for i in range(len(rows))]
 
@@ -95,7 +99,10 @@ class Captioner(sample.Captioner):
         control = control.split() if isinstance(control, str) else control
         row = Record(name_of(photo), given=caption, control=tuple(control))
         source = source_of(photo)
-        [features] = self.backbone([self.backbone.pixels(source)])
+        is_checked = not options.get("steps") and not cli.is_missing(caption)
+        backbone = self.backbone.for_checking if is_checked else self.backbone
+        [features] = backbone([backbone.pixels(source)])
+        options = dict(check_written=is_checked) | options  # a mismatch's proposal
         return self.run([row], {row.image_id: features.numpy()}, photos={row.image_id: source}, **options)[0]
 
     def many(self, photos: Iterable[Any], captions: Iterable[Any] | None = None, **options: Any) -> list[Result]:
@@ -114,12 +121,14 @@ class Captioner(sample.Captioner):
         quick: bool = False,
         photos: Mapping[Any, Any] | None = None,
         rules: bool = True,
+        check_written: bool = False,
         **changes: Any,
     ) -> list[Result]:
         """Many rows, from their photos' features. What the text tower and the reader compute is kept under `cache_dir`.
 
         The reader needs the `photos` themselves, by image_id. Without them the rows are taken to be for scoring: a
-        careful edit is a `quick` one, and a written caption gets no suspicion.
+        careful edit is a `quick` one, and a written caption gets no suspicion. With `check_written`, the reader also
+        checks what is written, and may write a sentence itself.
         Other keywords, such as `temperature`, change those fields of the options, unless they are None.
         """
         cli.check_decoding(changes)
@@ -128,12 +137,23 @@ class Captioner(sample.Captioner):
         embed = partial(self.backbone.embed, cache_dir=cache_dir)
         second_look = partial(self._seen, photos, cache_dir) if photos and self.reads(steps, quick) else None
         return run_rows(
-            self.model, rows, tokens, steps, caution, seed, options, embed, second_look, bool(photos), rules
+            self.model,
+            rows,
+            tokens,
+            steps,
+            caution,
+            seed,
+            options,
+            embed,
+            second_look,
+            bool(photos),
+            rules,
+            check_written,
         )
 
     def reads(self, steps: int | None = None, quick: bool = False, **others: Any) -> bool:
-        """Whether a given caption gets the second look, under these options of a call."""
-        return not steps and not quick and self.model.judge is not None
+        """Whether a caption gets the second look, under these options of a call. A toy's 32 pixels get none."""
+        return not steps and not quick and self.backbone.name != "pixels"
 
     def hours(self, rows: int, words: int) -> float:
         """Roughly, to check so many captions with the reader, were no photo cached."""

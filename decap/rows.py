@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from itertools import islice, repeat
 from os import PathLike
 from pathlib import Path
@@ -58,8 +59,8 @@ class Runner:
         self.captioner = captioner
         self.prefix = prefix
         self.skip_existing = skip_existing
-        self.options = options
-        self._tokens = Lookup(captioner.backbone, options.get("cache_dir"))
+        self.options = dict(check_written=True) | options
+        self._tokens = cache(partial(Lookup, cache_dir=options.get("cache_dir")))  # for each backbone
         self._size = _GPU_BATCH if str(getattr(captioner.backbone, "device", "")).startswith("cuda") else BATCH
 
     def over(self, rows: Iterable[Job]) -> Iterator[Outcome]:
@@ -109,17 +110,29 @@ class Runner:
         except InputError as error:
             return failed(row, str(error))
 
+    def _backbone_for(self, row: Job) -> Any:
+        """A careful edit may take a faster one, unless the cache has this photo's exact tokens."""
+        exact = self.captioner.backbone
+        fast = getattr(exact, "for_checking", exact)
+        is_checked = not self.options.get("steps") and not is_missing(self._for_model(row, 0).given)
+        return fast if fast is not exact and is_checked and not self._tokens(exact).holds(row.photo) else exact
+
     def _caption(self, rows: list[Job]) -> Iterator[Outcome]:
         firsts: dict[object, _Photo] = {}  # so that a photo with five captions is embedded once
         photos = [firsts.setdefault(_identity(row.photo), row.photo) for row in rows]
-        found, problems = self._tokens.of(list(firsts.values()))
-        tokens = {i: found[photo] for i, photo in enumerate(photos) if photo in found}
-        asked = [self._for_model(rows[i], i) for i in tokens]
+        backbones = list(map(self._backbone_for, rows))
+        tokens, problems = {}, {}
+        for backbone in dict.fromkeys(backbones):
+            own = {i: photo for i, photo in enumerate(photos) if backbones[i] is backbone}
+            found, failures = self._tokens(backbone).of(list(dict.fromkeys(own.values())))
+            tokens |= {i: found[photo] for i, photo in own.items() if photo in found}
+            problems |= failures
+        asked = [self._for_model(rows[i], i) for i in sorted(tokens)]
         options = self.options | dict(photos=dict(enumerate(photos)))
         results = iter(self.captioner.run(asked, tokens, **options) if asked else [])
 
-        for row, photo in zip(rows, photos, strict=True):
-            if photo in found:
+        for i, (row, photo) in enumerate(zip(rows, photos, strict=True)):
+            if i in tokens:
                 result, head = prefix.restore(next(results), row.given, self.prefix)
                 yield Outcome(row, result, head, self.unknown(row.given))
             else:
@@ -162,4 +175,5 @@ def many(
     held = tuple(control.split() if isinstance(control, str) else control)
     pairs = zip(photos, repeat("") if captions is None else captions, strict=captions is not None)
     rows = (Job(photo, as_given(caption), held) for photo, caption in pairs)
+    options = dict(check_written=captions is not None) | options  # photos alone are no data set, as with --image
     return [outcome.result for outcome in Runner(captioner, **options).over(rows)]

@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from decap import cli, dataset
+from decap import cli
 from decap.english.claims import marks
 from decap.english.forms import plural
 from decap.english.text import sentences, words
 from decap.result import MISMATCH, UNJUDGED, Result
-from experiments.judging import Caption, Row, Verdict, auc, judged
+from experiments.judging import Caption, Row, Verdict, add_arguments, auc, judged
 from experiments.judging import Pair as Twins
 from noise import apply
 
@@ -163,16 +163,13 @@ def scores(cases: list[Case], verdicts: dict[Caption, Verdict]) -> list[Row]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("file", type=Path)
-    dataset.add_arguments(parser)
-    cli.add_model_arguments(parser)
+    add_arguments(parser)
     parser.add_argument(
         "--out-dir", metavar="DIR", type=Path, default=Path("out/detailed"), help="default: out/detailed"
     )
     args = parser.parse_args()
     if not args.dataset and not args.images:
         parser.error("name the photos with --images or --dataset")
-    if args.steps:
-        parser.error("this scores the careful edit, which takes no --steps")
     cases = read_cases(args.file)
     args.out_dir.mkdir(parents=True, exist_ok=True)
     verdicts = judged(args, {str(args.file): [Twins(case.caption, case.caption) for case in cases]})

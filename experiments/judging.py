@@ -11,6 +11,7 @@ chat_captions.json is model-written and model-labelled, from COCO's photos. Tabl
 import argparse
 import json
 import random
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from difflib import SequenceMatcher
@@ -117,6 +118,16 @@ def wrong_places(wrong: list[str], right: list[str]) -> set[int]:
     return places
 
 
+def takes_out(pair: Pair, edited: list[str]) -> bool:
+    """Whether the edited caption is the wrong one less some words, among them all its wrong ones."""
+    given = words(pair.given.text)
+    wrong = {given[at - 1] for at in wrong_places(given, words(pair.right.text))} - text.FUNCTION_WORDS
+    counts, left = Counter(given), Counter(edited)
+    return (
+        bool(wrong) and all(left[word] < counts[word] for word in wrong) and set(left - counts) <= text.FUNCTION_WORDS
+    )
+
+
 def at_caution(result: Result, caution: float) -> list[str]:
     """The words after those edits, made or offered, that are surer than this. A real run would also look again."""
     places: list[int | None] = list(range(1, len(result.start) + 1))  # where in `start` this pass's words stood
@@ -192,6 +203,11 @@ def _wrong(pairs: list[Pair]) -> list[Pair]:
     return [pair for pair in pairs if pair.is_wrong]
 
 
+def _rights(pairs: list[Pair]) -> list[Caption]:
+    """One that has several wrong twins counts once."""
+    return list(dict.fromkeys(pair.right for pair in pairs))
+
+
 def _mostly_right(pairs: list[Pair]) -> bool:
     return len(_wrong(pairs)) < len(pairs) / 2
 
@@ -205,8 +221,8 @@ def _kinds(pairs: list[Pair]) -> Sets:
     groups["one word: object or attribute"] = [
         pair for pair in pairs if pair.one_word and pair.kind in ("replace_obj", "replace_att")
     ]
-    if "long" in kinds:
-        groups["all but long"] = [pair for pair in pairs if pair.kind != "long"]
+    for kind in {"long", OTHER_PHOTO}.intersection(kinds):
+        groups[f"all but {kind}"] = [pair for pair in pairs if pair.kind != kind]
     for kind in kinds:
         groups[f"kind: {kind}"] = [pair for pair in pairs if pair.kind == kind]
     return {name: group for name, group in groups.items() if group}
@@ -234,7 +250,7 @@ def _fixed(pairs: list[Pair], verdicts: Verdicts, edited: Callable[[Verdict], li
 
 
 def _harmed(pairs: list[Pair], verdicts: Verdicts, edited: Callable[[Verdict], list[str]]) -> float:
-    return _percent(edited(verdicts[pair.right]) != words(pair.right.text) for pair in pairs)
+    return _percent(edited(verdicts[right]) != words(right.text) for right in _rights(pairs))
 
 
 def _as_run(verdict: Verdict) -> list[str]:
@@ -244,6 +260,10 @@ def _as_run(verdict: Verdict) -> list[str]:
 def _offered(verdict: Verdict) -> list[str]:
     result = verdict.result
     return words(result.proposal if result.proposal and result.status != MISMATCH else result.caption)
+
+
+def _puts_right(pair: Pair, edited: list[str]) -> bool:
+    return edited == words(pair.right.text) or (pair.kind != OTHER_PHOTO and takes_out(pair, edited))
 
 
 def _exact_share(pairs: list[Pair], verdicts: Verdicts) -> float | str:
@@ -256,14 +276,16 @@ def _exact_share(pairs: list[Pair], verdicts: Verdicts) -> float | str:
 def scores(pairs: list[Pair], verdicts: Verdicts) -> Row:
     errors = _wrong(pairs)
     wrong = [verdicts[pair.given] for pair in errors]
-    right = [verdicts[pair.right] for pair in pairs]
+    right = [verdicts[caption] for caption in _rights(pairs)]
     row: Row = {"Wrong": len(wrong), "Right": len(right)}
     row["Right changed, %"] = _harmed(pairs, verdicts, _as_run)
     row["Right with an offer, %"] = _percent(bool(verdict.result.offered) for verdict in right)
     row["Right `mismatch`, %"] = _percent(verdict.result.status == MISMATCH for verdict in right)
     row["Right `unjudged`, %"] = _percent(verdict.result.status == UNJUDGED for verdict in right)
     of_errors: Row = dict.fromkeys(["AUC", "The filter's", "Wrong `mismatch`, %", "Points at the word, %"], "")
-    of_errors |= dict.fromkeys(["Restored, %", "Or offered, %", "Exact edits, %"], "")
+    of_errors |= dict.fromkeys(
+        ["Restored, %", "Or offered, %", "Exact edits, %", "Put right, %", "Or so offered, %"], ""
+    )
     if errors:
         auc_of_both = _compare(auc, wrong, right)
         of_errors["AUC"], of_errors["The filter's"] = (value and f"{value:.3f}" for value in auc_of_both)
@@ -275,6 +297,10 @@ def scores(pairs: list[Pair], verdicts: Verdicts) -> Row:
             words(p.right.text) in (_as_run(verdicts[p.given]), _offered(verdicts[p.given])) for p in errors
         )
         of_errors["Exact edits, %"] = _exact_share(pairs, verdicts)
+        made = [_puts_right(p, _as_run(verdicts[p.given])) for p in errors]
+        offered = [_puts_right(p, _offered(verdicts[p.given])) for p in errors]
+        of_errors["Put right, %"] = _percent(made)
+        of_errors["Or so offered, %"] = _percent(map(any, zip(made, offered, strict=True)))
     return row | of_errors
 
 
@@ -334,14 +360,26 @@ def tables(
     yield "Wrong captions restored / right ones harmed, %", rows
 
 
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Those that `judged` reads."""
+    dataset.add_arguments(parser)
+    add = parser.add_argument
+    add("--checkpoint", type=Path, default=cli.BUNDLED, help="default: the bundled model")
+    add("--backbone-weights", metavar="FILE", help="a local copy of the backbone's weights")
+    add("--device", help="default: the best one present")
+    add("--caution", metavar="P", type=float, default=cli.CAUTION)
+    add("--quick", action="store_true", help="the judge alone")
+    add("--alone", action="store_true", help="the reader alone")
+
+
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
     add("files", metavar="FILE", type=Path, nargs="+")
-    dataset.add_arguments(parser)
-    cli.add_model_arguments(parser)
+    add_arguments(parser)
     add("--split", choices=data.SPLITS, help="of the rows that name a split, keep only this one's")
     add("--count", metavar="N", type=int, help="at most so many rows of each file, drawn by --seed")
+    add("--seed", metavar="N", type=int, default=0)
     add("--kind", nargs="+", help="only the rows of these kinds")
     add("--but", metavar="FILE", type=Path, help="leave out this sheet's photos, such as those that fitted the reader")
     add("--sweep", metavar="P", type=float, nargs="*", default=SWEEP, help="other cautions to give figures for")
@@ -350,8 +388,6 @@ def _arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if not args.dataset and not args.images:
         parser.error("name the photos with --images or --dataset")
-    if args.steps:
-        parser.error("this scores the careful edit, which takes no --steps")
     if args.count is not None and args.count < 1:
         parser.error("--count must be 1 or more")
     if not all(0 <= level <= 1 for level in args.sweep):
@@ -370,6 +406,12 @@ def judged(args: argparse.Namespace, sets: Sets, but: Path | None = None) -> Ver
     photos = find_photos([Record(pair.given.image_id) for pairs in sets.values() for pair in pairs], folder)
     photos = {image_id: path for image_id, path in photos.items() if path.parts[-2:] not in left_out}
     captioner = sample.load(args.checkpoint, args.device, args.backbone_weights)
+    if args.alone:
+        captioner.model.judge = None
+    if captioner.reads(quick=args.quick):
+        from experiments.remembering import Remembering
+
+        captioner.reader = Remembering(captioner.reader, args.cache_dir)
     tokens = dataset.features_of(list(map(Record, photos)), folder, captioner.backbone, args.cache_dir)
     for name, pairs in sets.items():
         sets[name] = [pair for pair in pairs if pair.given.image_id in tokens]

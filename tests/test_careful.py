@@ -1,6 +1,7 @@
 """From what a look finds to what is changed, offered and left. The looks and the reader are scripted."""
 
 import math
+from dataclasses import replace
 
 import pytest
 import tiny_reader
@@ -15,6 +16,7 @@ from decap.english.starts import from_caption
 from decap.english.text import words
 from decap.files.records import Record
 from decap.images import cache, vision
+from decap.review.fates import TRUSTED
 from noise import DELETE, REPLACE, Edit, apply
 
 SURE, LIKELY, CLEAR = 9.0, 2.0, -9.0  # log-odds
@@ -55,6 +57,22 @@ def test_an_edit_is_made_unseen_only_if_it_is_right_four_times_in_five_where_one
 def test_a_proposal_has_the_sure_edits_too():
     result = checked("A dog sleeps. Its bed is red.", dog=(SURE, "owl"), red=(LIKELY, "blue"))
     assert (result.caption, result.proposal) == ("An owl sleeps. Its bed is red.", "An owl sleeps. Its bed is blue.")
+
+
+def test_a_guess_is_doubted_but_not_offered_and_so_not_bundled_with_a_likely_fix():
+    result = checked("A dog sleeps. Its bed is red.", dog=(LIKELY, "cat"), red=(0, "blue"))
+    assert result.proposal == "A cat sleeps. Its bed is red." and result.confidence == pytest.approx(0.45, abs=0.01)
+    assert [doubt.word for doubt in result.doubts if doubt.suspicion > 0.4] == ["dog", "red"]
+    assert checked("A red bed.", red=(0, "blue")).confidence is None
+
+
+@pytest.mark.parametrize(("odd", "status"), [("dog", "changed"), ("sleeps", "mismatch")])
+def test_a_caption_that_one_word_puts_right_is_no_mismatch(odd, status):
+    def revise(looks):
+        return [replace(look, mismatch=3 if odd in look.start.words else -9) for look in looks]
+
+    result = checked("A dog sleeps.", revise=revise, dog=(SURE, "cat"))
+    assert (result.status, result.caption == "A cat sleeps.") == (status, status == "changed")
 
 
 def test_caution_moves_what_is_made_but_not_the_suspicion():
@@ -115,7 +133,6 @@ class Scripted:
 
     def __init__(self, absent, added=0.0, guesses=(), clumsy=()):
         self.absent, self.added, self.guesses, self.clumsy = absent.split(), added, list(guesses), clumsy
-        self.network = self
 
     def lacks(self, prompts, things):
         return [[4 if thing.split()[-1] in self.absent else -4 for thing in own] for own in things]
@@ -133,8 +150,15 @@ class Scripted:
         return found
 
 
+WEIGHTS = dict(
+    word=dict(head=0.7, judge=0.4, head_if_asked=0.5, denied=0.5),
+    rank=dict(deletes=2, added=1, replaces=1.5, gain=0.2, judge=0.7),
+    confidence=dict(bias=-3.0, wrong=0.5, restores=1),
+)
+
+
 def read(caption, reader, **opinions):
-    return checked(caption, revise=lambda looks: second.looks(reader, [None], looks, CAUTION), **opinions)
+    return checked(caption, revise=lambda looks: second.looks(reader, [None], looks, WEIGHTS), **opinions)
 
 
 def test_the_reader_clears_a_word_that_the_judge_would_change():
@@ -163,7 +187,7 @@ def test_a_new_word_may_be_the_edit_models_or_the_readers_but_the_reader_must_be
 def test_an_added_thing_is_deleted_unless_the_rest_would_not_read():
     caption, opinions = "A cat with a ball sleeps.", dict(ball=(0, "toy"))
     assert read(caption, Scripted("ball", added=0.95), **opinions).caption == "A cat sleeps."
-    refused = read(caption, Scripted("ball", added=0.95, clumsy=["cat sleeps"]), **opinions)
+    refused = read(caption, Scripted("ball toy", added=0.95, clumsy=["cat sleeps"]), **opinions)
     assert (refused.caption, refused.proposal) == (caption, None) and refused.suspicion > 0.9
 
 
@@ -194,6 +218,45 @@ def test_only_a_full_careful_edit_loads_the_reader_and_only_once(shop, tmp_path)
     beside = captioner.many([tmp_path / "1.bmp", photo.read_bytes(), b""], ["a lamp", caption, "a"])
     assert beside[1].suspicion == pytest.approx(full.suspicion, abs=1e-3) and beside[2].status == "failed"
     assert loads == ["cpu"]
+
+
+@pytest.mark.parametrize(
+    ("absent", "writer", "suspect"),
+    [("", "edit model", False), ("red lamp mug", "reader", False), ("red lamp mug teapot", None, True)],
+)
+def test_a_blank_in_a_data_set_gets_a_caption_that_the_reader_believes_or_a_suspect_one(
+    shop, tmp_path, monkeypatch, absent, writer, suspect
+):
+    captioner, photo = shop[0], tmp_path / "0.bmp"
+    captioner.model.judge = None
+    captioner.reader = reader = Scripted(absent)
+    reader.see, reader.write = (lambda photos, cache_dir: photos), (lambda prompt: "A teapot.")
+    [result] = captioner.many([photo], [""])
+    assert (result.suspicion > TRUSTED) == suspect and writer in (result.writer, None)
+    assert (result.caption == "A teapot.") == (result.writer == "reader")
+
+    reader.see = lambda *given: pytest.fail("the reader was asked")
+    alone = [captioner(photo), *captioner.many([photo]), *captioner.many([photo], [""], quick=True)]
+    assert {result.writer for result in alone} == {"edit model"}
+
+
+def test_the_reader_serves_a_checkpoint_without_a_judge(shop, tmp_path):
+    captioner = shop[0]
+    captioner.model.judge = None
+    captioner.reader = Scripted("zither", guesses=["mug"])
+    captioner.reader.see = lambda photos, cache_dir: photos
+    result = captioner(tmp_path / "0.bmp", "a red zither for sale")
+    assert (result.proposal or result.caption) == "a red mug for sale"
+
+
+def test_without_bf16_a_check_takes_int8_tokens_unless_exact_ones_are_cached(shop, tmp_path, monkeypatch):
+    captioner, specs = shop[0], []
+    monkeypatch.setattr(vision, "has_bf16", lambda device: False)
+    monkeypatch.setattr(vision.int8, "is_faster", lambda device: True)
+    monkeypatch.setattr(vision.Backbone, "__call__", lambda own, x: specs.append(own.spec) or small.photo_tower(own, x))
+    for photo, caption in ("0.bmp", "a red mug"), ("0.bmp", ""), ("1.bmp", ""), ("1.bmp", "a red lamp"):
+        captioner.many([tmp_path / photo], [caption], quick=True, cache_dir=tmp_path / "cache")
+    assert ["int8" in spec for spec in specs] == [True, False, False]
 
 
 def test_a_run_of_several_batches_indexes_each_towers_cache_once(shop, tmp_path, monkeypatch):

@@ -44,7 +44,7 @@ def test_punctuation_between_two_words_means_no_repeat(flickr8k, steps):
 
 @pytest.mark.parametrize("steps", [None, 1, 6])
 def test_an_article_follows_its_new_word_in_an_edit_of_its_own(flickr8k, steps):
-    result = flickr8k(PHOTO, "An elephant is holding a camera.", steps=steps, caution=0.5)
+    result = flickr8k(PHOTO, "An elephant is holding a camera.", steps=steps, caution=0.5, quick=True)
     assert result.caption == "A man is holding a camera." and len(result.edits) <= (steps or 2)
     assert replay(result.start, result.edits) == words(result.caption)
 

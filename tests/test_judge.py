@@ -120,10 +120,10 @@ def test_a_pinned_word_is_neither_doubted_nor_changed(ask):
     assert "dog" in words(result.caption) and "dog" not in [doubt.word for doubt in result.doubts]
 
 
-def test_a_word_outside_the_vocabulary_is_doubted_and_its_change_only_offered(ask, bundled):
-    assert "walrus" not in bundled.model.vocabulary.ids
-    result = ask("A close up of a walrus with green eyes.")
-    assert (result.status, most_doubted(result).word, result.proposal) == ("kept", "walrus", RIGHT)
+def test_a_word_outside_the_vocabulary_is_doubted_but_not_changed(ask, bundled):
+    assert "capybara" not in bundled.model.vocabulary.ids
+    result = ask("A close up of a capybara with green eyes.")
+    assert (result.edits, most_doubted(result).word, most_doubted(result).alternatives[0]) == ([], "capybara", "cat")
     assert ask("A cat named 小白 with green eyes.").unjudged == ["小白"]
 
 
@@ -169,8 +169,8 @@ def test_a_name_stays_but_may_be_doubted(ask):
 
 def test_edits_and_alternatives_take_the_old_words_form(ask):
     assert ask(WRONG.upper()).caption == RIGHT.upper() and ask(WRONG.title()).caption == RIGHT.title()
-    result = ask("a dog's face")
-    assert result.proposal == "a cat's face" and most_doubted(result).alternatives[0] == "cat's"
+    result = ask("a dog's face", caution=0.02)
+    assert result.caption == "a cat's face" and most_doubted(result).alternatives[0] == "cat's"
     assert ask("Two dogs").proposal == "Two cats"
 
 

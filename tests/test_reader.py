@@ -4,6 +4,7 @@ import pytest
 
 from decap.cli import ROOT
 from decap.english.text import words
+from decap.review.fates import TRUSTED
 from test_decap import replay
 
 CAT, MAN = ROOT / "assets" / "cat.jpg", ROOT / "assets" / "example.jpg"
@@ -82,14 +83,44 @@ def test_a_right_caption_is_left_alone(ask, photo, caption, quick):
     assert ask(caption, photo, quick=quick).caption == caption
 
 
+@pytest.mark.parametrize("quick", [False, True])
 @pytest.mark.parametrize(
-    ("name", "caption"), [("1156.jpg", "A jar of strawberry jam."), ("68785.jpg", "A pie chart of quarterly sales.")]
+    ("name", "caption"),
+    [
+        ("wikipedia_alt/1156.jpg", "A jar of strawberry jam."),
+        ("wikipedia_alt/68785.jpg", "A pie chart of quarterly sales."),
+        ("rsicd/industrial_59.jpg", "A large stadium with a green football field is surrounded by roads."),
+    ],
 )
-def test_it_doubts_what_the_judge_cannot_see(ask, name, caption):
-    photo = WILD / "wikipedia_alt" / name
-    assert ask(caption, photo, quick=True).suspicion < 0.5 < ask(caption, photo).suspicion
+def test_another_photos_caption_is_a_mismatch_beyond_everyday_photos(ask, name, caption, quick):
+    assert ask(caption, WILD / name, quick=quick).status == "mismatch"
 
 
-@pytest.mark.parametrize("photo", [WILD / "wikipedia_alt" / "68785.jpg", WILD / "capeval" / "TI030.jpg"])
-def test_nonsense_that_the_model_writes_is_suspect(ask, photo):
-    assert ask("", MAN).suspicion < 0.5 < ask("", photo).suspicion
+@pytest.mark.parametrize(
+    ("name", "caption"),
+    [
+        ("wikipedia_alt/53682.jpg", "A town within a valley, with two snow-covered summits rising above"),
+        ("pie_bench/000000000046.jpg", "painting of clouds in the sky"),
+    ],
+)
+def test_a_guess_is_not_offered(ask, name, caption):
+    assert ask(caption, WILD / name).proposal is None
+
+
+@pytest.mark.parametrize(
+    "caption",
+    [
+        "A dog's head and whiskers.",
+        "A cat looks at the camera. A close up of a dog with green eyes. The cat has striped fur.",
+    ],
+)
+def test_neither_a_possessive_nor_another_mention_hides_the_right_word(ask, caption):
+    result = ask(caption)
+    assert (result.proposal or result.caption) == caption.replace("dog", "cat")
+
+
+def test_a_blank_gets_a_true_caption_or_one_that_is_held_back(ask):
+    result = ask("", WILD / "rsicd" / "baseballfield_51.jpg")
+    assert result.suspicion > TRUSTED or {"player", "bat", "man"}.isdisjoint(words(result.caption))
+    result = ask("", WILD / "wikipedia_alt" / "68785.jpg")
+    assert result.suspicion < TRUSTED and {"graph", "chart"} & set(words(result.caption))

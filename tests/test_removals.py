@@ -131,8 +131,11 @@ def test_a_thing_is_replaced_wherever_the_caption_refers_to_it():
     assert mended("A man talks to a man.", "man", "woman") == "A man talks to a woman."
 
 
-def test_a_thing_never_becomes_one_that_the_caption_has():
-    assert mended("A cat. A surfboard is behind it.", "surfboard", "cats") is None
+def test_only_a_new_word_that_leaves_nonsense_is_refused():
+    assert mended("A cat looks up. A close up of a dog.", "dog", "cat") == "A cat looks up. A close up of a cat."
+    assert mended("A cat naps while the dog's tail curls.", "dog's", "cat") == "A cat naps while the cat's tail curls."
+    assert mended("A dog is behind the cat.", "dog", "cats") is None
+    assert mended("A pepperoni pizza.", "pepperoni", "pizza") is None
     assert mended("A yellow figurine. The background is white.", "white", "yellow") is None
     assert mended("A red bus and a blue car.", "blue", "red") == "A red bus and a red car."
 

@@ -9,13 +9,14 @@ import tiny_reader
 import torch
 from made_up import picture
 
-from decap.checking import fit_reader, int8, merging, vlm
+from decap.checking import fit_reader, merging, vlm
 from decap.checking.passages import LONGEST, passages, up_to
 from decap.checking.reader import OPS, Head
 from decap.checking.twins import Swaps, Twin, planted
 from decap.cli import ROOT, InputError
 from decap.english.text import words
 from decap.files.records import read
+from decap.images import int8
 from noise import DELETE, KEEP, REPLACE
 
 PHOTOS = list(np.random.default_rng(0).normal(size=(2, 4, tiny_reader.WIDTH)).astype(np.float16))
@@ -59,6 +60,18 @@ def test_a_question_is_answered_as_transformers_answers_it_alone(network):
     assert none == [] and len(set(answers)) == 3
 
 
+def test_its_own_sentence_is_greedy_and_ends_at_a_full_stop_that_ends_a_sentence(network, monkeypatch):
+    def written(text):
+        script = iter(network._ids(text + " " * vlm.LONGEST_SENTENCE))
+        head = lambda state: torch.nn.functional.one_hot(torch.tensor(next(script)), 260)  # noqa: E731
+        monkeypatch.setattr(network.net.lm_head, "forward", head)
+        return network.write(network.prompts(PHOTOS[:1])[0])
+
+    assert written(" A 12.5 cm cat. It naps.") == "A 12.5 cm cat."
+    assert written(' A sign says "Stop." It') == 'A sign says "Stop."'
+    assert written(" A cat and a cat and a cat and a cat and a cat.") == ""
+
+
 def test_a_batch_of_photos_is_read_as_each_is_alone(network, tmp_path):
     texts = [["A cat."], ["A long caption of a dog.", "A longer one."]]
     files = [picture(tmp_path / "a.png"), ROOT / "assets" / "cat.jpg"]
@@ -83,7 +96,7 @@ def test_merging_patches_that_are_the_same_changes_nothing(network, monkeypatch,
     hook.remove()
     for layer in layers:
         x = layer(x, None)
-    assert seen == [32] and torch.allclose(merged, x, atol=tolerance)
+    assert seen == [23] and torch.allclose(merged, x, atol=tolerance)
 
 
 def states_of(network):
@@ -174,6 +187,11 @@ def test_the_reader_gets_one_plain_form_of_a_caption(typed):
     assert all(
         passage.text[span.first : span.end].lower() == words(typed)[at - 1] for at, span in passage.spans.items()
     )
+
+
+def test_a_possessive_is_judged_by_its_noun():
+    [passage] = passages("A dog’s head. It's here.")
+    assert [passage.text[span.first : span.end] for span in passage.spans.values()][1::2] == ["dog", "It's"]
 
 
 def test_a_long_caption_is_read_in_passages_of_whole_sentences():

@@ -11,17 +11,18 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from data import SIGLIP
-from decap.checking import judge, rounds, rule, second
+from decap.checking import blend, judge, rounds, rule, second
 from decap.checking.looks import MISMATCHES, Look, sigmoid
 from decap.checking.reader import Reader
 from decap.checking.rereading import blank_photo
 from decap.checking.vlm import Prompt
 from decap.english import screening
 from decap.english.starts import Row, Start, from_caption
+from decap.english.text import words
 from decap.files.records import Record
 from decap.recipe import sampling
 from decap.recipe.evidence import Embed
-from decap.result import CHANGED, MISMATCH, Result
+from decap.result import CHANGED, MISMATCH, READER, Result
 from model import DECap
 from sample import Decoding
 
@@ -29,6 +30,8 @@ from sample import Decoding
 NONSENSE = 0.033  # the cosine with its photo, under which it is more likely wrong than not
 SPREAD = 0.015  # of that cosine, for one unit of log-odds
 USUAL, STRANGE = 0.7, 0.2  # a photo's usual cosine with the mean training photo, and the weight of falling short of it
+
+DOUBTED = 0.15  # the suspicion of a written caption from which the reader writes one too
 
 SecondLook = Callable[[Sequence[Row]], tuple[Reader, list[Prompt]]]  # the reader, once it has seen these rows' photos
 
@@ -50,28 +53,60 @@ class Batch:
         pairs = zip(self.photos[numbers].split(1), starts, strict=True)
         return [rule.look(self.model, photo, blank, start, self.options) for photo, start in pairs]
 
+    def both_looks(
+        self, numbers: list[int], starts: list[Start], reader: Reader, prompts: list[Prompt], mend: bool = True
+    ) -> list[Look]:
+        """The reader has its own weights for a checkpoint without a judge, and no use for the rule."""
+        has_judge = self.model.judge is not None
+        firsts = self.first_looks(numbers, starts) if has_judge else [Look(start, {}) for start in starts]
+        return second.looks(reader, prompts, firsts, blend.stored()["with a judge" if has_judge else "alone"], mend)
 
-def correct(batch: Batch, rows: Sequence[Row], caution: float, second_look: SecondLook | None) -> list[Result]:
+
+def correct(
+    batch: Batch, rows: Sequence[Row], caution: float, second_look: SecondLook | None, check_written: bool
+) -> list[Result]:
     starts = [from_caption(row) for row in rows]
     results = [Result(start.words, [], start.text, 1.0, MISMATCH) for start in starts]  # if it describes nothing
     described = [i for i, row in enumerate(rows) if not screening.describes_nothing(row.given)]
-    seen = second_look([rows[i] for i in described]) if second_look and described else None
+    seen = second_look(rows) if second_look else None
 
     def looker(numbers: list[int], current: list[Start]) -> list[Look]:
-        looks = batch.first_looks([described[i] for i in numbers], current)
+        numbers = [described[i] for i in numbers]
         if seen:
-            reader, prompts = seen
-            looks = second.looks(reader, [prompts[i] for i in numbers], looks, caution)
-        return looks
+            return batch.both_looks(numbers, current, seen[0], [seen[1][i] for i in numbers])
+        return batch.first_looks(numbers, current)
 
     for i, result in zip(described, rounds.edited([starts[i] for i in described], looker, caution), strict=True):
         results[i] = result
-    for photo, row, result in zip(batch.photos.split(1), rows, results, strict=True):
+    for i, (row, result) in enumerate(zip(rows, results, strict=True)):
         if result.status == MISMATCH:
-            result.proposal = sampling.write(batch.model, photo, [row], None, 0, batch.options)[0].caption
+            [written] = sampling.write(batch.model, batch.photos[i, None], [row], None, 0, batch.options)
+            if seen and check_written:
+                written = checked(batch, i, row, written, seen[0], seen[1][i])
+            result.proposal, result.writer = written.caption, written.writer
         elif result.caption != row.given:  # a control word may be all that is new
             result.status = CHANGED
     return results
+
+
+def checked(batch: Batch, number: int, row: Row, written: Result, reader: Reader, prompt: Prompt) -> Result:
+    """What the edit model wrote, with the reader's suspicion; or if that is high, the reader's own sentence."""
+
+    def suspicion(caption: str) -> float:
+        [look] = batch.both_looks([number], [from_caption(Record(0, given=caption))], reader, [prompt], mend=False)
+        return look.suspicion()
+
+    if not screening.can_edit(batch.model, Record(0, given=written.caption), None):  # as in another language
+        return written
+    doubt = written.suspicion = suspicion(written.caption)
+    own = reader.write(prompt) if doubt > DOUBTED and not row.control else ""  # it would leave control words out
+    if not words(own):
+        return written
+    return min(written, Result(words(own), [], own, suspicion(own), CHANGED, writer=READER), key=_suspicion)
+
+
+def _suspicion(result: Result) -> float:
+    return result.suspicion or 0.0
 
 
 def judge_written(batch: Batch, results: list[Result]) -> None:

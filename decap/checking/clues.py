@@ -7,7 +7,7 @@ V visual tokens of C channels.
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -55,6 +55,11 @@ def places_to_weigh(x: list[str], pinned: Collection[int] = ()) -> list[int]:
     """The words that say something that a photo can show, in letters that the text tower has been taught."""
     skipped = unseen(x).union(pinned)
     return [at for at, word in enumerate(x, 1) if word not in GLUE and word.isascii() and at not in skipped]
+
+
+def names_several_things(said: Iterable[str]) -> bool:
+    """A caption such as "two dogs" is never a mismatch, as one edit mends it."""
+    return len(set(said) - COUNTS) > 1
 
 
 class _Sight(NamedTuple):

@@ -13,9 +13,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from decap.checking.clues import Clues, Question, Witness, places_to_weigh
+from data import SIGLIP
+from decap.checking import blend
+from decap.checking.clues import Clues, Question, Witness, names_several_things, places_to_weigh
 from decap.checking.looks import ONE_IN_TEN, Look, Suspect
-from decap.english.forms import COUNTS, agreeing, stem
+from decap.english.forms import agreeing, stem
 from decap.english.phrases import pauses_of
 from decap.english.starts import Start
 from decap.english.text import sentences, typed_words
@@ -24,6 +26,7 @@ from model import DECap, Evidence
 from noise import DELETE, REPLACE, Edit
 
 MAY_MISMATCH = -3.0  # the log-odds of a mismatch by a caption's first sentence, from which the others are read too
+SAID_ELSEWHERE = 0.3  # of its confidence is left to a word that the caption has: the photo suits it in any place
 
 Weights = dict[str, Tensor]
 
@@ -61,8 +64,9 @@ def looks(model: DECap, features: Tensor, starts: Sequence[Start], embed: Embed)
     asked = [_questions(photo, start) for photo, start in zip(features, starts, strict=True)]
     clues = iter(witness.clues([question for own in asked for question, _ in own]))
     captions = [[_Sentence(question, origins, next(clues)) for question, origins in own] for own in asked]
-    mismatches = _mismatches(model, captions, embed)
-    return [_look(model, *found) for found in zip(starts, captions, mismatches, strict=True)]
+    found = [_look(model, start, caption) for start, caption in zip(starts, captions, strict=True)]
+    _weigh_mismatches(model, found, captions, embed)
+    return found
 
 
 def _questions(features: Tensor, start: Start) -> list[tuple[Question, list[int]]]:
@@ -72,7 +76,7 @@ def _questions(features: Tensor, start: Start) -> list[tuple[Question, list[int]
     found = []
     for span in sentences(start.text):
         origins = [i + 1 for i in span if i + 1 not in start.aside]  # the backbone would see a dog in "no dog"
-        x = [start.words[at - 1] for at in origins]
+        x = [stem(start.words[at - 1]) for at in origins]  # "dog's" is a rare word, and says no more than "dog"
         places = places_to_weigh(x, [place for place, at in enumerate(origins, 1) if at in chosen])
         if places:
             within = {place: pauses[at] for place, at in enumerate(origins[1:], 2) if at in pauses}
@@ -80,12 +84,11 @@ def _questions(features: Tensor, start: Start) -> list[tuple[Question, list[int]
     return found
 
 
-def _mismatches(model: DECap, captions: list[list[_Sentence]], embed: Embed) -> list[float]:
+def _weigh_mismatches(model: DECap, found: list[Look], captions: list[list[_Sentence]], embed: Embed) -> None:
     """A first sentence that suits the photo spares the text tower the others."""
     assert model.judge is not None and model.evidence is not None
-    found = [-math.inf] * len(captions)
     vectors: dict[str, Tensor] = {}
-    unclear = [i for i, caption in enumerate(captions) if _names_several_things(caption)]
+    unclear = [i for i, caption in enumerate(captions) if names_several_things(_said(caption))]
     for read in slice(1), slice(None):
         texts = {i: [" ".join(sentence.question.x) for sentence in captions[i][read]] for i in unclear}
         new = sorted({text for own in texts.values() for text in own} - vectors.keys())
@@ -94,18 +97,19 @@ def _mismatches(model: DECap, captions: list[list[_Sentence]], embed: Embed) -> 
             features = captions[i][0].question.features
             word_evidence = torch.cat([sentence.clues.evidence for sentence in captions[i]])
             clues = photo_clues(model.evidence, features, torch.stack([vectors[text] for text in own]), word_evidence)
-            found[i] = float(score(model.judge, "photos", clues))
-        unclear = [i for i in unclear if found[i] > MAY_MISMATCH]
-    return found
+            look = found[i]
+            look.mismatch = float(score(model.judge, "photos", clues))
+            if model.backbone["name"] == SIGLIP:  # a judge knows one kind of photo. These weights were fitted on many
+                look.cosines = dict(bias=1.0, plain=float(clues[0]), centred=float(clues[1]))
+                look.mismatch = max(look.mismatch, blend.weighed(blend.stored()["cosines"], look.cosines))
+        unclear = [i for i in unclear if found[i].mismatch > MAY_MISMATCH]
 
 
-def _names_several_things(caption: list[_Sentence]) -> bool:
-    """A caption such as "two dogs" is never a mismatch, as one edit mends it."""
-    said = {sentence.question.x[at - 1] for sentence in caption for at in sentence.clues.places}
-    return len(said - COUNTS) > 1
+def _said(caption: list[_Sentence]) -> list[str]:
+    return [sentence.question.x[at - 1] for sentence in caption for at in sentence.clues.places]
 
 
-def _look(model: DECap, start: Start, caption: list[_Sentence], mismatch: float) -> Look:
+def _look(model: DECap, start: Start, caption: list[_Sentence]) -> Look:
     assert model.judge is not None
     known = model.vocabulary.ids
     prior = float(model.judge.get("prior", ONE_IN_TEN))
@@ -116,18 +120,18 @@ def _look(model: DECap, start: Start, caption: list[_Sentence], mismatch: float)
         for place, ids, own in zip(sentence.clues.places, sentence.clues.alternatives.tolist(), log_odds, strict=True):
             at = sentence.origins[place - 1]
             *chances, of_nothing = own.softmax(0).tolist()
-            words = [agreeing(model.vocabulary.words[i], sentence.question.x, place) for i in ids]
+            words = [agreeing(model.vocabulary.words[i], start.words, at) for i in ids]
             edits = _replacements(start, at, words, chances) + [Edit(DELETE, at, None, of_nothing)]
             if stem(start.words[at - 1]) not in known:  # one look by the backbone is too little to edit it unseen
                 edits = [edit._replace(confidence=edit.confidence / 2) for edit in edits]
             suspects[at] = Suspect(float(own.logsumexp(0)), sorted(edits, key=lambda edit: -edit.confidence))
     unknown = [word for word in start.without_markup()[0].words if word not in known]
-    return Look(start, suspects, unknown, mismatch, prior=0.0 if "prior" in model.judge else ONE_IN_TEN)
+    return Look(start, suspects, unknown, prior=0.0 if "prior" in model.judge else ONE_IN_TEN)
 
 
 def _replacements(start: Start, at: int, words: list[str], chances: list[float]) -> list[Edit]:
     """Several candidates may be one word, once they have the given word's form."""
     totals: dict[str, float] = {}
     for word, chance in zip(words, chances, strict=True):
-        totals[word] = totals.get(word, 0.0) + chance
+        totals[word] = totals.get(word, 0.0) + chance * (SAID_ELSEWHERE if word in start.words else 1)
     return [Edit(REPLACE, at, word, chance) for word, chance in totals.items() if word != start.words[at - 1]]

@@ -18,6 +18,7 @@ class Suspect:
 
     log_odds: float  # that it is wrong, against "nothing in its sentence is"
     edits: list[Edit] = field(default_factory=list)  # the likeliest first. A confidence supposes that the word is wrong
+    confidence: float | None = None  # from the reader: that it is wrong and the first edit puts it right, as in a Mend
 
 
 @dataclass
@@ -27,6 +28,7 @@ class Look:
     unjudged: list[str] = field(default_factory=list)
     mismatch: float = -math.inf  # the log-odds that the caption is about another photo
     prior: float = 0.0  # the log-odds of a wrong caption that `suspects` assume
+    cosines: dict[str, float] = field(default_factory=dict)  # on SigLIP: the clues of the caption beside its photo
 
     def by_sentence(self) -> list[list[int]]:
         """The positions of the suspects in each sentence that has any."""

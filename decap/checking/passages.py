@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from decap.english.claims import marks
+from decap.english.forms import stem
 from decap.english.text import prose, sentences, typed_words, words
 
 LONGEST = 70  # words in a passage, unless one sentence has more. The head was fitted on captions up to about that long
@@ -44,7 +45,8 @@ def passages(caption: str) -> list[Passage]:
                 word = typed[i] if places[i] in held else lower[i]
                 if i == sentence.start:
                     word = word[0].upper() + word[1:]
-                extents[places[i]] = len(text), len(text) + len(word)
+                owner = word[:-2] if lower[i] == stem(lower[i]) + "'s" else word  # "'s" says nothing of the photo
+                extents[places[i]] = len(text), len(text) + len(owner)
                 text += word + (". " if i + 1 == sentence.stop else _tidied(gaps[i + 1]))
         ends = dict(extents.values())
         spans = {at: Span(first, end, ends.get(end + 1, end + 1)) for at, (first, end) in extents.items()}

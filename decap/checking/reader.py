@@ -50,6 +50,7 @@ class Word(NamedTuple):
     added: float  # if it is wrong, the chance that nothing belongs in its place
     log_chance: float  # of the word and the punctuation after it, by the language model
     guesses: list[str]  # words that it would have written there
+    denied: float | None = None  # if it was asked whether the photo shows this thing: the log-odds of "No"
 
 
 def _tokens(reading: vlm.Reading, span: Span) -> tuple[int, int, int]:
@@ -95,6 +96,12 @@ class Reader:
         texts = [[passage.text for passage in own] for own in passages]
         for own, readings in zip(passages, self.network.read(prompts, texts, self.layers), strict=True):
             yield [self._words(passage, reading) for passage, reading in zip(own, readings, strict=True)]
+
+    def lacks(self, prompts: list[vlm.Prompt], things: list[list[str]]) -> list[list[float]]:
+        return self.network.lacks(prompts, things)
+
+    def write(self, prompt: vlm.Prompt) -> str:
+        return self.network.write(prompt)
 
     @torch.no_grad()
     def _words(self, passage: Passage, reading: vlm.Reading) -> dict[int, Word]:

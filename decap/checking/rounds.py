@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from decap.checking.looks import MISMATCHES, Look
 from decap.checking.mending import Mend, mends
+from decap.cli import CAUTION
 from decap.english.changes import Change, merged, passes, slips, typed
 from decap.english.starts import Start, from_caption
 from decap.english.text import FUNCTION_WORDS
@@ -15,6 +16,7 @@ from noise import REPLACE, apply
 ROUNDS = 3  # of changes. A wrong word makes its neighbours look wrong too, so a sentence gets one change a round
 LISTED = 0.002  # the suspicion from which a word is among the doubts
 SLIP = 0.97  # the suspicion of a loop, a loose end or a doubled word, which no photo is needed to see
+MENDED = 0.3  # the suspicion under which a changed caption looks right
 LOOSE = 0.5  # the confidence in deleting the first two: a loop may be meant, and an end may be worth finishing
 
 Looker = Callable[[list[int], list[Start]], list[Look]]  # at these captions, of the rows with these numbers
@@ -37,9 +39,19 @@ def edited(starts: list[Start], looker: Looker, caution: float) -> list[Result]:
     going = list(range(len(rows)))
     for turn in range(ROUNDS + 1):
         looks = looker(going, [_without_slips(rows[i].start) for i in going]) if going else []
+        looks = looks if turn else [_unless_one_word(look, i, looker) for i, look in enumerate(looks)]
         bar = caution if turn < ROUNDS else 1.0
         going = [i for i, look in zip(going, looks, strict=True) if _round(rows[i], look, caution, bar)]
     return [row.result for row in rows]
+
+
+def _unless_one_word(look: Look, number: int, looker: Looker) -> Look:
+    """A wrong subject makes a caption look like a mismatch. It is none, if a sure change leaves it looking right."""
+    found = [mend for mend in mends(look, CAUTION) if mend.confidence > CAUTION] if look.mismatch >= 0 else []
+    if not found:
+        return look
+    [mended] = looker([number], [from_caption(Record(0, given=typed(look.start, _merged(look.start, found))))])
+    return replace(look, mismatch=mended.mismatch) if mended.suspicion() < MENDED else look
 
 
 def _without_slips(start: Start) -> Start:
@@ -63,7 +75,7 @@ def _round(row: _Row, look: Look, caution: float, bar: float) -> bool:
     of_slips = [
         Mend(slip.places[0], slip.change, SLIP if _is_doubled(start, slip.places) else LOOSE) for slip in garbled
     ]
-    of_words = [mend for mend in mends(look, caution) if row.origins[mend.at - 1]]
+    of_words = [mend for mend in mends(look, caution) if row.origins[mend.at - 1] and look.mismatch < 0]
     sure = [mend for mend in of_slips if mend.confidence > bar] + _leading(of_words, look, bar)
     if sure:
         _make(row, look, sure)

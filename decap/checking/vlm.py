@@ -1,6 +1,6 @@
 """The reader's frozen network, SmolVLM-500M. Asked to describe a photo, it reads a caption as if that were its answer.
 
-It can also be asked whether the photo shows a thing.
+It can also be asked whether the photo shows a thing, or for a sentence of its own.
 Texts of one photo are packed as a tree of tokens under one attention mask, so what they begin with is read only once.
 Shapes: B photos of V tokens, P tokens of a prompt, T tokens of a text, N tokens of a tree, D the width.
 """
@@ -18,9 +18,10 @@ from PIL import Image
 from torch import Tensor
 
 from data import has_bf16, root_cause
-from decap.checking import int8, merging
+from decap.checking import merging
 from decap.cli import InputError, chunks, warn
 from decap.files.guards import file_sha256
+from decap.images import int8
 from decap.images.cache import remembered_digest
 from decap.images.photos import open_photo
 
@@ -32,6 +33,9 @@ BEFORE_PHOTO = "<|im_start|>User:<fake_token_around_image><global-img>"
 AFTER_PHOTO = "<fake_token_around_image>"
 REQUEST = "Describe the image."
 QUESTION = " Answer yes or no. Does the image show {}?"
+FOR_A_SENTENCE = "Provide a one-sentence caption for the provided image."
+OPENERS = "A", "An", "Two", "Three", "Four", "Five", "Several"  # or it begins "In this image we can see"
+LONGEST_SENTENCE = 40  # tokens
 ITS_TURN = "<end_of_utterance>\nAssistant:"
 GUESSES = 12  # of the likeliest tokens, kept at each place
 
@@ -191,13 +195,26 @@ class Vlm:
                 found[i] = (logits[:, no] - logits[:, yes]).tolist()
         return found
 
+    @torch.inference_mode()
+    def write(self, prompt: Prompt) -> str:
+        """One sentence about the photo, by greedy decoding. It is empty if that comes to no full stop."""
+        past = _past([prompt.memory[..., : -len(self.request), :]])
+        openers = [self._ids(" " + word)[0] for word in OPENERS]
+        unread = self._ids(FOR_A_SENTENCE) + self.its_turn
+        said: list[int] = []
+        while len(said) < LONGEST_SENTENCE:
+            out = self.net.model.text_model(torch.tensor([unread], device=self.device), None, None, past)
+            logits = self.net.lm_head(out.last_hidden_state[0, -1])
+            unread = [int(logits.argmax()) if said else openers[logits[openers].argmax()]]
+            ended = re.fullmatch(r'.*\w\w\W?\."?', self.tokenizer.decode(said))
+            if ended and not re.match(r'[\w"]', self.tokenizer.decode(unread)):  # as in 12.5, or in "Stop."
+                return ended[0].strip()
+            said += unread
+        return ""
+
     def _run(self, memories: list[Tensor], trees: list[_Tree]) -> Any:
         """The language model's output for each node."""
-        from transformers import DynamicCache
-
-        past = DynamicCache()
-        for depth, layer in enumerate(torch.stack(memories).unbind(1)):
-            past.update(layer[:, 0], layer[:, 1], depth)
+        past = _past(memories)
         longest = max(len(tree.tokens) for tree in trees)
         ids = torch.tensor([tree.tokens + [0] * (longest - len(tree.tokens)) for tree in trees], device=self.device)
         sees = torch.from_numpy(np.stack([tree.ancestors(longest) for tree in trees])).to(self.device)
@@ -222,6 +239,15 @@ class Vlm:
             chances[nodes] = torch.stack([logs[rows, tokens[nodes]], best[rows, 0], entropy[rows]], -1)
             guesses[nodes] = likeliest[rows]
         return chances.cpu(), guesses.cpu()
+
+
+def _past(memories: list[Tensor]) -> Any:
+    from transformers import DynamicCache
+
+    past = DynamicCache()
+    for depth, layer in enumerate(torch.stack(memories).unbind(1)):
+        past.update(layer[:, 0], layer[:, 1], depth)
+    return past
 
 
 def load(device: str) -> Vlm:

@@ -62,18 +62,20 @@ def taken_out(start: Caption, at: int) -> Change | None:
 def replaced(start: Caption, at: int, word: str) -> Change | None:
     """`word` takes this one's place and form, also where the caption refers to it as "the ...".
 
-    None if it is a thing that the caption has already, or would give the background the look of something else.
+    None if that leaves nonsense, such as "a cat is behind the cat", or gives the background another thing's look.
     """
     parsed = _parsed(start.text)
     if at not in parsed.homes or at in start.pinned or words(word) != [word]:
         return None
     x = with_apostrophes(start.text)
-    if agreeing(word, x, at) == start.words[at - 1] or parsed.has_already(word, at):
+    if agreeing(word, x, at) == start.words[at - 1]:
         return None
     change = Change()
     for mention in parsed.mentions(at):
         refers_back = parsed.is_definite(max(mention, at)) and mention not in start.pinned
         if mention == at or refers_back:
+            if parsed.clashes(word, mention):
+                return None
             edits = _replacement(start, mention, agreeing(word, x, mention))
             change = _joined(parsed, change, Change(tuple(edits))) or change
     return change
@@ -194,12 +196,16 @@ class _Parsed:
         named = {lemma(self.homes[at].sentence.word(self.homes[at].at)) for at in gone - beside if self.is_a_thing(at)}
         return any(len(self.named[word]) > 1 and gone.issuperset(self.named[word]) for word in named)
 
-    def has_already(self, word: str, at: int) -> bool:
+    def clashes(self, word: str, at: int) -> bool:
+        """Whether the word, put here, would stand twice in a row, or name a thing twice in one clause."""
+        sentence, places, own = self.homes[at]
         others = [other for other in self.named.get(lemma(word), []) if other != at]
-        if self.is_a_thing(at):
-            return any(map(self.is_a_thing, others))
-        sentence, _, own = self.homes[at]
-        return bool(others) and nouns(sentence.x, sentence.pauses).get(own) in sentence.unseen
+        if at - 1 in others or at + 1 in others:
+            return True
+        if not self.is_a_thing(at):
+            return bool(others) and nouns(sentence.x, sentence.pauses).get(own) in sentence.unseen
+        beside = [self.homes[other].at for other in others if other in places and self.is_a_thing(other)]
+        return sentence.clause_at(own) in map(sentence.clause_at, beside)
 
 
 _parsed = lru_cache(maxsize=256)(_Parsed)

@@ -125,6 +125,9 @@ class Sentence:
         first = max((end for _, end in self.joints if end <= i), default=0)
         return first, min((start for start, _ in self.joints if start > i), default=len(self.line))
 
+    def clause_at(self, at: int) -> tuple[int, int]:
+        return self.clause_of(sum(phrase.places.stop <= at for phrase in self.phrases))
+
     def is_a_subject(self, i: int) -> bool:
         """Or what "there is", or what "the image shows". An opening place may come first."""
         first, stop = self.clause_of(i)

@@ -205,12 +205,7 @@ class Features:
 
         A photo in memory must be a file's bytes.
         """
-        photos: list[Any] = list(paths)
-        stamps = self._stamps(photo for photo in photos if not isinstance(photo, InMemory))
-        keys: dict[Any, bytes] = self._keys(stamps)
-        for photo in photos:
-            if isinstance(photo, InMemory) and isinstance(photo.content, bytes):
-                keys[photo] = hashlib.sha256(photo.content).hexdigest().encode()
+        stamps, keys = self._stamps_and_keys(list(paths))
         sharing: dict[bytes, list[Any]] = {}
         for path, key in keys.items():
             sharing.setdefault(key, []).append(path)
@@ -232,6 +227,18 @@ class Features:
                 for path in copies:
                     self.problems[path] = self.problems[first].replace(str(first), str(path), 1)
         return {path: tokens[key] for path, key in keys.items() if key in tokens}
+
+    def holds(self, photo: Path | InMemory) -> bool:
+        _, keys = self._stamps_and_keys([photo])
+        return keys.get(photo) in self._tokens.index
+
+    def _stamps_and_keys(self, photos: list[Any]) -> tuple[dict[Path, bytes], dict[Any, bytes]]:
+        stamps = self._stamps(photo for photo in photos if not isinstance(photo, InMemory))
+        keys: dict[Any, bytes] = self._keys(stamps)
+        for photo in photos:
+            if isinstance(photo, InMemory) and isinstance(photo.content, bytes):
+                keys[photo] = hashlib.sha256(photo.content).hexdigest().encode()
+        return stamps, keys
 
     def _stamps(self, paths: Iterable[Path]) -> dict[Path, bytes]:
         stamps = {}
@@ -288,6 +295,9 @@ class Lookup:
     def __init__(self, network: Any, cache_dir: Path | None) -> None:
         self.network = network
         self._cache = Features(network, cache_dir) if cache_dir else None
+
+    def holds(self, photo: Path | InMemory) -> bool:
+        return bool(self._cache and self._cache.holds(photo))
 
     def of(self, photos: list[Path | InMemory]) -> tuple[dict[Any, np.ndarray], dict[Any, str]]:
         """The tokens of each photo that opens, and the cause for each that doesn't."""

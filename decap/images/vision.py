@@ -23,7 +23,7 @@ from data import CLIP as CLIP
 from data import SIGLIP as SIGLIP
 from data import has_bf16, root_cause
 from decap.cli import InputError, chunks, warn
-from decap.images import cache, clip, dino, siglip
+from decap.images import cache, clip, dino, int8, siglip
 from decap.images.dino import DINO as DINO
 from decap.images.photos import open_photo
 
@@ -46,6 +46,15 @@ class Backbone(data.Backbone):
             raise InputError(f"no weights for {name} ({weights}: no such file). Pass a file with --backbone-weights")
         self._text_rows: dict[Path, cache.Rows] = {}
         super().__init__(name, grid, weights, device, joint, facts)
+
+    @cached_property
+    def for_checking(self) -> "Backbone":
+        """SigLIP in int8, on a CPU without bf16, and otherwise this one. No blank gets its caption from it."""
+        if self.name != SIGLIP or not int8.is_faster(self.device) or has_bf16(self.device):
+            return self
+        fast = type(self).of(self.stored, self.weights, self.device)
+        fast.spec["int8"] = True
+        return fast
 
     def open(self, photo: Any, **sizes: Any) -> Image.Image:
         return open_photo(photo, **sizes)
@@ -117,9 +126,12 @@ class Backbone(data.Backbone):
             net = timm.create_model(self.name.removeprefix("timm/"), True, pretrained_cfg_overlay=local)
             return SimpleNamespace(visual=net)
         try:
-            return super().load()
+            towers = super().load()
         except data.NeedsPackage:
             return _without_a_tag(self.name, self.weights)
+        if "int8" in self.spec:
+            int8.convert(towers.visual.trunk)
+        return towers
 
     def state_dict(self) -> dict[str, Tensor]:
         file = self._googles_file()

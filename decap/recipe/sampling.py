@@ -13,7 +13,7 @@ from data import MAX_WORDS
 from decap.cli import chunks
 from decap.english.starts import Row, Start, from_caption, spans
 from decap.english.traces import at_places, joined
-from decap.result import CHANGED, KEPT, Result
+from decap.result import CHANGED, EDIT_MODEL, KEPT, Result
 from model import DECap
 from noise import KEEP
 from sample import Decoding, Draft
@@ -40,7 +40,7 @@ def write(
     xs = [sample.start(model, "", row.control, seed, way) for row in rows for way in ways]
     sample.write(model, photos.repeat_interleave(len(ways), 0), xs, steps, options)
     best = [max(drafts, key=_sureness) for drafts in chunks(xs, len(ways))]
-    return [Result(x.start, x.edits, x.caption, status=CHANGED) for x in best]
+    return [Result(x.start, x.edits, x.caption, status=CHANGED, writer=EDIT_MODEL) for x in best]
 
 
 def _sureness(x: Draft) -> float:
