@@ -19,7 +19,6 @@ from collections import defaultdict
 from pathlib import Path
 
 from decap import cli
-from decap.checking.twins import Swaps, Twin, planted
 from decap.english.changes import thing_at
 from decap.english.claims import marks
 from decap.english.forms import COLOURS, COUNTS
@@ -28,6 +27,7 @@ from decap.english.starts import Start
 from decap.english.text import sentences, typed_words, words
 from decap.files.records import read
 from experiments.judging import OTHER_PHOTO, Row
+from experiments.twins import Swaps, Twin, planted
 from noise import DELETE
 
 HERE = Path(__file__).parent

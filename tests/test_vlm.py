@@ -9,14 +9,15 @@ import tiny_reader
 import torch
 from made_up import picture
 
-from decap.checking import fit_reader, merging, vlm
+from decap.checking import merging, vlm
 from decap.checking.passages import LONGEST, passages, up_to
 from decap.checking.reader import OPS, Head
-from decap.checking.twins import Swaps, Twin, planted
 from decap.cli import ROOT, InputError
 from decap.english.text import words
 from decap.files.records import read
 from decap.images import int8
+from experiments import fit_reader
+from experiments.twins import Swaps, Twin, planted
 from noise import DELETE, KEEP, REPLACE
 
 PHOTOS = list(np.random.default_rng(0).normal(size=(2, 4, tiny_reader.WIDTH)).astype(np.float16))

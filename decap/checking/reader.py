@@ -1,6 +1,6 @@
 """The reader: Edit-FC on the word states of a frozen vision-language model.
 
-It says KEEP, REPLACE or DELETE of any English word. vlm.py has the network, and fit_reader.py fits the head.
+It says KEEP, REPLACE or DELETE of any English word. vlm.py has the network. experiments/fit_reader.py fits the head.
 Shapes: N words, L of the network's layers, D its width.
 """
 

@@ -1,6 +1,6 @@
 """Fit the reader's head on planted errors. twins.py has their layout, and docs/model-card.md our command.
 
-    python -m decap.checking.fit_reader planted.tsv --images photos/ --captions captions.json --output reader.pt
+    python -m experiments.fit_reader planted.tsv --images photos/ --captions captions.json --output reader.pt
 
 Each photo's examples are kept under --cache-dir, so a stopped run goes on. Shapes: N examples of X inputs.
 """
@@ -22,12 +22,12 @@ from decap.checking import vlm
 from decap.checking.clues import places_to_weigh
 from decap.checking.passages import Passage, passages, up_to
 from decap.checking.reader import LAYERS, OPS, Head, inputs_of
-from decap.checking.twins import Swaps, Twin, planted
 from decap.english.claims import marks
 from decap.english.text import words
 from decap.files.guards import private_file
 from decap.files.records import find_photos, read
 from decap.images import cache
+from experiments.twins import Swaps, Twin, planted
 from model import best_device
 from noise import KEEP
 
