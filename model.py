@@ -52,6 +52,7 @@ class Settings(Noise):
     timed: int = 1  # the time embedding
     regions: int = 1  # at 0, only the token for the whole photo is read
     evidence: int = 0  # each word's likeness to the photo is an input, and a term of its logit
+    bold: float = 0.0  # editing keeps fewer words, the more wrong the given caption looks: sample.edit
     # These are trained with by decap/ alone: see decap/recipe/.
     plausible: int = 0  # random words suit their neighbours
     borrowed: float = 0.0  # the share of unmasked examples that are a similar caption

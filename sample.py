@@ -28,6 +28,7 @@ from model import DECap, Settings, best_device, load_checkpoint
 from noise import EFFECTS, INSERT, KEEP, MASK, OPS, REPLACE, Edit, Trace, apply, shown
 
 BATCH = 64
+USUAL_DOUBT = 0.25  # between a right caption's and another photo's, on COCO's validation photos
 BUNDLED = data.ROOT / "assets" / "everyday.pt"
 STAYING = [op for op in OPS if EFFECTS[op].old == 0]  # the operations that leave a word where it is
 GOING = [op for op in OPS if EFFECTS[op].old is None]  # and those that take it away
@@ -42,12 +43,13 @@ class Decoding:
     sure: float = 1.0  # and at once those that are more confident than this
     repeat: float = 0.0  # the penalty on writing a word again
     temperature: float = 0.0  # sample the words. At 0, the likeliest one is taken
+    bold: float = 0.0  # keep fewer words of a caption that looks wrong, and more of one that looks right
     drafts: int = 1  # for decap/, which can write from several lengths and keep the surest caption
 
     @classmethod
     def of(cls, s: Settings) -> "Decoding":
         """A checkpoint's own."""
-        return cls(s.length, bool(s.paced), s.sure, s.repeat)
+        return cls(s.length, bool(s.paced), s.sure, s.repeat, bold=s.bold)
 
 
 @dataclass
@@ -62,6 +64,7 @@ class Draft:
     def __post_init__(self) -> None:
         self.start = self.words
         self.edits: Trace = []
+        self.boldness = 0.0  # is taken from KEEP's logit
 
     @property
     def caption(self) -> str:
@@ -95,7 +98,9 @@ def predict(model: DECap, photos: Tensor, xs: Sequence[Draft], t: int, options: 
     h = model.encode(photos, ids, ids.new_tensor([t]))  # (B, L, D)
 
     # E_t: the likeliest operation at each position.
-    op_chances = model.edit_fc(h).float().softmax(-1).tolist()  # (B, L, 4)
+    op_logits = model.edit_fc(h).float()  # (B, L, 4)
+    op_logits[..., OPS.index(KEEP)] -= op_logits.new_tensor([[x.boldness] for x in xs])
+    op_chances = op_logits.softmax(-1).tolist()
     edits: list[list[Edit]] = [[] for _ in xs]
     rows, wanted = [], []  # the edits that need a word, and the caption of each
     for b, x in enumerate(xs):
@@ -191,7 +196,19 @@ def edit(model: DECap, photos: Tensor, xs: Sequence[Draft], steps: int | None, o
     """Section 4.2: denoise given captions, from t = steps. Six are the paper's best."""
     T = model.settings.T
     steps = steps or min(6, T)
+    if options.bold:  # ours: one fixed boldness can't serve both a half-wrong caption and a nearly right one
+        for x, doubt in zip(xs, doubts(model, photos, xs, min(steps, T)), strict=True):
+            x.boldness = options.bold * (doubt - USUAL_DOUBT)
     denoise(model, photos, xs, steps, min(steps, T), options)
+
+
+def doubts(model: DECap, photos: Tensor, xs: Sequence[Draft], t: int) -> list[float]:
+    """For each caption, the mean chance by Edit-FC that a content word of it should go."""
+    ids = model.ids_of([x.words for x in xs])
+    chances = model.edit_fc(model.encode(photos, ids, ids.new_tensor([t]))).softmax(-1)  # (B, L, 4)
+    going = chances[..., [OPS.index(op) for op in GOING]].sum(-1)
+    content = model.content[ids]
+    return ((going * content).sum(1) / content.sum(1).clamp(min=1)).tolist()
 
 
 # Where it starts, and what it ends with

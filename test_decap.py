@@ -296,6 +296,16 @@ def test_a_model_without_a_time_embedding_stops_once_it_finds_no_edit():
     assert model.sample("a cat").caption == "a dog" and model.times == [9, 5]
 
 
+@pytest.mark.parametrize("bold, caption", [(0, "dog runs"), (4, "dog sleeps")])
+def test_bold_editing_changes_a_doubtful_word_where_the_whole_caption_looks_wrong(bold, caption):
+    model = Scripted({"cat runs": [Edit(REPLACE, 1, "dog"), Edit(REPLACE, 2, "sleeps", 0.2)]})
+    encode = model.encode
+    model.encode = lambda *args: encode(*args).index_fill(-1, torch.tensor([1, 2]), -20)  # only KEEP or REPLACE
+    x = Draft(["cat", "runs"])
+    sample.edit(model, torch.zeros(1, 1), [x], 1, Decoding(bold=bold))
+    assert x.caption == caption
+
+
 def test_kept_words_keep_their_spelling_and_punctuation():
     typed = "“A Cat, a DOG and McRae's bird!”"
     assert sample.retyped(typed, [[]]) == typed

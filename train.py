@@ -59,7 +59,7 @@ SAVE_EVERY = 300  # seconds, and at the end of each epoch
 WORKERS = 6  # that prepare batches while a GPU is busy
 PRECISIONS = dict(fp32=torch.float32, bf16=torch.bfloat16, fp16=torch.float16)
 NEED_PACKAGE = "evidence", "plausible", "borrowed", "planted", "spare", "slips", "apart", "judged"  # to train with
-ADDITIONS = "told", "blind", "local", "timed", *NEED_PACKAGE  # the settings that are not the paper's
+ADDITIONS = "told", "blind", "local", "timed", "bold", *NEED_PACKAGE  # the settings that are not the paper's
 
 
 # The examples

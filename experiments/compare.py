@@ -20,7 +20,7 @@ from experiments.everyday import editing, trained, writing
 from experiments.paper import table
 from model import SIZES, best_device
 
-ALIKE = dict(layers=3, width=256, mlp=512, regions=0, min_count=broad.MIN_COUNT, batch_size=512, lr=2e-3, epochs=4)
+ALIKE = dict(layers=3, width=256, mlp=512, regions=0, min_count=broad.MIN_COUNT, batch_size=512, lr=2e-3, epochs=3)
 STEPS_AN_EPOCH = 1000
 RUNS: dict[str, tuple[float, dict[str, Any]]] = {  # the share of COCO's captions without photos, and the recipe
     "paper": (1, {}),
@@ -28,8 +28,8 @@ RUNS: dict[str, tuple[float, dict[str, Any]]] = {  # the share of COCO's caption
     "baseline": (1, RECIPES["ours"]),
     "paper-third": (0.3, {}),
     "paper-tenth": (0.05, {}),
-    "paper-base": (1, SIZES["base"] | dict(epochs=4)),
-    "ours-exact-masks": (1, RECIPES["ours"] | dict(spare=0, slips=0, length=10)),
+    "paper-base": (1, SIZES["base"] | dict(epochs=3)),
+    "ours-exact-masks": (1, RECIPES["ours"] | dict(spare=0, slips=0)),
 }
 SEEDS = 3  # of the random words that the paper's recipe writes from
 

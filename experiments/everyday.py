@@ -35,13 +35,13 @@ from experiments.broad import Pack
 from model import DECap, Settings, best_device, load_checkpoint, save_checkpoint
 
 # How often each source is seen in an epoch.
-BROAD = dict(coco_photos=1, flickr8k=1, teacher=3, coco=1, nocaps=2, imagenet=2, pascal=1, flickr30k=0.5, multi30k=1)
-BROAD |= dict(vatex=0.5, ade20k=0.3, artcap=0.5, conceptual=1, imageinwords=1, stl10=1, textures=1)
-PLAIN = dict(coco_photos=2, flickr8k=0.2, teacher=4, coco=1, nocaps=1.5, imagenet=2, pascal=1, stl10=0.5, textures=0.5)
-PLAIN |= dict(flickr30k=0.05, vatex=0.1, artcap=0.1, conceptual=0.2)
+BROAD = dict(coco_photos=1, flickr8k=1, teacher=3, coco=1, nocaps=2, imagenet=3, pascal=1, flickr30k=0.5, multi30k=1)
+BROAD |= dict(vatex=0.7, ade20k=0.3, artcap=0.5, conceptual=1, imageinwords=1, stl10=1, textures=1)
+PLAIN = dict(coco_photos=2, flickr8k=0.2, teacher=4, coco=1, nocaps=2, imagenet=4, pascal=1, stl10=0.5, textures=0.5)
+PLAIN |= dict(flickr30k=0.05, vatex=0.2, artcap=0.1, conceptual=0.3)
 
 FIRST = RECIPES["ours"] | dict(layers=5, width=384, mlp=1024, min_count=broad.MIN_COUNT, batch_size=1024)
-FIRST |= dict(epochs=24, lr=1.5e-3, warmup=300)
+FIRST |= dict(epochs=20, lr=1.5e-3, warmup=300)
 SECOND_LR = 5e-4
 
 
@@ -60,6 +60,8 @@ def trained(
     *_, device = train.own_place(args.device)
     with train.owning(args.out_dir, 0):
         model, state = train.stopped_run(args)
+        if model and state["step"] == model.settings.epochs * steps_an_epoch:  # it has finished
+            return baseline.LeftToRight.of(model) if is_baseline else model
         texts = pack.corpus(mix)
         model = model or runs.new_model(train.settings_for(args, None), texts, pack.backbone, pack.embed, init)
         state = train.state_for(state, model.settings, texts.captions, args)
