@@ -41,7 +41,7 @@ class Remembering(Reader):
         return self._recalled(prompts, things, lambda prompt, new: self.reader.lacks([prompt], [new])[0])
 
     def write(self, prompt: Any) -> str:
-        return self._recalled([prompt], [[None]], lambda prompt, new: [self.reader.write(prompt)])[0][0]
+        return self._recalled([prompt], [[("its sentence",)]], lambda prompt, new: [self.reader.write(prompt)])[0][0]
 
     def _recalled(self, photos: list[Path], asked: list[list[Any]], find: Callable) -> list[list[Any]]:
         """The answer to each thing that is asked of each photo. All that is new of one photo is found at once."""

@@ -222,7 +222,7 @@ def test_only_a_full_careful_edit_loads_the_reader_and_only_once(shop, tmp_path)
 
 @pytest.mark.parametrize(
     ("absent", "writer", "suspect"),
-    [("", "edit model", False), ("red lamp mug", "reader", False), ("red lamp mug teapot", None, True)],
+    [("", "edit model", False), ("red lamp mug", "reader", False), ("red lamp mug teapot", "reader", True)],
 )
 def test_a_blank_in_a_data_set_gets_a_caption_that_the_reader_believes_or_a_suspect_one(
     shop, tmp_path, monkeypatch, absent, writer, suspect
@@ -232,7 +232,7 @@ def test_a_blank_in_a_data_set_gets_a_caption_that_the_reader_believes_or_a_susp
     captioner.reader = reader = Scripted(absent)
     reader.see, reader.write = (lambda photos, cache_dir: photos), (lambda prompt: "A teapot.")
     [result] = captioner.many([photo], [""])
-    assert (result.suspicion > TRUSTED) == suspect and writer in (result.writer, None)
+    assert (result.suspicion > TRUSTED) == suspect and result.writer == writer
     assert (result.caption == "A teapot.") == (result.writer == "reader")
 
     reader.see = lambda *given: pytest.fail("the reader was asked")

@@ -31,7 +31,8 @@ NONSENSE = 0.033  # the cosine with its photo, under which it is more likely wro
 SPREAD = 0.015  # of that cosine, for one unit of log-odds
 USUAL, STRANGE = 0.7, 0.2  # a photo's usual cosine with the mean training photo, and the weight of falling short of it
 
-DOUBTED = 0.15  # the suspicion of a written caption from which the reader writes one too
+DOUBTED = 0.15  # the suspicion of a written caption from which the reader writes one instead
+UNREADABLE, GARBLED = -10.0, 0.7  # under this log-chance of a word ("on the side of it"), it has this suspicion
 
 SecondLook = Callable[[Sequence[Row]], tuple[Reader, list[Prompt]]]  # the reader, once it has seen these rows' photos
 
@@ -53,13 +54,11 @@ class Batch:
         pairs = zip(self.photos[numbers].split(1), starts, strict=True)
         return [rule.look(self.model, photo, blank, start, self.options) for photo, start in pairs]
 
-    def both_looks(
-        self, numbers: list[int], starts: list[Start], reader: Reader, prompts: list[Prompt], mend: bool = True
-    ) -> list[Look]:
+    def both_looks(self, numbers: list[int], starts: list[Start], reader: Reader, prompts: list[Prompt]) -> list[Look]:
         """The reader has its own weights for a checkpoint without a judge, and no use for the rule."""
         has_judge = self.model.judge is not None
         firsts = self.first_looks(numbers, starts) if has_judge else [Look(start, {}) for start in starts]
-        return second.looks(reader, prompts, firsts, blend.stored()["with a judge" if has_judge else "alone"], mend)
+        return second.looks(reader, prompts, firsts, blend.stored()["with a judge" if has_judge else "alone"])
 
 
 def correct(
@@ -90,23 +89,27 @@ def correct(
 
 
 def checked(batch: Batch, number: int, row: Row, written: Result, reader: Reader, prompt: Prompt) -> Result:
-    """What the edit model wrote, with the reader's suspicion; or if that is high, the reader's own sentence."""
+    """What the edit model wrote, or if the reader doubts that, the reader's own sentence.
 
-    def suspicion(caption: str) -> float:
-        [look] = batch.both_looks([number], [from_caption(Record(0, given=caption))], reader, [prompt], mend=False)
-        return look.suspicion()
-
+    Each is checked by the other, as a writer shares its own blind spots.
+    """
     if not screening.can_edit(batch.model, Record(0, given=written.caption), None):  # as in another language
         return written
-    doubt = written.suspicion = suspicion(written.caption)
+    doubt = written.suspicion = _by_the_reader(written.caption, reader, prompt)
     own = reader.write(prompt) if doubt > DOUBTED and not row.control else ""  # it would leave control words out
     if not words(own):
         return written
-    return min(written, Result(words(own), [], own, suspicion(own), CHANGED, writer=READER), key=_suspicion)
+    doubt = _by_the_reader(own, reader, prompt)
+    if batch.model.judge is not None:
+        doubt = max(doubt, batch.first_looks([number], [from_caption(Record(0, given=own))])[0].suspicion())
+    return Result(words(own), [], own, doubt, CHANGED, writer=READER)
 
 
-def _suspicion(result: Result) -> float:
-    return result.suspicion or 0.0
+def _by_the_reader(caption: str, reader: Reader, prompt: Prompt) -> float:
+    first = Look(from_caption(Record(0, given=caption)), {})
+    [read] = second.words_of(reader, [prompt], [first])
+    is_garbled = any(word.log_chance < UNREADABLE for at, word in read.items() if at > 1)
+    return max(second.revised(first, read, blend.stored()["alone"]).suspicion(), GARBLED * is_garbled)
 
 
 def judge_written(batch: Batch, results: list[Result]) -> None:

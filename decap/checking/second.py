@@ -33,11 +33,11 @@ CLUMSY = -8.0  # the gain in log-chance under which what a deletion leaves doesn
 Words = dict[int, Word]
 
 
-def looks(reader: Reader, prompts: list[Prompt], firsts: list[Look], blend: Blend, mend: bool = True) -> list[Look]:
+def looks(reader: Reader, prompts: list[Prompt], firsts: list[Look], blend: Blend) -> list[Look]:
     """Revise the first looks, each beside its photo's prompt. Without a judge, those are empty."""
     read = words_of(reader, prompts, firsts)
     seconds = [revised(first, words, blend) for first, words in zip(firsts, read, strict=True)]
-    for look, tried in zip(seconds, trials(reader, prompts, seconds, read) if mend else [], strict=False):
+    for look, tried in zip(seconds, trials(reader, prompts, seconds, read), strict=True):
         for at, own in tried.items():
             look.suspects[at].edits, clues = ranked(look, at, own, blend)
             look.suspects[at].confidence = sigmoid(weighed(blend["confidence"], clues))

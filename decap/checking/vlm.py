@@ -197,7 +197,7 @@ class Vlm:
 
     @torch.inference_mode()
     def write(self, prompt: Prompt) -> str:
-        """One sentence about the photo, by greedy decoding. It is empty if that comes to no full stop."""
+        """One sentence about the photo, greedily, without names. It is empty if that comes to no full stop."""
         past = _past([prompt.memory[..., : -len(self.request), :]])
         openers = [self._ids(" " + word)[0] for word in OPENERS]
         unread = self._ids(FOR_A_SENTENCE) + self.its_turn
@@ -205,8 +205,12 @@ class Vlm:
         while len(said) < LONGEST_SENTENCE:
             out = self.net.model.text_model(torch.tensor([unread], device=self.device), None, None, past)
             logits = self.net.lm_head(out.last_hidden_state[0, -1])
-            unread = [int(logits.argmax()) if said else openers[logits[openers].argmax()]]
-            ended = re.fullmatch(r'.*\w\w\W?\."?', self.tokenizer.decode(said))
+            text = self.tokenizer.decode(said)
+            options = logits.topk(200).indices.tolist() if said else sorted(openers, key=lambda i: -logits[i])
+            ended = re.fullmatch(r'.*\w\w\W?\."?', text)
+            if said and not ended and text.count('"') % 2 == 0:  # it invents names: any square is "Times Square"
+                options.sort(key=lambda i: bool(re.match(" [A-Z]", self.tokenizer.decode([i]))))
+            unread = options[:1]
             if ended and not re.match(r'[\w"]', self.tokenizer.decode(unread)):  # as in 12.5, or in "Stop."
                 return ended[0].strip()
             said += unread
