@@ -240,7 +240,8 @@ def start(model: DECap, given: str, control: Sequence[str], seed: int, options: 
         if is_given and word in x[at:] and (not slot or x[slot - 1 : slot] == [word]):
             at = x.index(word, max(at, slot - 1)) + 1  # the caption has it already
         else:
-            usual = len(x) + 1 if is_given else at + (len(x) - at) // (len(controls) - i + 1) + 1  # spread evenly
+            gap = math.ceil((len(x) - at) / (len(controls) - i + 1))  # which spreads them evenly
+            usual = len(x) + 1 if is_given else at + gap + 1
             room = [later - j for j, (later, _) in enumerate(controls[i:]) if later]  # for the slots still to come
             at = max(at + 1, min([slot or usual, len(x) + 1, *room]))
             x.insert(at - 1, word)

@@ -315,7 +315,7 @@ def test_kept_words_keep_their_spelling_and_punctuation():
 
 @pytest.mark.parametrize(
     "given, control, slots",
-    [("", "red 7:cat", [4, 7]), ("", "red 2:cat", [1, 2]), ("", "20:cat", [20]), ("a red dog", "red cat", [2, 4])],
+    [("", "red 7:cat", [5, 7]), ("", "red 2:cat", [1, 2]), ("", "20:cat", [20]), ("a red dog", "red cat", [2, 4])],
 )
 def test_control_words_are_pinned_in_order_and_in_their_slots(given, control, slots):
     model = DECap(Settings(**SIZES["tiny"]), VOCABULARY, dict(shape=[1, 8]))

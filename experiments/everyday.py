@@ -2,8 +2,8 @@
 
     python -m experiments.everyday DATA --out-dir out/everyday
 
-It packs the data (broad.py), trains on all of it, trains on its plainest part, and fits the judge. Other flags are
-train.py's, and hold for both stages. With --no-judge it stops after training, which needs only the pack.
+It packs the data (broad.py), trains in the three STAGES, and fits the judge and the warning. Other flags are train.py's,
+and hold for the first stage. With --no-judge it stops after training, which needs only the pack.
 """
 
 import argparse
@@ -35,14 +35,19 @@ from experiments.broad import Pack
 from model import DECap, Settings, best_device, load_checkpoint, save_checkpoint
 
 # How often each source is seen in an epoch.
-BROAD = dict(coco_photos=1, flickr8k=1, teacher=3, coco=1, nocaps=2, imagenet=3, pascal=1, flickr30k=0.5, multi30k=1)
-BROAD |= dict(vatex=0.7, ade20k=0.3, artcap=0.5, conceptual=1, imageinwords=1, stl10=1, textures=1)
-PLAIN = dict(coco_photos=2, flickr8k=0.2, teacher=4, coco=1, nocaps=2, imagenet=4, pascal=1, stl10=0.5, textures=0.5)
-PLAIN |= dict(flickr30k=0.05, vatex=0.2, artcap=0.1, conceptual=0.3)
+BROAD = dict(coco_photos=1, flickr8k=1, teacher=3, coco=1, nocaps=2, imagenet=2, pascal=1, flickr30k=0.5, multi30k=1)
+BROAD |= dict(vatex=0.5, ade20k=0.3, artcap=0.5, conceptual=1, imageinwords=1, stl10=1, textures=1)
+PLAIN = dict(coco_photos=2, flickr8k=0.2, teacher=4, coco=1, nocaps=1.5, imagenet=2, pascal=1, stl10=0.5, textures=0.5)
+PLAIN |= dict(flickr30k=0.05, vatex=0.1, artcap=0.1, conceptual=0.2)
+LAST = PLAIN | dict(nocaps=2, imagenet=4, vatex=0.2, conceptual=0.3)
 
 FIRST = RECIPES["ours"] | dict(layers=5, width=384, mlp=1024, min_count=broad.MIN_COUNT, batch_size=1024)
-FIRST |= dict(epochs=20, lr=1.5e-3, warmup=300)
-SECOND_LR = 5e-4
+FIRST |= dict(epochs=24, lr=1.5e-3, warmup=300, spare=0.9)
+STAGES: list[tuple[str, dict[str, float], dict[str, float], int]] = [  # the mix, what changes, and the steps if not all
+    ("broad", BROAD, FIRST, 0),
+    ("plain", PLAIN, dict(lr=5e-4), 0),  # for a quarter as many epochs
+    ("last", LAST, dict(lr=1e-4, epochs=1, batch_size=256, spare=0.55), 250),  # or it stops a word too soon
+]
 
 
 def trained(
@@ -127,7 +132,7 @@ def add_judge(model: DECap, pack: Pack, folder: Path, args: argparse.Namespace, 
     device = best_device(args.device)
     backbone = vision.Backbone(data.SIGLIP, broad.GRID, device=device)
     found = vision.cached(backbone, [folder / name for name in pack.tokens], args.cache_dir)
-    texts = replace(pack, tokens={name: found[folder / name] for name in pack.tokens}).corpus(PLAIN)
+    texts = replace(pack, tokens={name: found[folder / name] for name in pack.tokens}).corpus(LAST)
     texts.val = [Record(row.image_id, row.caption) for row in texts.val]
     for record in read(Path(__file__).with_name("detailed_captions.tsv")):
         texts.val.append(Record(broad.coco_photo(data.photo_key(record.image_id)), record.caption))
@@ -159,14 +164,17 @@ def main() -> None:
 
     out_dir = args.out_dir / ("baseline" if args.baseline else "decap")
     if not (out_dir / "trained.pt").exists():
-        model = trained(pack, BROAD, FIRST, [f"--out-dir={out_dir / 'broad'}", *hardware, *flags], None, args.baseline)
-        print("after all the text:", report(model, pack, "val"), flush=True)
-        second = vars(model.settings) | dict(epochs=max(1, model.settings.epochs // 4), lr=SECOND_LR)
-        model = trained(pack, PLAIN, second, [f"--out-dir={out_dir / 'plain'}", *hardware], model.cpu(), args.baseline)
+        model = None
+        for name, mix, changes, steps in STAGES:
+            settings = vars(model.settings) | dict(epochs=max(1, model.settings.epochs // 4)) if model else {}
+            own = [f"--out-dir={out_dir / name}", *hardware, *([] if model else flags)]
+            model = trained(pack, mix, settings | changes, own, model and model.cpu(), args.baseline, steps)
+            print(f"after the stage {name}:", report(model, pack, "val"), flush=True)
+        assert model
         save_checkpoint(out_dir / "trained.pt", model)
     model, _ = load_checkpoint(out_dir / "trained.pt")
     model = baseline.LeftToRight.of(model) if args.baseline else model
-    print("after the plainest:", report(model.to(best_device(args.device)), pack, args.split), flush=True)
+    print(report(model.to(best_device(args.device)), pack, args.split), flush=True)
     if not (args.no_judge or args.baseline):
         add_judge(model.cpu(), pack, args.folder, args, args.out_dir / "everyday.pt")
 
