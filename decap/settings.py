@@ -9,7 +9,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     ),
 }
 RECIPES["ours"] = RECIPES["no-text"] | dict(  # beside `borrowed`, `plausible` gains nothing
-    evidence=1, regions=0, plausible=0, told=0.55, borrowed=0.75, planted=0.35, spare=0.55, slips=0.25, bold=4
+    evidence=1, regions=0, plausible=0, told=0.55, borrowed=0.75, planted=0.35, spare=0.7, slips=0.25, bold=4
 )
 RECIPES["ours"] |= dict(sure=0.6, judged=600, dropout=0.1, decay=0.1, blind=0.08)
 RECIPES["detailed"] = RECIPES["ours"] | dict(apart=1, planted=0.5, borrowed=0.6)  # for long captions

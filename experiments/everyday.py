@@ -39,14 +39,14 @@ BROAD = dict(coco_photos=1, flickr8k=1, teacher=3, coco=1, nocaps=2, imagenet=2,
 BROAD |= dict(vatex=0.5, ade20k=0.3, artcap=0.5, conceptual=1, imageinwords=1, stl10=1, textures=1)
 PLAIN = dict(coco_photos=2, flickr8k=0.2, teacher=4, coco=1, nocaps=1.5, imagenet=2, pascal=1, stl10=0.5, textures=0.5)
 PLAIN |= dict(flickr30k=0.05, vatex=0.1, artcap=0.1, conceptual=0.2)
-LAST = PLAIN | dict(nocaps=2, imagenet=4, vatex=0.2, conceptual=0.3)
+LAST = PLAIN | dict(teacher=1, nocaps=2, imagenet=4, vatex=0.2, conceptual=0.3)
 
 FIRST = RECIPES["ours"] | dict(layers=5, width=384, mlp=1024, min_count=broad.MIN_COUNT, batch_size=1024)
 FIRST |= dict(epochs=24, lr=1.5e-3, warmup=300, spare=0.9)
 STAGES: list[tuple[str, dict[str, float], dict[str, float], int]] = [  # the mix, what changes, and the steps if not all
     ("broad", BROAD, FIRST, 0),
     ("plain", PLAIN, dict(lr=5e-4), 0),  # for a quarter as many epochs
-    ("last", LAST, dict(lr=1e-4, epochs=1, batch_size=256, spare=0.55), 250),  # or it stops a word too soon
+    ("last", LAST, dict(lr=1e-4, epochs=1, batch_size=256, spare=0.7, slips=0.4), 300),  # or it stops a word too soon
 ]
 
 

@@ -12,6 +12,7 @@ from noise import MASK, Draw, Noised, spell
 ONE_MORE = 0.65  # the chance of each further spare mask at the end. Were all counts as likely, it would stop too soon
 MOST_WITHIN = 3  # spare masks in a gap
 WITHIN = 0.3  # the share of these examples that also have spare masks between their words, as control words do
+OTHER_ARTICLE = dict(a="an", an="a")
 
 
 def with_spare_masks(x: Noised, rng: random.Random) -> Noised:
@@ -26,7 +27,13 @@ def with_spare_masks(x: Noised, rng: random.Random) -> Noised:
 
 
 def with_slips(x: Noised, x0: Sequence[str], draw: Draw, rng: random.Random) -> Noised:
-    """One mask is a word that was written too soon: it suits its neighbours, or stands elsewhere in the caption."""
+    """One word was written too soon: "a" for "an", a word that suits its neighbours, or one from elsewhere in x_0."""
+    articles = [
+        at for at, w in enumerate(x[:-1]) if isinstance(w, int) and x0[w] in OTHER_ARTICLE and x[at + 1] == w + 1
+    ]
+    if articles and rng.random() < 0.25:
+        at = max(articles, key=lambda at: spell(x, x0)[at])  # "an" is the rarer, so it goes first
+        return [*x[:at], OTHER_ARTICLE[spell(x, x0)[at]], *x[at + 1 :]]
     masks = [at for at, w in enumerate(x) if w == MASK]
     if not masks:
         return x
