@@ -189,6 +189,8 @@ def denoise(model: DECap, photos: Tensor, xs: Sequence[Draft], steps: int, first
 def write(model: DECap, photos: Tensor, xs: Sequence[Draft], steps: int | None, options: Decoding) -> None:
     """Section 4.3: denoise random words, from t = T."""
     T = model.settings.T
+    for x in xs:
+        x.boldness = -options.bold * USUAL_DOUBT  # as in `edit`, at no doubt: its own words are mostly right
     denoise(model, photos, xs, steps or T, T, options)
 
 
