@@ -29,6 +29,7 @@ from noise import EFFECTS, INSERT, KEEP, MASK, OPS, REPLACE, Edit, Trace, apply,
 
 BATCH = 64
 USUAL_DOUBT = 0.25  # between a right caption's and another photo's, on COCO's validation photos
+WARNING = -3.12, -0.88, -0.91  # a logistic regression, which experiments/written.py fits
 BUNDLED = data.ROOT / "assets" / "everyday.pt"
 STAYING = [op for op in OPS if EFFECTS[op].old == 0]  # the operations that leave a word where it is
 GOING = [op for op in OPS if EFFECTS[op].old is None]  # and those that take it away
@@ -65,6 +66,7 @@ class Draft:
         self.start = self.words
         self.edits: Trace = []
         self.boldness = 0.0  # is taken from KEEP's logit
+        self.suspicion: float | None = None
 
     @property
     def caption(self) -> str:
@@ -266,6 +268,27 @@ def retyped(text: str, trace: Trace) -> str:
     return "".join(gap + word for gap, word in zip(gaps, words, strict=True)) + ending
 
 
+# Ours: whether to trust what it wrote
+
+
+def reread(model: DECap, photo: Tensor, words: list[str]) -> tuple[float, float]:
+    """The mean log-chance of a word when it alone is masked, and the content words' mean evidence."""
+    masked = model.ids_of([[*words[:i], MASK, *words[i + 1 :]] for i in range(len(words))])  # (N, 1 + N)
+    ids = masked.new_tensor(model.vocabulary.encode(words))
+    h = model.encode(photo, masked, masked.new_ones(1)).diagonal(1).T  # (N, D), at the masks
+    evidence = model.word_evidence(photo)
+    log_chances = model.word_logits(h, evidence).log_softmax(-1)[:, ids].diagonal()
+    return float(log_chances.mean()), float(evidence[0, ids[model.content[ids]]].mean().nan_to_num())
+
+
+def suspicion(model: DECap, photo: Tensor, words: list[str]) -> float | None:
+    """The chance that a written caption is wrong, for a model that has masks and evidence."""
+    if not (model.settings.told and model.evidence):
+        return None
+    clues = torch.tensor([*reread(model, photo, words), 1.0])
+    return float((clues @ torch.tensor(WARNING)).sigmoid())
+
+
 # A trained model, ready to use
 
 
@@ -316,8 +339,12 @@ class Captioner:
         options = options or Decoding.of(self.model.settings)
         x = start(self.model, caption, control, seed, options)
         features = self.backbone([self.backbone.pixels(photo)]).to(self.backbone.device)
-        work = edit if data.words(caption) else write
-        work(self.model, self.model.see(features), [x], steps, options)
+        seen = self.model.see(features)
+        if data.words(caption):
+            edit(self.model, seen, [x], steps, options)
+        else:
+            write(self.model, seen, [x], steps, options)
+            x.suspicion = suspicion(self.model, seen, x.words)
         return x
 
 
@@ -402,6 +429,8 @@ def main() -> None:
     if len({x.caption for x in xs}) == 1 < len(xs) and not options.temperature:
         data.warn("the samples are all the same: add --temperature 1")
     for x in xs:
+        if x.suspicion and x.suspicion > 0.5:
+            data.warn(f"the caption that was written is probably wrong: its suspicion is {x.suspicion:.2f}")
         if args.trace:
             print(shown(x.start, x.edits))
         print(data.printable(x.caption, but="\n"))

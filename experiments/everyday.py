@@ -2,7 +2,7 @@
 
     python -m experiments.everyday DATA --out-dir out/everyday
 
-It packs the data (broad.py), trains in the three STAGES, and fits the judge and the warning. Other flags are train.py's,
+It packs the data (broad.py), trains in the three STAGES, and fits the judge. Other flags are train.py's,
 and hold for the first stage. With --no-judge it stops after training, which needs only the pack.
 """
 

@@ -7,12 +7,11 @@ rounds.py turns what they find into edits.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import torch.nn.functional as F
 from torch import Tensor
 
-from data import SIGLIP
+import sample
 from decap.checking import blend, judge, rounds, rule, second
-from decap.checking.looks import MISMATCHES, Look, sigmoid
+from decap.checking.looks import MISMATCHES, Look
 from decap.checking.reader import Reader
 from decap.checking.rereading import blank_photo
 from decap.checking.vlm import Prompt
@@ -25,11 +24,6 @@ from decap.recipe.evidence import Embed
 from decap.result import CHANGED, MISMATCH, READER, Result
 from model import DECap
 from sample import Decoding
-
-# For a written caption, on SigLIP. They were chosen on validation photos.
-NONSENSE = 0.033  # the cosine with its photo, under which it is more likely wrong than not
-SPREAD = 0.015  # of that cosine, for one unit of log-odds
-USUAL, STRANGE = 0.7, 0.2  # a photo's usual cosine with the mean training photo, and the weight of falling short of it
 
 DOUBTED = 0.15  # the suspicion of a written caption from which the reader writes one instead
 UNREADABLE, GARBLED = -10.0, 0.7  # under this log-chance of a word ("on the side of it"), it has this suspicion
@@ -113,16 +107,10 @@ def _by_the_reader(caption: str, reader: Reader, prompt: Prompt) -> float:
 
 
 def judge_written(batch: Batch, results: list[Result]) -> None:
-    """Give each a suspicion. A first look misses the model's own nonsense about a diagram. A plain cosine doesn't."""
-    captions = [result.caption for result in results]
-    evidence = batch.model.evidence
-    if evidence and batch.model.backbone["name"] == SIGLIP:
-        photos = batch.features[:, 0].float().cpu()
-        unlike = (USUAL - F.cosine_similarity(photos, evidence.photo_centre[:1].cpu())).clamp(min=0)
-        fits = F.cosine_similarity(photos, batch.embed(captions)) - STRANGE * unlike
-        suspicions = [MISMATCHES * sigmoid((NONSENSE - fit) / SPREAD) for fit in fits.tolist()]
-    else:
-        starts = [from_caption(Record(0, given=caption)) for caption in captions]
-        suspicions = [look.suspicion() for look in batch.first_looks(list(range(len(starts))), starts)]
-    for result, suspicion in zip(results, suspicions, strict=True):
-        result.suspicion = suspicion
+    """Give each sample.py's suspicion or, for a model that has none, that of a first look."""
+    for i, result in enumerate(results):
+        chance = sample.suspicion(batch.model, batch.photos[i, None], words(result.caption))
+        if chance is None:
+            result.suspicion = batch.first_looks([i], [from_caption(Record(0, given=result.caption))])[0].suspicion()
+        else:
+            result.suspicion = min(chance, MISMATCHES - 0.01)
