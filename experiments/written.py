@@ -55,9 +55,8 @@ def main() -> None:
         log_odds[fold == k] = clues[fold == k] @ fitted(clues[fold != k], is_wrong[fold != k])
     wrong, right = log_odds[is_wrong == 1], log_odds[is_wrong == 0]
     print("WARNING =", ", ".join(f"{weight:.2f}" for weight in fitted(clues, is_wrong)))
-    print(
-        f"held out: it warns of {(wrong > 0).sum()} of {len(wrong)} wrong, and {(right > 0).sum()} of {len(right)} right"
-    )
+    print(f"held out, it warns of {(wrong > 0).sum()} of {len(wrong)} wrong captions")
+    print(f"and of {(right > 0).sum()} of {len(right)} right ones")
     print(f"AUC {(wrong[:, None] > right).float().mean():.2f}")
 
 
