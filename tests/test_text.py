@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from data import Vocabulary
+from data import Vocabulary, lacks_spaces
 from decap.captioner import run_rows
 from decap.english.retyping import retype
-from decap.english.text import article_edits, doubled, is_tag_list, lacks_spaces, sentences, words
+from decap.english.text import article_edits, doubled, is_tag_list, sentences, words
 from noise import DELETE, INSERT, REPLACE, Edit, apply
 
 
