@@ -137,7 +137,8 @@ def add_judge(model: DECap, pack: Pack, folder: Path, args: argparse.Namespace, 
     for record in read(Path(__file__).with_name("detailed_captions.tsv")):
         texts.val.append(Record(broad.coco_photo(data.photo_key(record.image_id)), record.caption))
 
-    whole = DECap(model.settings, model.vocabulary, backbone.stored)
+    settings = replace(model.settings, lr=STAGES[1][2]["lr"])  # fine-tuning starts from a third of it
+    whole = DECap(settings, model.vocabulary, backbone.stored)
     assert whole.evidence
     evidence.fit(whole.evidence, model.vocabulary.words, texts.photos, pack.embed, model.evidence)
     weights = {name: weight.half() for name, weight in model.named_parameters()}
