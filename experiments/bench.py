@@ -111,9 +111,9 @@ class Bench:
             way(paths[:1], given[:1])
         for few in cli.chunks(list(range(len(paths))), peers.BATCH):  # they take turns
             for name, way in ways.items():
-                began = time.perf_counter()
+                began = time.process_time()  # on one thread, so that other work on the machine doesn't count
                 suspicions[name] += way([paths[i] for i in few], [given[i] for i in few])
-                seconds[name] += time.perf_counter() - began
+                seconds[name] += time.process_time() - began
         for name, way in ways.items():
             both = np.array([suspicions[name], way(paths, twins)])
             quality = auc(list(np.where(is_wrong, *both)), list(np.where(is_wrong, *both[::-1])))

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 
 from decap.checking.looks import MISMATCHES, Look
 from decap.checking.mending import Mend, mends
-from decap.cli import CAUTION
 from decap.english.changes import Change, merged, passes, slips, typed
 from decap.english.starts import Start, from_caption
 from decap.english.text import FUNCTION_WORDS
@@ -16,7 +15,7 @@ from noise import REPLACE, apply
 ROUNDS = 3  # of changes. A wrong word makes its neighbours look wrong too, so a sentence gets one change a round
 LISTED = 0.002  # the suspicion from which a word is among the doubts
 SLIP = 0.97  # the suspicion of a loop, a loose end or a doubled word, which no photo is needed to see
-MENDED = 0.3  # the suspicion under which a changed caption looks right
+SUITS = -3.0  # the log-odds of a mismatch under which a caption suits its photo well. Chosen on validation photos
 LOOSE = 0.5  # the confidence in deleting the first two: a loop may be meant, and an end may be worth finishing
 
 Looker = Callable[[list[int], list[Start]], list[Look]]  # at these captions, of the rows with these numbers
@@ -46,12 +45,12 @@ def edited(starts: list[Start], looker: Looker, caution: float) -> list[Result]:
 
 
 def _unless_one_word(look: Look, number: int, looker: Looker) -> Look:
-    """A wrong subject makes a caption look like a mismatch. It is none, if a sure change leaves it looking right."""
-    found = [mend for mend in mends(look, CAUTION) if mend.confidence > CAUTION] if look.mismatch >= 0 else []
+    """A wrong subject makes a caption look like a mismatch. It is none, if one change makes it suit the photo well."""
+    found = mends(look, 1.0) if look.mismatch >= 0 else []
     if not found:
         return look
-    [mended] = looker([number], [from_caption(Record(0, given=typed(look.start, _merged(look.start, found))))])
-    return replace(look, mismatch=mended.mismatch) if mended.suspicion() < MENDED else look
+    [mended] = looker([number], [from_caption(Record(0, given=typed(look.start, found[0].change)))])
+    return replace(look, mismatch=mended.mismatch) if mended.mismatch < SUITS else look
 
 
 def _without_slips(start: Start) -> Start:
