@@ -203,7 +203,7 @@ def test_a_run_spares_a_strangers_log_and_its_checkpoints_are_as_private_as_its_
     (tmp_path / "captions.csv").chmod(0o600)
     (tmp_path / "out").mkdir()
     (tmp_path / "out/log.csv").write_text("day,weight")
-    with pytest.raises(InputError, match="log.csv: is not a run's log"):
+    with pytest.raises(InputError, match="log.csv or curves.png would be replaced"):
         fit(*flags)
     (tmp_path / "out/log.csv").unlink()
     half_written = []

@@ -45,6 +45,7 @@ class Backbone(data.Backbone):
         if weights and not os.path.isfile(weights):
             raise InputError(f"no weights for {name} ({weights}: no such file). Pass a file with --backbone-weights")
         self._text_rows: dict[Path, cache.Rows] = {}
+        self._in_int8 = False
         super().__init__(name, grid, weights, device, joint, facts)
 
     @cached_property
@@ -53,7 +54,7 @@ class Backbone(data.Backbone):
         if self.name != SIGLIP or not int8.is_faster(self.device) or has_bf16(self.device):
             return self
         fast = type(self).of(self.stored, self.weights, self.device)
-        fast.spec["int8"] = True
+        fast._in_int8 = fast.spec["int8"] = True
         return fast
 
     def open(self, photo: Any, **sizes: Any) -> Image.Image:
@@ -129,7 +130,7 @@ class Backbone(data.Backbone):
             towers = super().load()
         except data.NeedsPackage:
             return _without_a_tag(self.name, self.weights)
-        if "int8" in self.spec:
+        if self._in_int8:
             int8.convert(towers.visual.trunk)
         return towers
 
