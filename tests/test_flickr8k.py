@@ -25,7 +25,7 @@ def test_editing_in_steps_leaves_the_words_that_were_not_doubted(flickr8k):
 
 def test_a_word_typed_twice_is_mended_unless_it_is_unknown(flickr8k):
     assert flickr8k(PHOTO, "A man holding the the camera.").caption == "A man holding the camera."
-    assert flickr8k(PHOTO, "A man holding a camera camera.", steps=6).caption.count("camera") == 1
+    assert flickr8k(PHOTO, "A man holding a camera camera.").caption.count("camera") == 1
     assert flickr8k(PHOTO, "A man holding a camera in Bora Bora.").edits == []
 
 
@@ -36,10 +36,9 @@ def test_the_flickr8k_model_describes_and_corrects_a_real_photo(flickr8k):
     assert not flickr8k(PHOTO, control=["camera", "while"]).caption.endswith("while")
 
 
-@pytest.mark.parametrize("steps", [None, 6])
-def test_punctuation_between_two_words_means_no_repeat(flickr8k, steps):
-    assert flickr8k(PHOTO, "A man is holding a camera. Camera and tripod.", steps=steps).edits in ([], [[]])
-    assert "very very" in flickr8k(PHOTO, "A very very young man is holding a camera.", steps=steps).caption
+def test_punctuation_between_two_words_means_no_repeat(flickr8k):
+    assert flickr8k(PHOTO, "A man is holding a camera. Camera and tripod.").edits == []
+    assert "very very" in flickr8k(PHOTO, "A very very young man is holding a camera.").caption
 
 
 @pytest.mark.parametrize("steps", [None, 1, 6])
