@@ -41,12 +41,12 @@ PLAIN = dict(coco_photos=2, flickr8k=0.2, teacher=4, coco=1, nocaps=1.5, imagene
 PLAIN |= dict(flickr30k=0.05, vatex=0.1, artcap=0.1, conceptual=0.2)
 LAST = PLAIN | dict(teacher=1, nocaps=2, imagenet=4, vatex=0.2, conceptual=0.3)
 
-FIRST = RECIPES["ours"] | dict(layers=5, width=384, mlp=1024, min_count=broad.MIN_COUNT, batch_size=1024)
-FIRST |= dict(epochs=24, lr=1.5e-3, warmup=300, spare=0.9)
+FIRST = RECIPES["ours"] | dict(layers=3, width=256, mlp=768, min_count=broad.MIN_COUNT, batch_size=256)
+FIRST |= dict(epochs=5, lr=2e-3, warmup=300, spare=0.9)
 STAGES: list[tuple[str, dict[str, float], dict[str, float], int]] = [  # the mix, what changes, and the steps if not all
     ("broad", BROAD, FIRST, 0),
     ("plain", PLAIN, dict(lr=5e-4), 0),  # for a quarter as many epochs
-    ("last", LAST, dict(lr=1e-4, epochs=1, batch_size=256, spare=0.7, slips=0.4), 300),  # or it stops a word too soon
+    ("last", LAST, dict(lr=1e-4, epochs=1, spare=0.7, slips=0.4), 300),  # or it stops a word too soon
 ]
 
 
@@ -131,8 +131,10 @@ def add_judge(model: DECap, pack: Pack, folder: Path, args: argparse.Namespace, 
     """The judge reads each photo's regions, which the pack lacks. The weights are kept in half precision."""
     device = best_device(args.device)
     backbone = vision.Backbone(data.SIGLIP, broad.GRID, device=device)
-    found = vision.cached(backbone, [folder / name for name in pack.tokens], args.cache_dir)
-    texts = replace(pack, tokens={name: found[folder / name] for name in pack.tokens}).corpus(LAST)
+    used = {*pack.corpus(LAST).owners, *(row.image_id for row in pack.sources["val"])}
+    paths = {name: folder / name for name in pack.tokens if name in used}
+    found = vision.cached(backbone, list(paths.values()), args.cache_dir)
+    texts = replace(pack, tokens=pack.tokens | {name: found[path] for name, path in paths.items()}).corpus(LAST)
     texts.val = [Record(row.image_id, row.caption) for row in texts.val]
     for record in read(Path(__file__).with_name("detailed_captions.tsv")):
         texts.val.append(Record(broad.coco_photo(data.photo_key(record.image_id)), record.caption))

@@ -1,4 +1,4 @@
-"""Fit the reader's head on planted errors. twins.py has their layout, and docs/model-card.md our command.
+"""Fit the reader's head on planted errors (twins.py) and real ones (real_errors.py). docs/model-card.md has our command.
 
     python -m experiments.fit_reader planted.tsv --images photos/ --captions captions.json --output reader.pt
 
@@ -7,6 +7,7 @@ Each photo's examples are kept under --cache-dir, so a stopped run goes on. Shap
 
 import argparse
 import random
+import re
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
-from data import atomic
+from data import WORD, atomic
 from decap import cli
 from decap.checking import vlm
 from decap.checking.clues import places_to_weigh
@@ -29,9 +30,10 @@ from decap.files.records import find_photos, read
 from decap.images import cache
 from experiments.twins import Swaps, Twin, planted
 from model import best_device
-from noise import KEEP
+from noise import DELETE, KEEP
 
 OWN_CAPTIONS = 2  # of people's, for each photo
+REAL_TIMES = 12  # that each real mistake counts, as they are few
 HIDDEN = 128
 EPOCHS = 8
 BATCH = 256
@@ -124,12 +126,25 @@ def texts_by_photo(errors: Path, images: Path, captions: list[Path]) -> dict[Pat
     return texts
 
 
+def real_texts(errors: Path, images: Path) -> dict[Path, list[Labelled]]:
+    """Only the words that real_errors.py has marked."""
+    texts: dict[Path, list[Labelled]] = defaultdict(list)
+    for line in read(errors):
+        whole = passages(re.sub("[+*]", "", line.caption))
+        for at, word in enumerate(WORD.finditer(line.caption), 1):
+            op = {"+": KEEP, "*": DELETE}.get(line.caption[: word.start()][-1:])
+            if op:
+                texts[(images / str(line.image_id)).resolve()].append((up_to(whole, at), {at: op}))
+    return texts
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Fit the reader's head on planted errors.")
+    parser = argparse.ArgumentParser(description="Fit the reader's head on planted errors and real ones.")
     add = parser.add_argument
     add("errors", type=Path, help="a sheet of photos, and captions with errors in braces")
     add("--images", metavar="DIR", type=Path, required=True, help="where its photos' paths start")
     add("--captions", metavar="FILE", type=Path, nargs="+", default=[], help="right captions, beside their photos")
+    add("--real", metavar="FILE", type=Path, help="a sheet of real mistakes, from real_errors.py")
     add("--output", metavar="FILE", type=Path, required=True)
     add("--cache-dir", metavar="DIR", type=Path, default=Path("cache"), help="default: cache")
     add("--device", help="default: the best one present")
@@ -139,6 +154,8 @@ def main() -> None:
     network = vlm.load(best_device(args.device))
     photos = tqdm(texts, "reading", mininterval=10)
     parts = [examples_of(network, photo, texts[photo], args.cache_dir) for photo in photos]
+    for photo, own in real_texts(args.real, args.images).items() if args.real else []:
+        parts += [examples_of(network, photo, own, args.cache_dir)] * REAL_TIMES
     examples = Examples(*map(torch.cat, zip(*parts, strict=True)))
     head = fitted(examples)
     with atomic(args.output) as part:

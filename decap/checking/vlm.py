@@ -198,7 +198,7 @@ class Vlm:
     @torch.inference_mode()
     def write(self, prompt: Prompt) -> str:
         """One sentence about the photo, greedily, without names. It is empty if that comes to no full stop."""
-        past = _past([prompt.memory[..., : -len(self.request), :]])
+        past = past_of([prompt.memory[..., : -len(self.request), :]])
         openers = [self._ids(" " + word)[0] for word in OPENERS]
         unread = self._ids(FOR_A_SENTENCE) + self.its_turn
         said: list[int] = []
@@ -218,7 +218,7 @@ class Vlm:
 
     def _run(self, memories: list[Tensor], trees: list[_Tree]) -> Any:
         """The language model's output for each node."""
-        past = _past(memories)
+        past = past_of(memories)
         longest = max(len(tree.tokens) for tree in trees)
         ids = torch.tensor([tree.tokens + [0] * (longest - len(tree.tokens)) for tree in trees], device=self.device)
         sees = torch.from_numpy(np.stack([tree.ancestors(longest) for tree in trees])).to(self.device)
@@ -245,7 +245,7 @@ class Vlm:
         return chances.cpu(), guesses.cpu()
 
 
-def _past(memories: list[Tensor]) -> Any:
+def past_of(memories: list[Tensor]) -> Any:
     from transformers import DynamicCache
 
     past = DynamicCache()
