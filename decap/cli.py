@@ -14,7 +14,7 @@ from decap import INSTALLED, ROOT
 
 FLICKR8K = ROOT / "assets" / "flickr8k.pt"
 BUNDLED = ROOT / "assets" / "everyday.pt"
-CAUTION = 0.82  # an edit made unseen is right over four times in five, where one caption in ten is wrong
+CAUTION = 0.82  # an automatic edit is right over four times in five, where one caption in ten is wrong
 MAX_STEPS = 1000
 DECODING = dict(paced=(0, 1), repeat=(0, 1000), drafts=(1, 9), temperature=(0, 1000))  # each flag, and its range
 launched = False  # by the command `decap`

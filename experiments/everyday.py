@@ -45,7 +45,7 @@ FIRST = RECIPES["ours"] | dict(layers=3, width=256, mlp=768, min_count=broad.MIN
 FIRST |= dict(epochs=5, lr=2e-3, warmup=300, spare=0.9)
 STAGES: list[tuple[str, dict[str, float], dict[str, float], int]] = [  # the mix, what changes, and the steps if not all
     ("broad", BROAD, FIRST, 0),
-    ("plain", PLAIN, dict(lr=5e-4), 0),  # for a quarter as many epochs
+    ("plain", PLAIN, dict(lr=1e-3, epochs=3), 0),
     ("last", LAST, dict(lr=1e-4, epochs=1, spare=0.7, slips=0.4), 300),  # or it stops a word too soon
 ]
 
@@ -169,7 +169,7 @@ def main() -> None:
     if not (out_dir / "trained.pt").exists():
         model = None
         for name, mix, changes, steps in STAGES:
-            settings = vars(model.settings) | dict(epochs=max(1, model.settings.epochs // 4)) if model else {}
+            settings = vars(model.settings) if model else {}
             own = [f"--out-dir={out_dir / name}", *hardware, *([] if model else flags)]
             model = trained(pack, mix, settings | changes, own, model and model.cpu(), args.baseline, steps)
             print(f"after the stage {name}:", report(model, pack, "val"), flush=True)

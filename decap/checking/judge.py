@@ -122,7 +122,7 @@ def _look(model: DECap, start: Start, caption: list[_Sentence]) -> Look:
             *chances, of_nothing = own.softmax(0).tolist()
             words = [agreeing(model.vocabulary.words[i], start.words, at) for i in ids]
             edits = _replacements(start, at, words, chances) + [Edit(DELETE, at, None, of_nothing)]
-            if stem(start.words[at - 1]) not in known:  # one look by the backbone is too little to edit it unseen
+            if stem(start.words[at - 1]) not in known:  # one look by the backbone is too little for an automatic edit
                 edits = [edit._replace(confidence=edit.confidence / 2) for edit in edits]
             suspects[at] = Suspect(float(own.logsumexp(0)), sorted(edits, key=lambda edit: -edit.confidence))
     unknown = [word for word in start.without_markup()[0].words if word not in known]

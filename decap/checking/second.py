@@ -50,7 +50,7 @@ def looks(reader: Reader, prompts: list[Prompt], firsts: list[Look], blend: Blen
 def words_of(reader: Reader, prompts: list[Prompt], firsts: list[Look]) -> list[Words]:
     """Each caption is read. In a detailed one, SmolVLM is also asked outright whether each noun's thing is there.
 
-    The head has learned only planted errors. A thing that another model invented suits its sentence too well for it.
+    A thing that another model invented suits its sentence, and the head has seen few of those.
     """
     texts = [passages(look.start.text) for look in firsts]
     read = [{at: word for passage in own for at, word in passage.items()} for own in reader.read(prompts, texts)]
