@@ -29,7 +29,7 @@ from noise import EFFECTS, INSERT, KEEP, MASK, OPS, REPLACE, Edit, Trace, apply,
 
 BATCH = 64
 USUAL_DOUBT = 0.25  # between a right caption's and another photo's, on COCO's validation photos
-WARNING = -3.15, -0.87, -0.97  # a logistic regression, which experiments/written.py fits
+WARNING = -1.64, -0.94, -0.44  # a logistic regression, which experiments/written.py fits
 BUNDLED = data.ROOT / "assets" / "everyday.pt"
 STAYING = [op for op in OPS if EFFECTS[op].old == 0]  # the operations that leave a word where it is
 GOING = [op for op in OPS if EFFECTS[op].old is None]  # and those that take it away

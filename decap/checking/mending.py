@@ -9,7 +9,7 @@ from decap.english.starts import Start
 from noise import DELETE, REPLACE, Edit
 
 WORTH_A_TRY = 0.03  # the chance of being wrong, were one caption in ten, from which a word's changes are weighed
-OFFERED = 0.15  # the confidence from which a change is offered
+OFFERED = 0.25  # the confidence from which a change is offered. Just below, one in five is a fix
 MOST_SENTENCES = 10  # that are mended at a time: the most doubted ones
 PEOPLE = frozenset("man woman boy girl guy lady gentleman male female child kid baby teenager adult person".split())
 OF_PEOPLE = 0.3  # the most confidence in calling a person something else: a photo leaves gender and age in doubt
