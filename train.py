@@ -17,7 +17,7 @@ import random
 import shutil
 import time
 import timeit
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
@@ -344,7 +344,7 @@ def fit(
         dist.destroy_process_group()
 
 
-def validation(model: DECap, rows: list[data.Row], tokens: data.Tokens, editing: bool) -> float:
+def validation(model: DECap, rows: Sequence[data.Row], tokens: data.Tokens, editing: bool) -> float:
     """CIDEr on up to 1,000 items, through the sampler that users call. It shows two, which say more than a score."""
     rows, references = data.items(rows, editing)
     stride = len(rows) // 1001 + 1

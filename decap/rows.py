@@ -121,7 +121,8 @@ class Runner:
         firsts: dict[object, _Photo] = {}  # so that a photo with five captions is embedded once
         photos = [firsts.setdefault(_identity(row.photo), row.photo) for row in rows]
         backbones = list(map(self._backbone_for, rows))
-        tokens, problems = {}, {}
+        tokens: dict[int, Any] = {}
+        problems: dict[Any, str] = {}
         for backbone in dict.fromkeys(backbones):
             own = {i: photo for i, photo in enumerate(photos) if backbones[i] is backbone}
             found, failures = self._tokens(backbone).of(list(dict.fromkeys(own.values())))

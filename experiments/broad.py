@@ -20,6 +20,7 @@ from torch import Tensor
 
 import data
 from data import Row, photo_key
+from decap.files.records import Record
 from decap.images import vision
 from decap.recipe.corpus import Corpus
 from decap.recipe.evidence import prompt
@@ -125,7 +126,7 @@ class Pack:
 
     def corpus(self, mix: Mapping[str, float]) -> Corpus:
         """Each source so many times. Under 1, that is a share of its photos."""
-        texts = Corpus(self.sources["val"], self.tokens)
+        texts = Corpus([Record(row.image_id, row.caption) for row in self.sources["val"]], self.tokens)
         known = {text.removeprefix(prompt("")) for text in self.vectors}
         for source in sorted(mix, key=lambda source: source not in WITH_PHOTOS):
             rng = random.Random(source)

@@ -135,7 +135,6 @@ def add_judge(model: DECap, pack: Pack, folder: Path, args: argparse.Namespace, 
     paths = {name: folder / name for name in pack.tokens if name in used}
     found = vision.cached(backbone, list(paths.values()), args.cache_dir)
     texts = replace(pack, tokens=pack.tokens | {name: found[path] for name, path in paths.items()}).corpus(LAST)
-    texts.val = [Record(row.image_id, row.caption) for row in texts.val]
     for record in read(Path(__file__).with_name("detailed_captions.tsv")):
         texts.val.append(Record(broad.coco_photo(data.photo_key(record.image_id)), record.caption))
 
@@ -169,7 +168,7 @@ def main() -> None:
     if not (out_dir / "trained.pt").exists():
         model = None
         for name, mix, changes, steps in STAGES:
-            settings = vars(model.settings) if model else {}
+            settings: dict[str, Any] = vars(model.settings) if model else {}
             own = [f"--out-dir={out_dir / name}", *hardware, *([] if model else flags)]
             model = trained(pack, mix, settings | changes, own, model and model.cpu(), args.baseline, steps)
             print(f"after the stage {name}:", report(model, pack, "val"), flush=True)

@@ -158,7 +158,7 @@ def cases_of(file: Path, captioner: Any, reader: Remembering, cache_dir: Path) -
     pairs = [pair for pair in pairs if screening.can_edit(captioner.model, Record(0, given=pair.given.text), None)]
     backbone = captioner.backbone
     tokens = vision.cached(backbone, [Path(str(pair.given.image_id)) for pair in pairs], cache_dir)
-    cases = []
+    cases: list[Case] = []
     for name, group in groupby(pairs, lambda pair: pair.given.image_id):
         own, photo = list(group), Path(str(name))
         features = torch.tensor(tokens[photo], device=backbone.device).expand(len(own), -1, -1)

@@ -1,8 +1,9 @@
-"""Fit the reader's head on planted errors (twins.py) and real ones (real_errors.py). docs/model-card.md has our command.
+"""Fit the reader's head on planted errors (twins.py) and real ones (real_errors.py).
 
     python -m experiments.fit_reader planted.tsv --images photos/ --captions captions.json --output reader.pt
 
-Each photo's examples are kept under --cache-dir, so a stopped run goes on. Shapes: N examples of X inputs.
+docs/model-card.md has our command. Each photo's examples are kept under --cache-dir, so a stopped run goes on.
+Shapes: N examples of X inputs.
 """
 
 import argparse

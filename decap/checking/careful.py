@@ -39,10 +39,11 @@ class Batch:
     features: Tensor  # (B, V, C), from the backbone
     photos: Tensor  # as the model sees them
     options: Decoding
-    embed: Embed
+    embed: Embed | None  # which a judge needs
 
     def first_looks(self, numbers: list[int], starts: list[Start]) -> list[Look]:
         if self.model.judge is not None:
+            assert self.embed
             return judge.looks(self.model, self.features[numbers], starts, self.embed)
         blank = blank_photo(self.model)
         pairs = zip(self.photos[numbers].split(1), starts, strict=True)

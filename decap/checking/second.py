@@ -59,8 +59,8 @@ def words_of(reader: Reader, prompts: list[Prompt], firsts: list[Look]) -> list[
         places = _places(look.start) if len(sentences(look.start.text)) > 1 else []
         things.append({at: thing for at in places if (thing := thing_at(look.start, at))})
     answers = reader.lacks(prompts, [list(own.values()) for own in things])
-    for words, places, own in zip(read, things, answers, strict=True):
-        for at, answer in zip(places, own, strict=True):
+    for words, asked, own in zip(read, things, answers, strict=True):
+        for at, answer in zip(asked, own, strict=True):
             words[at] = words[at]._replace(denied=answer)
     return read
 
