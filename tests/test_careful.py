@@ -240,6 +240,15 @@ def test_a_blank_in_a_data_set_gets_a_caption_that_the_reader_believes_or_a_susp
     assert {result.writer for result in alone} == {"edit model"}
 
 
+def test_a_doubted_caption_is_held_back_if_the_reader_has_no_sentence(shop, tmp_path, monkeypatch):
+    monkeypatch.setattr("decap.checking.careful._by_the_reader", lambda *given: TRUSTED - 0.1)
+    captioner = shop[0]
+    captioner.reader = reader = Scripted("")
+    reader.see, reader.write = (lambda photos, cache_dir: photos), (lambda prompt: "")
+    [result] = captioner.many([tmp_path / "0.bmp"], [""])
+    assert result.writer == "edit model" and result.suspicion > TRUSTED
+
+
 def test_the_reader_serves_a_checkpoint_without_a_judge(shop, tmp_path):
     captioner = shop[0]
     captioner.model.judge = None
@@ -264,7 +273,8 @@ def test_a_run_of_several_batches_indexes_each_towers_cache_once(shop, tmp_path,
     monkeypatch.setattr(cache, "Features", lambda *given: opened.append(given) or features(*given))
     monkeypatch.setattr("decap.rows.BATCH", 1)
     results = shop[0].many([tmp_path / "0.bmp"] * 3, ["a red lamp"] * 3, cache_dir=tmp_path / "cache")
-    assert [result.problem for result in results] == [None] * 3 and len(opened) == 2
+    towers = [str(tower.spec) for tower, *_ in opened]  # without bf16, the int8 tower is a third
+    assert [result.problem for result in results] == [None] * 3 and len(towers) == len(set(towers)) >= 2
 
 
 @pytest.mark.parametrize(("rows", "quick", "warns"), [(10**6, False, True), (10**6, True, False), (50, False, False)])

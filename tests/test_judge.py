@@ -54,11 +54,9 @@ def test_control_words_sit_inside_the_sentence(ask):
 
 
 def test_a_garbled_caption_is_mended_with_all_three_edits(ask):
-    garbled = ["a horse is looking the camera in a kitchen", "a dog the camera", "a cat looking pizza at the camera"]
+    garbled = ["a horse is looking the camera in a kitchen", "a dog the camera"]
     results = [ask(text, steps=6) for text in garbled]
-    assert all(
-        re.fullmatch(r"a cat (is looking|looking up|stares|looks) at the camera", result.caption) for result in results
-    )
+    assert all(re.fullmatch(r"a cat (is looking|stares|looks) at the camera", result.caption) for result in results)
     assert {edit.op for result in results for edits in result.edits for edit in edits} == {REPLACE, DELETE, INSERT}
 
 

@@ -91,8 +91,11 @@ def checked(batch: Batch, number: int, row: Row, written: Result, reader: Reader
     if not screening.can_edit(batch.model, Record(0, given=written.caption), None):  # as in another language
         return written
     doubt = written.suspicion = _by_the_reader(written.caption, reader, prompt)
-    own = reader.write(prompt) if doubt > DOUBTED and not row.control else ""  # it would leave control words out
+    if doubt <= DOUBTED or row.control:  # the reader would leave control words out
+        return written
+    own = reader.write(prompt)
     if not words(own):
+        written.suspicion = max(doubt, GARBLED)  # neither has a caption, so none is written back
         return written
     doubt = _by_the_reader(own, reader, prompt)
     if batch.model.judge is not None:
