@@ -545,6 +545,16 @@ def test_past_the_limit_photos_are_referred_to_by_path(tab, show, entries, tmp_p
     assert 'id="photo-0"' not in (tmp_path / "review.html").read_text("utf-8")
 
 
+def test_a_page_that_has_loaded_shows_its_photos_without_waiting_for_a_timer(tab, show, entries):
+    show(entries)
+    other = tab.context.new_page()
+    other.add_init_script("window.setTimeout = () => 0")
+    other.goto(tab.url)
+    assert (
+        other.evaluate("[...document.querySelectorAll('article img')].map((image) => image.naturalWidth)") == [64] * 6
+    )
+
+
 def test_a_small_copy_is_enlarged_from_the_file(tab, show, tmp_path, monkeypatch):
     monkeypatch.setattr(page, "_PIXELS", 1)
     show([Entry(1, "a.jpg", "A cat.", picture(tmp_path / "a.jpg", (900, 600)), judged("A cat."))])

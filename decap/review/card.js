@@ -271,11 +271,14 @@ function textSide(row) {
 
 // The photo
 
+const allRead = new Promise((resolve) => document.addEventListener("DOMContentLoaded", resolve));
+
 /** The held photos follow the script in the file, so a row may be drawn before the browser has read its photo. */
 function showPhoto(figure, row) {
   const held = byId(`photo-${row.picture}`);
   if (row.picture !== null && data.held && !held?.nextSibling && document.readyState === "loading") {
-    setTimeout(() => showPhoto(figure, row), 50);
+    const soon = new Promise((resolve) => setTimeout(resolve, 50));
+    Promise.race([soon, allRead]).then(() => showPhoto(figure, row)); // so a page that has loaded lacks no photo
     return;
   }
   const source = data.held ? held?.text && `data:image/jpeg;base64,${held.text}` : data.links[row.picture];
