@@ -28,13 +28,14 @@ def launch() -> None:
     del sys.argv[1]
     if not INSTALLED:
         sys.path.insert(0, str(ROOT))  # as Python does for a script
-    from decap import cli
-
-    cli.launched = True
     sys.argv[0] = f"decap {command}"
-    if command != "data" and {"-h", "--help"} & set(sys.argv):  # with the flags that the package adds
-        module = import_module(f"decap.commands.{command}")
-        module.arguments() if command == "train" else module.main()
+    if command != "data":  # the package adds nothing to it, and would import it before it runs
+        from decap import cli
+
+        cli.launched = True
+        if {"-h", "--help"} & set(sys.argv):  # with the flags that the package adds
+            module = import_module(f"decap.commands.{command}")
+            module.arguments() if command == "train" else module.main()
     runpy.run_module(f"decap.{command}" if INSTALLED else command, run_name="__main__")
 
 
