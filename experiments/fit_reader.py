@@ -10,6 +10,7 @@ import argparse
 import random
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -79,6 +80,10 @@ def examples_of(network: vlm.Vlm, photo: Path, texts: list[Labelled], cache_dir:
         with private_file(file, [photo]) as part:
             torch.save([torch.stack(inputs).half(), torch.tensor(ops)], part)
     return Examples(*torch.load(file, weights_only=True))
+
+
+def joined(parts: Iterable[Examples]) -> Examples:
+    return Examples(*map(torch.cat, zip(*parts, strict=True)))
 
 
 def fitted(examples: Examples, seed: int = 0) -> Head:
@@ -157,7 +162,7 @@ def main() -> None:
     parts = [examples_of(network, photo, texts[photo], args.cache_dir) for photo in photos]
     for photo, own in real_texts(args.real, args.images).items() if args.real else []:
         parts += [examples_of(network, photo, own, args.cache_dir)] * REAL_TIMES
-    examples = Examples(*map(torch.cat, zip(*parts, strict=True)))
+    examples = joined(parts)
     head = fitted(examples)
     with atomic(args.output) as part:
         torch.save(head.half().state_dict(), part)

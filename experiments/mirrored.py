@@ -9,9 +9,9 @@ photos that they haven't seen.
 
 import argparse
 from collections import defaultdict
+from itertools import chain
 from pathlib import Path
 
-import torch
 from PIL import ImageOps
 from tqdm import tqdm
 
@@ -19,10 +19,11 @@ from decap import cli
 from decap.checking import vlm
 from decap.checking.passages import passages, up_to
 from decap.english.text import words
+from decap.files.guards import make_folder, private_file
 from decap.files.records import read
 from decap.images import cache
 from decap.images.photos import open_photo
-from experiments.fit_reader import Examples, Labelled, examples_of, fitted
+from experiments.fit_reader import Examples, Labelled, examples_of, fitted, joined
 from experiments.judging import auc
 from experiments.twins import planted
 from model import best_device
@@ -50,16 +51,12 @@ def both_ways(network: vlm.Vlm, photo: Path, texts: list[Labelled], cache_dir: P
     """The examples of a photo, and those of its mirror image, whose labels change places."""
     mirror = cache.file_for(str(photo), cache_dir / "mirrored", ".png")
     if not mirror.exists():
-        mirror.parent.mkdir(parents=True, exist_ok=True)
-        ImageOps.mirror(open_photo(photo)).save(mirror)
+        make_folder(mirror.parent, [photo])
+        with private_file(mirror, [photo]) as part:
+            ImageOps.mirror(open_photo(photo)).save(part, "PNG")
     other = {KEEP: REPLACE, REPLACE: KEEP}
     swapped = [(passage, {at: other[op] for at, op in ops.items()}) for passage, ops in texts]
     return [examples_of(network, photo, texts, cache_dir), examples_of(network, mirror, swapped, cache_dir)]
-
-
-def joined(photos: list[list[Examples]]) -> Examples:
-    parts = [part for photo in photos for part in photo]
-    return Examples(*map(torch.cat, zip(*parts, strict=True)))
 
 
 def cross_validated(photos: list[list[Examples]], ways: int) -> float:
@@ -68,8 +65,8 @@ def cross_validated(photos: list[list[Examples]], ways: int) -> float:
     right: list[float] = []
     for fold in range(FOLDS):
         seen = [photo[:ways] for i, photo in enumerate(photos) if i % FOLDS != fold]
-        head = fitted(joined(seen * (REPEATS // ways)))
-        inputs, ops = joined(photos[fold::FOLDS])
+        head = fitted(joined(chain(*seen * (REPEATS // ways))))
+        inputs, ops = joined(chain(*photos[fold::FOLDS]))
         suspicions = 1 - head(inputs.float()).softmax(1)[:, 0]
         wrong += suspicions[ops != 0].tolist()
         right += suspicions[ops == 0].tolist()
@@ -86,7 +83,8 @@ def main() -> None:
     texts = sides_by_photo(Path(__file__).with_name("planted_errors.tsv"), args.images)
     network = vlm.load(best_device(args.device))
     photos = [both_ways(network, photo, texts[photo], args.cache_dir) for photo in tqdm(texts, "reading")]
-    print(f"{len(photos)} photos, with {len(joined(photos).ops):,} words, half of them wrong")
+    count = sum(len(part.ops) for part in chain(*photos))
+    print(f"{len(photos)} photos, with {count:,} words, half of them wrong")
     print(f"fitted on the photos as they are: an AUC of {cross_validated(photos, ways=1):.2f}")
     print(f"and on their mirror images too: {cross_validated(photos, ways=2):.2f}")
 
